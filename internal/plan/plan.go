@@ -1,0 +1,113 @@
+// Package plan describes one rank's part in a collective as pure data.
+//
+// A call's input and output are cut into blocks. A step folds its sources in order and writes
+// the result to all its destinations; send, receive and copy are steps with one source.
+// Executors run the steps once per round, and round r handles tile r of every block.
+//
+// Tiles between two ranks arrive in the order sent. A step starts when all its sources have
+// arrived and all its links have room, and every plan finishes with room for Depth tiles per link.
+package plan
+
+// Depth is the number of unread tiles that every link can hold.
+const Depth = 2
+
+// Kind is an operation. The values are shared with gompi.h and never change.
+type Kind uint8
+
+// The operations. Send and Recv have no plan.
+const (
+	Barrier Kind = iota + 1
+	AllReduce
+	Reduce
+	Broadcast
+	AllGather
+	ReduceScatter
+	AllToAll
+	Gather
+	Scatter
+	Send
+	Recv
+)
+
+var kindNames = [...]string{
+	Barrier: "barrier", AllReduce: "all_reduce", Reduce: "reduce", Broadcast: "broadcast",
+	AllGather: "all_gather", ReduceScatter: "reduce_scatter", AllToAll: "all_to_all",
+	Gather: "gather", Scatter: "scatter", Send: "send", Recv: "recv",
+}
+
+// Valid reports whether k is a known operation.
+func (k Kind) Valid() bool { return k >= Barrier && k <= Recv }
+
+func (k Kind) String() string {
+	if !k.Valid() {
+		return "unknown operation"
+	}
+	return kindNames[k]
+}
+
+// Reduces reports whether k takes an operator.
+func (k Kind) Reduces() bool { return k == AllReduce || k == Reduce || k == ReduceScatter }
+
+// Rooted reports whether k takes a root.
+func (k Kind) Rooted() bool { return k == Reduce || k == Broadcast || k == Gather || k == Scatter }
+
+// Collective reports whether every rank takes part in k.
+func (k Kind) Collective() bool { return k.Valid() && k != Send && k != Recv }
+
+// Place is where a step reads or writes.
+type Place uint8
+
+// The places.
+const (
+	In      Place = iota // the caller's input; never written
+	Out                  // the caller's output; may be read back once written
+	Scratch              // the executor's own memory, valid within one round
+	Peer                 // the link from (a source) or to (a destination) another rank
+)
+
+// Ref is a block of a place, or a peer's rank.
+type Ref struct {
+	Place Place
+	// Partial marks a source that already went through a fold, so that PREMUL_SUM scales each
+	// contribution once.
+	Partial bool
+	Index   int32
+}
+
+// Step folds Src in order and writes the result to every Dst. Dst may be empty (a barrier's
+// wait), and holds a peer at most once, as does Src.
+type Step struct {
+	Src, Dst []Ref
+	// Block gives the step its length: that of block Block of the call's table.
+	//
+	//	barrier                          one empty block
+	//	all_reduce, reduce, broadcast    the buffer cut into Plan.Parts near-equal blocks
+	//	all_gather, gather               block i is rank i's contribution; In has one block
+	//	reduce_scatter, scatter          block i is rank i's share; Out has one block
+	//	all_to_all                       block i goes to rank i; block n+i comes from rank i
+	Block int32
+	// Run above 1 makes the step cover that many consecutive blocks of each Ref at once. Only
+	// plans with OneRound use it, and only when all blocks are equal.
+	Run int32
+	// Final marks the fold that completes a reduction, where AVG divides.
+	Final bool
+}
+
+// Plan is one rank's steps. Every field but Steps and Scratch is the same on all ranks.
+//
+// In and Out may be the same memory, as in the in-place forms: the whole buffer for all_reduce,
+// reduce, broadcast and all_to_all with equal blocks, and the rank's own block for the others.
+// Ranks other than the root have no Out in reduce and gather, and no In in broadcast and scatter.
+type Plan struct {
+	Algorithm string
+	Steps     []Step
+	// Parts is the number of blocks of an all_reduce, reduce or broadcast, and otherwise 1.
+	Parts int
+	// Scratch is the number of scratch blocks, each as long as the longest block's tile.
+	Scratch int
+	// Width is the most tiles that any rank stages at once: its scratch blocks, plus Depth for
+	// each other host's rank that it folds from. It bounds the tile size.
+	Width int
+	// OneRound plans need the whole message to fit in one tile.
+	OneRound bool
+}

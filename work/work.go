@@ -1,0 +1,139 @@
+// Package work is the state of one call in flight: whether it has finished, its first error,
+// and who waits for it.
+package work
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+// Owner is the backend's side of a Work. Programs that use gompi have no need of it.
+type Owner interface {
+	// Drive advances w on the calling thread until it finishes, stalls or has had patience.
+	Drive(w *Work, patience time.Duration)
+	// Cancel finishes w with an error, and returns once its host buffers are no longer in use.
+	Cancel(w *Work, cause error)
+	// Order makes a CUDA stream wait for w.
+	Order(w *Work, stream uintptr) error
+	// Reported notes that the caller has been told of a failure.
+	Reported()
+}
+
+// Result is how a call ended.
+type Result struct {
+	Err           error
+	Source, Count int // of a receive
+}
+
+// Work is a call in flight. Its methods are safe for concurrent use.
+type Work struct {
+	owner    Owner
+	finished atomic.Bool
+	mu       sync.Mutex
+	done     chan struct{} // made on demand: most waits end without sleeping
+	result   Result
+}
+
+// slice is how long Wait drives a call between looks at its context.
+const slice = 20 * time.Millisecond
+
+// New makes an unfinished Work. It is for the backend.
+func New(owner Owner) *Work { return &Work{owner: owner} }
+
+// Finish ends w and wakes its waiters. Only the first result counts. It is for the backend.
+func Finish(w *Work, result Result) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.finished.Load() {
+		return
+	}
+	w.result = result
+	w.finished.Store(true)
+	if w.done != nil {
+		close(w.done)
+	}
+}
+
+// Poll reports whether the call has finished, on the device too if it has device buffers.
+func (w *Work) Poll() bool { return w.finished.Load() }
+
+// Done is closed when the call has finished.
+func (w *Work) Done() <-chan struct{} {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.done == nil {
+		w.done = make(chan struct{})
+		if w.finished.Load() {
+			close(w.done)
+		}
+	}
+	return w.done
+}
+
+// Err is the call's error. It is nil while the call is in flight.
+func (w *Work) Err() error {
+	if !w.Poll() || w.result.Err == nil {
+		return nil
+	}
+	w.owner.Reported()
+	return w.result.Err
+}
+
+// Wait blocks until the call has finished and returns its error. If ctx ends first the call is
+// cancelled, which aborts the group, so that the buffers are the caller's again either way.
+// To wait a while and then go on, use WaitFor or Done.
+func (w *Work) Wait(ctx context.Context) error {
+	for !w.Poll() {
+		if ctx.Err() != nil {
+			w.owner.Cancel(w, context.Cause(ctx))
+			break
+		}
+		began := time.Now()
+		w.owner.Drive(w, slice)
+		if !w.Poll() && time.Since(began) < slice {
+			select {
+			case <-w.Done():
+			case <-ctx.Done():
+			}
+		}
+	}
+	return w.Err()
+}
+
+// WaitFor blocks for at most about d and reports whether the call has finished. The call stays
+// in flight if not.
+func (w *Work) WaitFor(d time.Duration) bool {
+	if w.Poll() {
+		return true
+	}
+	began := time.Now()
+	w.owner.Drive(w, d)
+	if left := d - time.Since(began); left > 0 && !w.Poll() {
+		timer := time.NewTimer(left)
+		defer timer.Stop()
+		select {
+		case <-w.Done():
+		case <-timer.C:
+		}
+	}
+	return w.Poll()
+}
+
+// Order makes later work on a CUDA stream wait for a call on device buffers, without blocking
+// the host. It returns the group's failure if there is one.
+func (w *Work) Order(stream uintptr) error { return w.owner.Order(w, stream) }
+
+// Source is the rank that sent the message of a finished receive.
+func (w *Work) Source() int { return w.received().Source }
+
+// Count is the number of elements that a finished receive got.
+func (w *Work) Count() int { return w.received().Count }
+
+func (w *Work) received() Result {
+	if !w.Poll() {
+		return Result{Source: -1}
+	}
+	return w.result
+}
