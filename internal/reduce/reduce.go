@@ -1,0 +1,54 @@
+// Package reduce folds host buffers element by element, with the widest vector instructions that the CPU has.
+//
+// Every level, and the CUDA kernels, give the same bits:
+//
+//   - Sources are folded in order: ((s0 op s1) op s2) and so on.
+//   - The accumulator has the element's own type, except that fp16, bf16 and fp8 are widened to fp32 and rounded
+//     once, at the end, to nearest even. Overflow gives infinity, or NaN for e4m3, which has no infinity.
+//   - Each operation is rounded by itself: nothing is contracted to a fused multiply-add. Denormals are kept.
+//   - PREMUL_SUM rounds Spec.Scale to the accumulator type, multiplies each source that is not partial by it (both
+//     components of a complex number), and sums the rounded products.
+//   - AVG is SUM followed, if Spec.Divisor > 1, by a true division in the accumulator type, before narrowing.
+//   - Integers wrap in their own type. AVG then truncates towards zero; the divisor may exceed the type's range.
+//   - MIN and MAX propagate NaN and order -0 below +0.
+//   - Every NaN result, even from a single source, is canonical: sign 0 and all other bits 1, per component.
+//   - The complex product of a+bi and c+di is (ac-bd) + (ad+bc)i.
+//   - Any nonzero bool byte is true and results are 0 or 1. SUM, MAX and BOR are OR; PRODUCT, MIN and BAND are AND.
+package reduce
+
+import "github.com/gompi/gompi/internal/dtype"
+
+// Spec says what a fold computes. Op must support Type.
+type Spec struct {
+	Type    dtype.Type
+	Op      dtype.Op
+	Scale   float64 // PREMUL_SUM's factor
+	Divisor int     // AVG divides by it if it is above 1
+	Partial []bool  // by source: a partial result, which PREMUL_SUM does not scale again; nil means none
+}
+
+func (s *Spec) scales(source int) bool {
+	return s.Op == dtype.PremulSum && (source >= len(s.Partial) || !s.Partial[source])
+}
+
+func (s *Spec) divides() bool { return s.Op == dtype.Avg && s.Divisor > 1 }
+
+// Fold combines one or more sources and writes the result to every destination. All slices have the same length, a
+// whole number of elements, and any alignment. A destination may be exactly a source, but overlap none otherwise.
+// Fold panics if its arguments break these rules of length or type, and does not allocate.
+func Fold(spec *Spec, dsts, srcs [][]byte) { best.Fold(spec, dsts, srcs) }
+
+// Fold is the package's Fold at one of Levels.
+func (l Level) Fold(spec *Spec, dsts, srcs [][]byte) {
+	foldPlain(spec, dsts, srcs)
+}
+
+// Copy copies src to every destination, reading it from memory once. A destination may be exactly src.
+func Copy(dsts [][]byte, src []byte) {
+	for _, dst := range dsts {
+		copy(dst, src)
+	}
+}
+
+// CopyStreaming copies src to dst with stores that bypass the cache.
+func CopyStreaming(dst, src []byte) { copy(dst, src) }
