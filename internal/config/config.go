@@ -1,0 +1,127 @@
+// Package config is the one place where gompi reads its settings. docs/settings.md lists them.
+package config
+
+import (
+	"fmt"
+	"log/slog"
+	"os"
+	"time"
+)
+
+// Limits and defaults.
+const (
+	MaxRanks = 4096
+	MaxVCIs  = 64
+
+	DefaultVCIs      = 8
+	DefaultTimeout   = 10 * time.Minute
+	DefaultHeartbeat = 10 * time.Second
+)
+
+// Transport restricts the links that a job uses.
+type Transport string
+
+// The transports.
+const (
+	Auto Transport = "auto" // shared memory within a host, TCP beyond
+	SHM  Transport = "shm"  // one host only
+	TCP  Transport = "tcp"  // every rank acts as a host of its own
+)
+
+// Tuning lets tests reach corner cases with little data. Zero values mean the defaults.
+type Tuning struct {
+	SlotBytes    int
+	CounterStart uint32
+}
+
+// Config is one rank's settings.
+type Config struct {
+	Rank, Size int
+	Transport  Transport
+	HostID     string        // ranks with different values act as different hosts
+	Interface  string        // the only network interface to offer to other hosts
+	VCIs       int           // in all, VCI 0 included
+	Timeout    time.Duration // for init and for operations
+	Heartbeat  time.Duration // how long a silent host is believed to be alive
+	Device     int           // CUDA ordinal, or -1 if unset
+	TraceDir   string
+	Log        *slog.Logger // never nil
+	Tuning     Tuning
+
+	// Rank 0 is found by Ticket if there is one, else by Launch on its own host and by Address
+	// and Port from other hosts.
+	Ticket  string
+	Address string
+	Port    int
+	Secret  string
+	Launch  Launch
+}
+
+// Overrides are settings given in code. Where a field is not nil its variable is not read.
+type Overrides struct {
+	Rank, Size *int // both or neither
+	Address    *string
+	Port       *int
+	Ticket     *string
+	Secret     *string
+	Timeout    *time.Duration
+	Device     *int
+	VCIs       *int
+	Transport  *string
+	HostID     *string
+}
+
+// Default gives the settings of a rank in an empty environment.
+func Default(rank, size int) Config {
+	return Config{
+		Rank: rank, Size: size, Transport: Auto, VCIs: DefaultVCIs, Timeout: DefaultTimeout,
+		Heartbeat: DefaultHeartbeat, Device: -1, Log: newLogger(slog.LevelError),
+	}
+}
+
+// Load reads a rank's settings from the overrides and the environment.
+func Load(o Overrides) (Config, error) { return load(os.Getenv, o, true) }
+
+// LoadUnranked is Load for a process that need not be a rank: Size is 0 if nothing gives it.
+func LoadUnranked(o Overrides) (Config, error) { return load(os.Getenv, o, false) }
+
+func load(getenv func(string) string, o Overrides, ranked bool) (Config, error) {
+	p := &parser{getenv: getenv}
+	c := Config{
+		Transport: p.transport(p.setting("GOMPI_TRANSPORT", override("transport", o.Transport))),
+		HostID:    p.setting("GOMPI_HOST_ID", override("host ID", o.HostID)).text,
+		Interface: getenv("GOMPI_INTERFACE"),
+		VCIs:      p.integer(p.setting("GOMPI_VCIS", override("VCIs", o.VCIs)), 1, MaxVCIs, DefaultVCIs),
+		Timeout:   p.duration(p.setting("GOMPI_TIMEOUT", override("timeout", o.Timeout)), time.Millisecond, DefaultTimeout),
+		Heartbeat: p.duration(p.variable("GOMPI_HEARTBEAT"), time.Second, DefaultHeartbeat),
+		Device:    p.integer(override("device", o.Device), -1, 1<<16, -1),
+		TraceDir:  getenv("GOMPI_TRACE"),
+		Log:       p.logger(p.variable("GOMPI_LOG")),
+		Tuning:    p.tuning(p.variable("GOMPI_TEST_TUNING")),
+		Ticket:    override("ticket", o.Ticket).text,
+		Secret:    p.setting("GOMPI_SECRET", override("secret", o.Secret)).text,
+	}
+	if o.Ticket != nil && c.Ticket == "" {
+		p.fail("the ticket is empty: pass the string that rank 0 got from NewTicket")
+	}
+	if o.Ticket == nil {
+		c.Address = p.address(p.setting("MASTER_ADDR", override("address", o.Address)))
+		c.Port = p.integer(p.setting("MASTER_PORT", override("port", o.Port)), 0, 65535, 0)
+	}
+	c.Rank, c.Size, c.Launch = p.place(o, ranked)
+	if p.err != nil {
+		return Config{}, p.err
+	}
+	return c, nil
+}
+
+func override[T any](name string, v *T) value {
+	if v == nil {
+		return value{}
+	}
+	return value{source: "the " + name + " option", text: fmt.Sprint(*v)}
+}
+
+func newLogger(level slog.Level) *slog.Logger {
+	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level})).With("lib", "gompi")
+}

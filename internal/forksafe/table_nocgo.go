@@ -1,0 +1,5 @@
+//go:build !cgo
+
+package forksafe
+
+func mark(int, bool) {}
