@@ -1,0 +1,106 @@
+"""Loads libgompi.so and declares gompi.h to ctypes.
+
+Loading starts the Go runtime, which does not survive fork, so it is put off until first use.
+"""
+
+import atexit
+import ctypes
+import functools
+from ctypes import c_char_p, c_int32, c_int64, c_uint32, c_uint64, c_void_p, py_object
+from pathlib import Path
+from typing import Any
+
+from gompi._errors import BY_CODE, Error
+
+ABI_VERSION = 1
+PENDING = 1
+GIVEN_RANK, GIVEN_DEVICE = 1, 2
+PATH = Path(__file__).with_name("libgompi.so")
+
+
+class Options(ctypes.Structure):
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("given", c_uint32),
+        ("rank", c_int32),
+        ("size", c_int32),
+        ("device", c_int32),
+        ("vcis", c_int32),
+        ("timeout_ms", c_int64),
+        ("address", c_char_p),
+        ("secret", c_char_p),
+        ("ticket", c_char_p),
+    )
+
+
+_HANDLE, _POINTER = c_uint64, c_void_p
+_ARGUMENTS: dict[str, list[Any]] = {
+    "init": [_POINTER, _POINTER, _POINTER],
+    "ticket": [c_char_p, _POINTER],
+    "new_group": [_HANDLE, _POINTER, c_int32, _POINTER, _POINTER],
+    "split": [_HANDLE, c_int32, c_int32, _POINTER, _POINTER],
+    "shrink": [_HANDLE, _POINTER, c_int32, _POINTER, _POINTER],
+    "reserve": [_HANDLE, _POINTER, _POINTER],
+    "close": [_HANDLE, _POINTER],
+    "abort": [_HANDLE],
+    "rank": [_HANDLE, _POINTER],
+    "size": [_HANDLE, _POINTER],
+    "ranks": [_HANDLE, _POINTER, c_int32],
+    "group_error": [_HANDLE],
+    "status": [_HANDLE, _POINTER],
+    "work_wait_for": [_HANDLE, c_int32],
+    "work_poll": [_HANDLE],
+    "work_cancel": [_HANDLE],
+    "work_order": [_HANDLE, _POINTER],
+    "work_source": [_HANDLE, _POINTER],
+    "work_count": [_HANDLE, _POINTER],
+    "work_group": [_HANDLE, _POINTER],
+    "work_free": [_HANDLE],
+}
+
+
+@functools.cache
+def load() -> ctypes.CDLL:
+    """The library. Its functions release the GIL."""
+    if not PATH.exists():
+        raise Error(f"gompi: {PATH} is missing; build it with `pip install .` in the checkout")
+    lib = ctypes.CDLL(str(PATH))
+    if (version := lib.gompi_abi_version()) != ABI_VERSION:
+        raise Error(f"gompi: {PATH} has ABI version {version}, not {ABI_VERSION}; reinstall gompi")
+    for name, arguments in _ARGUMENTS.items():
+        getattr(lib, "gompi_" + name).argtypes = arguments
+    lib.gompi_last_error.restype = c_char_p
+    lib.gompi_py_submit.restype = c_int64
+    lib.gompi_py_last_work.restype = c_uint64
+    return lib
+
+
+@functools.cache
+def submit_arrays() -> Any:
+    """gompi_py_submit_arrays, which is entered with the GIL and releases it itself."""
+    prototype = ctypes.PYFUNCTYPE(c_int64, py_object, py_object, py_object)
+    return prototype(("gompi_py_submit_arrays", load()))
+
+
+def error(code: int) -> Error:
+    """The exception for a code that this thread has just been given."""
+    return BY_CODE.get(code, Error)(load().gompi_last_error().decode(errors="replace"))
+
+
+def check(code: int) -> None:
+    if code:
+        raise error(code)
+
+
+def take_text(pointer: c_char_p) -> str:
+    """Copies and frees a string that the library allocated."""
+    text = (pointer.value or b"").decode()
+    ctypes.CDLL(None).free(pointer)
+    return text
+
+
+@atexit.register
+def _close_all() -> None:
+    # The library's own exit handler would run only after Python has freed the buffers in flight.
+    if load.cache_info().currsize:
+        load().gompi_close_all()
