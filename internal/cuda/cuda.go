@@ -1,0 +1,41 @@
+// Package cuda is gompi's only door to the CUDA driver, which it loads at run time.
+//
+// The current context belongs to an OS thread and goroutines move between threads. So each method
+// of Device is a single cgo call that makes the device's primary context current, does its work and
+// restores the caller's. Methods may be called from any goroutine, also while a graph is captured.
+//
+// Streams, events and device addresses are the driver's own values. Stream 0 is the legacy default
+// stream of the Device that it is given to. Every error is a fault.ErrCUDA.
+package cuda
+
+// Info describes a device.
+type Info struct {
+	UUID            [16]byte // the same in every process, unlike the ordinal
+	Name            string
+	Multiprocessors int
+	MPS             bool // processes on this device run at the same time instead of taking turns
+	Memory          int  // in bytes
+}
+
+// Location says what an address points to. For host memory, pinned or not, it is zero.
+type Location struct {
+	Device  bool // device or managed memory
+	Ordinal int
+	Start   uintptr // of the allocation, or of the reserved range that it is mapped into
+	Size    int
+}
+
+// Device is a GPU's primary context, the one that the CUDA runtime and PyTorch use.
+type Device struct {
+	Ordinal int
+	Info    Info
+
+	context uintptr
+	private uintptr // the stream of Zero
+}
+
+// Kernel is a loaded function of one device.
+type Kernel struct{ function uintptr }
+
+// Holders counts the graphs that need some resource. See Device.KeepForGraph.
+type Holders struct{ references uintptr }
