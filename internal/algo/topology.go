@@ -1,0 +1,57 @@
+package algo
+
+import "slices"
+
+// maxFlatRanks is the largest group in which every rank talks to every other across hosts, and
+// reductions are promised in rank order.
+const maxFlatRanks = 8
+
+// Topology says which ranks share a host. It is immutable.
+type Topology struct {
+	hostOf  []int // by rank; hosts are numbered in the order of their lowest ranks
+	localOf []int // by rank: its index among its host's ranks
+	ranks   []int // all ranks, host by host
+	start   []int // by host: where its ranks begin in ranks; one more entry ends the last host
+
+	minLocal, maxLocal int
+}
+
+// NewTopology describes a group of at least one rank. Ranks with equal values in hosts share
+// memory, and others use TCP.
+func NewTopology(hosts []int) *Topology {
+	t := &Topology{hostOf: make([]int, len(hosts)), localOf: make([]int, len(hosts)), start: []int{0}}
+	numbers := make(map[int]int)
+	var members [][]int
+	for rank, id := range hosts {
+		host, seen := numbers[id]
+		if !seen {
+			host = len(members)
+			numbers[id] = host
+			members = append(members, nil)
+		}
+		t.hostOf[rank], t.localOf[rank] = host, len(members[host])
+		members[host] = append(members[host], rank)
+	}
+	t.ranks = slices.Concat(members...)
+	t.minLocal = len(hosts)
+	for host, ranks := range members {
+		t.start = append(t.start, t.start[host]+len(ranks))
+		t.minLocal, t.maxLocal = min(t.minLocal, len(ranks)), max(t.maxLocal, len(ranks))
+	}
+	return t
+}
+
+// Size returns the number of ranks.
+func (t *Topology) Size() int { return len(t.hostOf) }
+
+// Hosts returns the number of hosts.
+func (t *Topology) Hosts() int { return len(t.start) - 1 }
+
+// MaxLocal returns the number of ranks on the fullest host.
+func (t *Topology) MaxLocal() int { return t.maxLocal }
+
+// on returns the ranks of a host in rising order.
+func (t *Topology) on(host int) []int { return t.ranks[t.start[host]:t.start[host+1]] }
+
+// flat reports whether every rank may talk to every other.
+func (t *Topology) flat() bool { return t.Hosts() == 1 || t.Size() <= maxFlatRanks }
