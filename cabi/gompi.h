@@ -79,11 +79,11 @@ typedef struct gompi_options {
 /* Joins a job. options may be NULL. */
 int gompi_init(const gompi_options *options, gompi_group *group, gompi_work *work);
 
-/* For ranks that already have a way to talk. Rank 0 makes a ticket and hands it to the others,
- * and then all pass it to gompi_init. It holds the job's secret. host is a name or address of any
- * machine that the other ranks reach too, or NULL if all are on this one. Release *ticket with
- * free(). */
-int gompi_ticket(const char *host, char **ticket);
+/* For ranks that already have a private way to talk. Rank 0 makes a ticket and hands it to the
+ * others, and then all pass it to gompi_init. It serves one job, and holds that job's secret. Of
+ * options, which may be NULL, only the timeout and the host of the address count. Release
+ * *ticket with free(). */
+int gompi_ticket(const gompi_options *options, char **ticket);
 
 /* Makes a group of count ranks of parent, numbered in that order. Only they call it. */
 int gompi_new_group(gompi_group parent, const int32_t *ranks, int32_t count, gompi_group *group,

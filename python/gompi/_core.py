@@ -171,10 +171,11 @@ def settle(result: int, mode: int, keep: object) -> Work:
 class Group:
     """Owns a group handle. When collected it closes the group in the background."""
 
-    __slots__ = ("__weakref__", "_lib", "_submit", "handle", "rank", "size")
+    __slots__ = ("__weakref__", "_lib", "_parent", "_submit", "handle", "rank", "size")
 
-    def __init__(self, handle: int) -> None:
+    def __init__(self, handle: int, parent: Group | None = None) -> None:
         self._lib = _library.load()
+        self._parent = parent  # a reserved VCI lasts only as long as its parent
         self._submit = self._lib.gompi_py_submit
         self.handle = handle
         rank, size = c_int32(), c_int32()
@@ -244,17 +245,10 @@ class Group:
             _failed(exception)
             raise
 
-    def request(
-        self, mode: int, kind: int, op: int = 0, root: int = 0, peer: int = 0, tag: int = 0
-    ) -> bytes:
-        """A request without buffers, for `_library.submit_arrays` to complete."""
-        head = (self.handle, mode, _CALL_SIZE, kind, op, root, 0)
-        return _pack(*head, *NONE, *NONE, 1.0, peer, tag, 0, 0, 0, 0)
-
     def reserve(self, stream: int) -> Group:
         handle = c_uint64()
         check(self._lib.gompi_reserve(self.handle, stream, byref(handle)))
-        return Group(handle.value)
+        return Group(handle.value, self)
 
     def new_group(self, ranks: Sequence[int]) -> Group:
         return _make(self._lib.gompi_new_group, self.handle, *_ranks(ranks))
@@ -353,6 +347,15 @@ def _make(function: Any, *arguments: object) -> Group:
     return group
 
 
+def _options(timeout: float | None) -> _library.Options:
+    options = _library.Options(struct_size=sizeof(_library.Options))
+    if timeout is not None:
+        if not timeout > 0:
+            raise ArgumentError(f"gompi: timeout must be above 0 seconds, not {timeout}")
+        options.timeout_ms = math.ceil(min(timeout * 1000, 2**62))
+    return options
+
+
 def init(
     *,
     rank: int | None = None,
@@ -365,7 +368,7 @@ def init(
     vcis: int | None = None,
 ) -> Group:
     """gompi_init. What is None comes from the environment; timeout is in seconds."""
-    options = _library.Options(struct_size=sizeof(_library.Options))
+    options = _options(timeout)
     if rank is not None and size is not None:
         options.given |= _library.GIVEN_RANK
         options.rank, options.size = _int32("rank", rank), _int32("size", size)
@@ -378,18 +381,16 @@ def init(
         options.vcis = _int32("vcis", vcis)
         if vcis < 1:
             raise ArgumentError(f"gompi: vcis must be at least 1, not {vcis}")
-    if timeout is not None:
-        if not timeout > 0:
-            raise ArgumentError(f"gompi: timeout must be above 0 seconds, not {timeout}")
-        options.timeout_ms = math.ceil(min(timeout * 1000, 2**62))
     for name, text in (("address", address), ("secret", secret), ("ticket", ticket)):
         if text is not None:
             setattr(options, name, text.encode())
     return _make(_library.load().gompi_init, byref(options))
 
 
-def new_ticket(host: str | None = None) -> str:
-    """gompi_ticket."""
-    text = c_char_p()
-    check(_library.load().gompi_ticket(host.encode() if host else None, byref(text)))
+def new_ticket(host: str | None = None, timeout: float | None = None) -> str:
+    """gompi_ticket. host is where the others find rank 0; by default MASTER_ADDR."""
+    options, text = _options(timeout), c_char_p()
+    if host:
+        options.address = f"[{host.strip('[]')}]:0".encode()
+    check(_library.load().gompi_ticket(byref(options), byref(text)))
     return _library.take_text(text)

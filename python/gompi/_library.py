@@ -36,7 +36,7 @@ class Options(ctypes.Structure):
 _HANDLE, _POINTER = c_uint64, c_void_p
 _ARGUMENTS: dict[str, list[Any]] = {
     "init": [_POINTER, _POINTER, _POINTER],
-    "ticket": [c_char_p, _POINTER],
+    "ticket": [_POINTER, _POINTER],
     "new_group": [_HANDLE, _POINTER, c_int32, _POINTER, _POINTER],
     "split": [_HANDLE, c_int32, c_int32, _POINTER, _POINTER],
     "shrink": [_HANDLE, _POINTER, c_int32, _POINTER, _POINTER],
@@ -78,7 +78,7 @@ def load() -> ctypes.CDLL:
 @functools.cache
 def submit_arrays() -> Any:
     """gompi_py_submit_arrays, which is entered with the GIL and releases it itself."""
-    prototype = ctypes.PYFUNCTYPE(c_int64, py_object, py_object, py_object)
+    prototype = ctypes.PYFUNCTYPE(c_int64, py_object)
     return prototype(("gompi_py_submit_arrays", load()))
 
 
