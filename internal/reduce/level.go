@@ -9,7 +9,7 @@ const (
 	avx512
 )
 
-var best = plain
+var best = detectLevel()
 
 // Best is the fastest level that this CPU can run, and the one that the package's functions use.
 func Best() Level { return best }

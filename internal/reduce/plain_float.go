@@ -48,7 +48,7 @@ func foldMinifloats[Bits uint8 | uint16](format *minifloat, spec *Spec, dsts, sr
 	}
 }
 
-// accumulate folds the source with the given index into acc. The conversions round products are not redundant: they
+// accumulate folds the source with the given index into acc. The conversions of products are not redundant: they
 // forbid the compiler to fuse a multiplication with the addition after it.
 func accumulate[F float](spec *Spec, source int, acc, src []F) {
 	src = src[:len(acc)]

@@ -16,7 +16,13 @@
 //   - Any nonzero bool byte is true and results are 0 or 1. SUM, MAX and BOR are OR; PRODUCT, MIN and BAND are AND.
 package reduce
 
-import "github.com/gompi/gompi/internal/dtype"
+//go:generate go run -C gen .
+
+import (
+	"fmt"
+
+	"github.com/gompi/gompi/internal/dtype"
+)
 
 // Spec says what a fold computes. Op must support Type.
 type Spec struct {
@@ -40,15 +46,29 @@ func Fold(spec *Spec, dsts, srcs [][]byte) { best.Fold(spec, dsts, srcs) }
 
 // Fold is the package's Fold at one of Levels.
 func (l Level) Fold(spec *Spec, dsts, srcs [][]byte) {
-	foldPlain(spec, dsts, srcs)
-}
-
-// Copy copies src to every destination, reading it from memory once. A destination may be exactly src.
-func Copy(dsts [][]byte, src []byte) {
-	for _, dst := range dsts {
-		copy(dst, src)
+	// The kernels check nothing, so a caller's mistake must stop here rather than overrun a buffer.
+	length := len(srcs[0])
+	if !spec.Op.Supports(spec.Type) || length&(spec.Type.Size()-1) != 0 || len(dsts) == 0 ||
+		!allOfLength(srcs, length) || !allOfLength(dsts, length) {
+		panic(fmt.Sprintf("reduce: cannot fold %v of %v from %v bytes into %v bytes",
+			spec.Op, spec.Type, lengths(srcs), lengths(dsts)))
 	}
+	l.fold(spec, dsts, srcs)
 }
 
-// CopyStreaming copies src to dst with stores that bypass the cache.
-func CopyStreaming(dst, src []byte) { copy(dst, src) }
+func allOfLength(slices [][]byte, length int) bool {
+	for _, s := range slices {
+		if len(s) != length {
+			return false
+		}
+	}
+	return true
+}
+
+func lengths(slices [][]byte) []int {
+	all := make([]int, len(slices))
+	for i, s := range slices {
+		all[i] = len(s)
+	}
+	return all
+}

@@ -1,0 +1,57 @@
+package reduce
+
+import (
+	"math/rand/v2"
+	"testing"
+
+	"github.com/gompi/gompi/internal/dtype"
+)
+
+var copyLengths = []int{0, 1, 63, 64, 127, 128, 129, 191, 255, 256, 257, 1000, 8192, 20011}
+
+func TestCopy(t *testing.T) {
+	random := rand.New(rand.NewPCG(12, 13))
+	for _, level := range Levels() {
+		for _, length := range copyLengths {
+			for others := range 4 {
+				want := gradients(dtype.Uint8, 1, length)[0]
+				buffers := []guarded{newGuarded(random, want)}
+				var dsts [][]byte
+				if length%2 == 1 {
+					dsts = append(dsts, buffers[0].data)
+				}
+				for i := range others {
+					buffers = append(buffers, newGuarded(random, make([]byte, length)))
+					dsts = append(dsts, buffers[i+1].data)
+				}
+				level.copy(dsts, buffers[0].data)
+				for i, buffer := range buffers {
+					if problem := buffer.problem(want); problem != "" {
+						t.Fatalf("%v, buffer %d of %d: %s", level, i, len(buffers), problem)
+					}
+				}
+			}
+		}
+	}
+}
+
+func TestCopyStreaming(t *testing.T) {
+	random := rand.New(rand.NewPCG(14, 15))
+	for _, length := range copyLengths {
+		want := gradients(dtype.Uint8, 1, length)[0]
+		for _, level := range Levels() {
+			for range 100 {
+				dst := newGuarded(random, make([]byte, length))
+				level.stream(dst.data, newGuarded(random, want).data)
+				if problem := dst.problem(want); problem != "" {
+					t.Fatalf("%v: %s", level, problem)
+				}
+			}
+		}
+		dst := newGuarded(random, make([]byte, length/2))
+		CopyStreaming(dst.data, want)
+		if problem := dst.problem(want[:length/2]); problem != "" {
+			t.Fatalf("from a longer source: %s", problem)
+		}
+	}
+}

@@ -1,0 +1,102 @@
+package reduce
+
+import (
+	"runtime"
+	"unsafe"
+
+	"golang.org/x/sys/cpu"
+
+	"github.com/gompi/gompi/internal/dtype"
+)
+
+const (
+	cacheLine = 64
+	widePass  = 4 * cacheLine // the bytes in one pass of an AVX-512 kernel
+
+	// MXCSR holds a thread's floating-point mode above six sticky exception flags.
+	mxcsrFlags   = 0x3f
+	mxcsrDefault = 0x1f80 // round to nearest even, keep denormals, trap nothing
+)
+
+func detectLevel() Level {
+	const f16c = 1 << 29
+	switch x := &cpu.X86; {
+	case !x.HasAVX2 || featureBits()&f16c == 0:
+		return plain
+	case x.HasAVX512F && x.HasAVX512BW && x.HasAVX512DQ:
+		return avx512
+	default:
+		return avx2
+	}
+}
+
+// kernelArgs is read by the assembly. A kernel folds bytes from start on, and advances start past what it did.
+type kernelArgs struct {
+	dsts, srcs [][]byte
+	partial    []bool
+	start, end int
+	factor64   float64 // the scale, the divisor or its reciprocal
+	factor32   float32
+}
+
+func (l Level) fold(spec *Spec, dsts, srcs [][]byte) {
+	if spec.Type >= dtype.Float16 && readMXCSR()&^mxcsrFlags != mxcsrDefault {
+		l.foldInDefaultMode(spec, dsts, srcs)
+		return
+	}
+	k, factor := chooseKernel(spec)
+	if l == plain || k == noKernel {
+		foldPlain(spec, dsts, srcs)
+		return
+	}
+	var args kernelArgs
+	args.dsts, args.srcs, args.partial, args.end = dsts, srcs, spec.Partial, len(srcs[0])
+	args.factor64, args.factor32 = factor, float32(factor)
+	l.run(k, &args)
+}
+
+// foldInDefaultMode serves a caller whose thread has another floating-point mode, as it does after
+// torch.set_flush_denormal or loading a library built with -ffast-math. Its ranks would otherwise disagree.
+func (l Level) foldInDefaultMode(spec *Spec, dsts, srcs [][]byte) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	defer writeMXCSR(readMXCSR())
+	writeMXCSR(mxcsrDefault)
+	l.fold(spec, dsts, srcs)
+}
+
+func (l Level) run(k kernel, args *kernelArgs) {
+	if l == avx512 && args.end >= widePass {
+		k.runAVX512(args)
+	}
+	if args.start < args.end {
+		k.runAVX2(args)
+	}
+}
+
+// copyVectors copies a prefix of src, as the OR of one source, and returns its length.
+func (l Level) copyVectors(dsts [][]byte, src []byte) int {
+	if l == plain || len(src) < widePass || len(dsts) == 0 {
+		return 0
+	}
+	args := kernelArgs{dsts: dsts, srcs: [][]byte{src}, end: len(src) &^ (widePass - 1)}
+	l.run(orBits, &args)
+	return args.end
+}
+
+// stream leaves the partial cache lines at both ends of dst to ordinary stores.
+func (l Level) stream(dst, src []byte) {
+	if l == plain || len(dst) < 2*cacheLine {
+		copy(dst, src)
+		return
+	}
+	start := int(-uintptr(unsafe.Pointer(&dst[0])) % cacheLine)
+	end := len(dst) - (len(dst)-start)%cacheLine
+	copy(dst[:start], src)
+	if l == avx512 {
+		streamAVX512(dst[start:end], src[start:end])
+	} else {
+		streamAVX2(dst[start:end], src[start:end])
+	}
+	copy(dst[end:], src[end:])
+}
