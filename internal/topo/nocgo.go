@@ -1,0 +1,5 @@
+//go:build !cgo
+
+package topo
+
+func survey() (host, error) { return host{}, nil }
