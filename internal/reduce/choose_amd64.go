@@ -7,6 +7,7 @@ import "github.com/gompi/gompi/internal/dtype"
 type typeKernels struct {
 	byOp        [dtype.BitXor + 1]kernel // AVG's is the one that divides
 	sumMultiply kernel
+	sumPair     kernel
 }
 
 var kernelTable = [dtype.Float8E5M2 + 1]typeKernels{
@@ -23,17 +24,17 @@ var kernelTable = [dtype.Float8E5M2 + 1]typeKernels{
 	dtype.Int64:  integerKernels(sumInt64, productInt64, minInt64, maxInt64),
 	dtype.Uint64: integerKernels(sumInt64, productInt64, minUint64, maxUint64),
 	dtype.Float16: floatKernels(sumFloat16, productFloat16, minFloat16, maxFloat16,
-		premulSumFloat16, sumDivideFloat16, sumMultiplyFloat16),
+		premulSumFloat16, sumDivideFloat16, sumMultiplyFloat16, sumPairFloat16),
 	dtype.BFloat16: floatKernels(sumBFloat16, productBFloat16, minBFloat16, maxBFloat16,
-		premulSumBFloat16, sumDivideBFloat16, sumMultiplyBFloat16),
+		premulSumBFloat16, sumDivideBFloat16, sumMultiplyBFloat16, sumPairBFloat16),
 	dtype.Float32: floatKernels(sumFloat32, productFloat32, minFloat32, maxFloat32,
-		premulSumFloat32, sumDivideFloat32, sumMultiplyFloat32),
+		premulSumFloat32, sumDivideFloat32, sumMultiplyFloat32, sumPairFloat32),
 	dtype.Float64: floatKernels(sumFloat64, productFloat64, minFloat64, maxFloat64,
-		premulSumFloat64, sumDivideFloat64, sumMultiplyFloat64),
+		premulSumFloat64, sumDivideFloat64, sumMultiplyFloat64, sumPairFloat64),
 	dtype.Complex64: floatKernels(sumFloat32, noKernel, noKernel, noKernel,
-		premulSumFloat32, sumDivideFloat32, sumMultiplyFloat32),
+		premulSumFloat32, sumDivideFloat32, sumMultiplyFloat32, sumPairFloat32),
 	dtype.Complex128: floatKernels(sumFloat64, noKernel, noKernel, noKernel,
-		premulSumFloat64, sumDivideFloat64, sumMultiplyFloat64),
+		premulSumFloat64, sumDivideFloat64, sumMultiplyFloat64, sumPairFloat64),
 }
 
 func integerKernels(sum, product, least, greatest kernel) typeKernels {
@@ -43,8 +44,8 @@ func integerKernels(sum, product, least, greatest kernel) typeKernels {
 	}}
 }
 
-func floatKernels(sum, product, least, greatest, premulSum, sumDivide, sumMultiply kernel) typeKernels {
-	return typeKernels{sumMultiply: sumMultiply, byOp: [dtype.BitXor + 1]kernel{
+func floatKernels(sum, product, least, greatest, premulSum, sumDivide, sumMultiply, sumPair kernel) typeKernels {
+	return typeKernels{sumMultiply: sumMultiply, sumPair: sumPair, byOp: [dtype.BitXor + 1]kernel{
 		dtype.Sum: sum, dtype.Product: product, dtype.Min: least, dtype.Max: greatest,
 		dtype.PremulSum: premulSum, dtype.Avg: sumDivide,
 	}}

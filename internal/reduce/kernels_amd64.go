@@ -65,6 +65,10 @@ const (
 	andBool
 	orBool
 	xorBool
+	sumPairFloat16
+	sumPairBFloat16
+	sumPairFloat32
+	sumPairFloat64
 )
 
 func (k kernel) runAVX2(args *kernelArgs) {
@@ -185,6 +189,14 @@ func (k kernel) runAVX2(args *kernelArgs) {
 		orBoolAVX2(args)
 	case xorBool:
 		xorBoolAVX2(args)
+	case sumPairFloat16:
+		sumPairFloat16AVX2(args)
+	case sumPairBFloat16:
+		sumPairBFloat16AVX2(args)
+	case sumPairFloat32:
+		sumPairFloat32AVX2(args)
+	case sumPairFloat64:
+		sumPairFloat64AVX2(args)
 	}
 }
 
@@ -363,6 +375,18 @@ func orBoolAVX2(args *kernelArgs)
 func xorBoolAVX2(args *kernelArgs)
 
 //go:noescape
+func sumPairFloat16AVX2(args *kernelArgs)
+
+//go:noescape
+func sumPairBFloat16AVX2(args *kernelArgs)
+
+//go:noescape
+func sumPairFloat32AVX2(args *kernelArgs)
+
+//go:noescape
+func sumPairFloat64AVX2(args *kernelArgs)
+
+//go:noescape
 func streamAVX2(dst, src []byte)
 
 func (k kernel) runAVX512(args *kernelArgs) {
@@ -483,6 +507,14 @@ func (k kernel) runAVX512(args *kernelArgs) {
 		orBoolAVX512(args)
 	case xorBool:
 		xorBoolAVX512(args)
+	case sumPairFloat16:
+		sumPairFloat16AVX512(args)
+	case sumPairBFloat16:
+		sumPairBFloat16AVX512(args)
+	case sumPairFloat32:
+		sumPairFloat32AVX512(args)
+	case sumPairFloat64:
+		sumPairFloat64AVX512(args)
 	}
 }
 
@@ -659,6 +691,18 @@ func orBoolAVX512(args *kernelArgs)
 
 //go:noescape
 func xorBoolAVX512(args *kernelArgs)
+
+//go:noescape
+func sumPairFloat16AVX512(args *kernelArgs)
+
+//go:noescape
+func sumPairBFloat16AVX512(args *kernelArgs)
+
+//go:noescape
+func sumPairFloat32AVX512(args *kernelArgs)
+
+//go:noescape
+func sumPairFloat64AVX512(args *kernelArgs)
 
 //go:noescape
 func streamAVX512(dst, src []byte)

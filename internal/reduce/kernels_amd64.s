@@ -10665,6 +10665,532 @@ element_done:
 	VZEROUPPER
 	RET
 
+// func sumPairFloat16AVX2(args *kernelArgs)
+// Requires: AVX, AVX2, F16C, FMA3
+TEXT ·sumPairFloat16AVX2(SB), NOSPLIT, $0-8
+	MOVQ         args+0(FP), DX
+	MOVQ         kernelArgs_start+0(DX), AX
+	MOVQ         kernelArgs_end+0(DX), CX
+	SUBQ         $0x00000080, CX
+	MOVQ         kernelArgs_srcs+0(DX), BX
+	MOVQ         (BX), BX
+	MOVQ         kernelArgs_srcs+0(DX), SI
+	MOVQ         24(SI), SI
+	MOVQ         kernelArgs_dsts+0(DX), DI
+	MOVQ         (DI), DI
+	MOVQ         $0x3f8000003f800000, R8
+	VMOVQ        R8, X11
+	VPBROADCASTQ X11, Y11
+	MOVQ         $0x3f8000003f800000, R8
+	VMOVQ        R8, X12
+	VPBROADCASTQ X12, Y12
+	MOVQ         $0x3f8000003f800000, R8
+	VMOVQ        R8, X13
+	VPBROADCASTQ X13, Y13
+	CMPQ         kernelArgs_dsts+8(DX), $0x01
+	JNE          two_destinations
+
+one_pass:
+	VCVTPH2PS   (BX)(AX*1), Y0
+	VCVTPH2PS   16(BX)(AX*1), Y1
+	VCVTPH2PS   32(BX)(AX*1), Y2
+	VCVTPH2PS   48(BX)(AX*1), Y3
+	VCVTPH2PS   64(BX)(AX*1), Y4
+	VCVTPH2PS   80(BX)(AX*1), Y5
+	VCVTPH2PS   96(BX)(AX*1), Y6
+	VCVTPH2PS   112(BX)(AX*1), Y7
+	VCVTPH2PS   (SI)(AX*1), Y8
+	VFMADD231PS Y8, Y13, Y0
+	VCVTPH2PS   16(SI)(AX*1), Y8
+	VFMADD231PS Y8, Y13, Y1
+	VCVTPH2PS   32(SI)(AX*1), Y8
+	VFMADD231PS Y8, Y13, Y2
+	VCVTPH2PS   48(SI)(AX*1), Y8
+	VFMADD231PS Y8, Y13, Y3
+	VCVTPH2PS   64(SI)(AX*1), Y8
+	VFMADD231PS Y8, Y13, Y4
+	VCVTPH2PS   80(SI)(AX*1), Y8
+	VFMADD231PS Y8, Y13, Y5
+	VCVTPH2PS   96(SI)(AX*1), Y8
+	VFMADD231PS Y8, Y13, Y6
+	VCVTPH2PS   112(SI)(AX*1), Y8
+	VFMADD231PS Y8, Y13, Y7
+	VFMADD231PS Y0, Y1, Y11
+	VFMADD231PS Y2, Y3, Y12
+	VFMADD231PS Y4, Y5, Y11
+	VFMADD231PS Y6, Y7, Y12
+	VCVTPS2PH   $0x00, Y0, X0
+	VMOVUPS     X0, (DI)(AX*1)
+	VCVTPS2PH   $0x00, Y1, X1
+	VMOVUPS     X1, 16(DI)(AX*1)
+	VCVTPS2PH   $0x00, Y2, X2
+	VMOVUPS     X2, 32(DI)(AX*1)
+	VCVTPS2PH   $0x00, Y3, X3
+	VMOVUPS     X3, 48(DI)(AX*1)
+	VCVTPS2PH   $0x00, Y4, X4
+	VMOVUPS     X4, 64(DI)(AX*1)
+	VCVTPS2PH   $0x00, Y5, X5
+	VMOVUPS     X5, 80(DI)(AX*1)
+	VCVTPS2PH   $0x00, Y6, X6
+	VMOVUPS     X6, 96(DI)(AX*1)
+	VCVTPS2PH   $0x00, Y7, X7
+	VMOVUPS     X7, 112(DI)(AX*1)
+	ADDQ        $0x00000080, AX
+	CMPQ        AX, CX
+	JLE         one_pass
+	JMP         summed
+
+two_destinations:
+	MOVQ kernelArgs_dsts+0(DX), R8
+	MOVQ 24(R8), R8
+
+two_pass:
+	VCVTPH2PS   (BX)(AX*1), Y0
+	VCVTPH2PS   16(BX)(AX*1), Y1
+	VCVTPH2PS   32(BX)(AX*1), Y2
+	VCVTPH2PS   48(BX)(AX*1), Y3
+	VCVTPH2PS   64(BX)(AX*1), Y4
+	VCVTPH2PS   80(BX)(AX*1), Y5
+	VCVTPH2PS   96(BX)(AX*1), Y6
+	VCVTPH2PS   112(BX)(AX*1), Y7
+	VCVTPH2PS   (SI)(AX*1), Y8
+	VFMADD231PS Y8, Y13, Y0
+	VCVTPH2PS   16(SI)(AX*1), Y8
+	VFMADD231PS Y8, Y13, Y1
+	VCVTPH2PS   32(SI)(AX*1), Y8
+	VFMADD231PS Y8, Y13, Y2
+	VCVTPH2PS   48(SI)(AX*1), Y8
+	VFMADD231PS Y8, Y13, Y3
+	VCVTPH2PS   64(SI)(AX*1), Y8
+	VFMADD231PS Y8, Y13, Y4
+	VCVTPH2PS   80(SI)(AX*1), Y8
+	VFMADD231PS Y8, Y13, Y5
+	VCVTPH2PS   96(SI)(AX*1), Y8
+	VFMADD231PS Y8, Y13, Y6
+	VCVTPH2PS   112(SI)(AX*1), Y8
+	VFMADD231PS Y8, Y13, Y7
+	VFMADD231PS Y0, Y1, Y11
+	VFMADD231PS Y2, Y3, Y12
+	VFMADD231PS Y4, Y5, Y11
+	VFMADD231PS Y6, Y7, Y12
+	VCVTPS2PH   $0x00, Y0, X0
+	VMOVUPS     X0, (DI)(AX*1)
+	VMOVUPS     X0, (R8)(AX*1)
+	VCVTPS2PH   $0x00, Y1, X1
+	VMOVUPS     X1, 16(DI)(AX*1)
+	VMOVUPS     X1, 16(R8)(AX*1)
+	VCVTPS2PH   $0x00, Y2, X2
+	VMOVUPS     X2, 32(DI)(AX*1)
+	VMOVUPS     X2, 32(R8)(AX*1)
+	VCVTPS2PH   $0x00, Y3, X3
+	VMOVUPS     X3, 48(DI)(AX*1)
+	VMOVUPS     X3, 48(R8)(AX*1)
+	VCVTPS2PH   $0x00, Y4, X4
+	VMOVUPS     X4, 64(DI)(AX*1)
+	VMOVUPS     X4, 64(R8)(AX*1)
+	VCVTPS2PH   $0x00, Y5, X5
+	VMOVUPS     X5, 80(DI)(AX*1)
+	VMOVUPS     X5, 80(R8)(AX*1)
+	VCVTPS2PH   $0x00, Y6, X6
+	VMOVUPS     X6, 96(DI)(AX*1)
+	VMOVUPS     X6, 96(R8)(AX*1)
+	VCVTPS2PH   $0x00, Y7, X7
+	VMOVUPS     X7, 112(DI)(AX*1)
+	VMOVUPS     X7, 112(R8)(AX*1)
+	ADDQ        $0x00000080, AX
+	CMPQ        AX, CX
+	JLE         two_pass
+
+summed:
+	VCMPPS  $0x03, Y12, Y11, Y9
+	VTESTPS Y9, Y9
+	JZ      done
+	MOVB    $0x01, kernelArgs_mayHaveNaN+0(DX)
+
+done:
+	MOVQ AX, kernelArgs_start+0(DX)
+	VZEROUPPER
+	RET
+
+// func sumPairBFloat16AVX2(args *kernelArgs)
+// Requires: AVX, AVX2, FMA3
+TEXT ·sumPairBFloat16AVX2(SB), NOSPLIT, $0-8
+	MOVQ         args+0(FP), DX
+	MOVQ         kernelArgs_start+0(DX), AX
+	MOVQ         kernelArgs_end+0(DX), CX
+	SUBQ         $0x00000080, CX
+	MOVQ         kernelArgs_srcs+0(DX), BX
+	MOVQ         (BX), BX
+	MOVQ         kernelArgs_srcs+0(DX), SI
+	MOVQ         24(SI), SI
+	MOVQ         kernelArgs_dsts+0(DX), DI
+	MOVQ         (DI), DI
+	MOVQ         $0xffff0000ffff0000, R8
+	VMOVQ        R8, X11
+	VPBROADCASTQ X11, Y11
+	MOVQ         $0x0001000100010001, R8
+	VMOVQ        R8, X12
+	VPBROADCASTQ X12, Y12
+	MOVQ         $0x3f8000003f800000, R8
+	VMOVQ        R8, X13
+	VPBROADCASTQ X13, Y13
+	MOVQ         $0x3f8000003f800000, R8
+	VMOVQ        R8, X14
+	VPBROADCASTQ X14, Y14
+	MOVQ         $0x3f8000003f800000, R8
+	VMOVQ        R8, X15
+	VPBROADCASTQ X15, Y15
+	CMPQ         kernelArgs_dsts+8(DX), $0x01
+	JNE          two_destinations
+
+one_pass:
+	VMOVUPS     (BX)(AX*1), Y0
+	VPSLLD      $0x10, Y0, Y0
+	VANDPS      (BX)(AX*1), Y11, Y1
+	VMOVUPS     32(BX)(AX*1), Y2
+	VPSLLD      $0x10, Y2, Y2
+	VANDPS      32(BX)(AX*1), Y11, Y3
+	VMOVUPS     64(BX)(AX*1), Y4
+	VPSLLD      $0x10, Y4, Y4
+	VANDPS      64(BX)(AX*1), Y11, Y5
+	VMOVUPS     96(BX)(AX*1), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VANDPS      96(BX)(AX*1), Y11, Y7
+	VMOVUPS     (SI)(AX*1), Y8
+	VPSLLD      $0x10, Y8, Y8
+	VADDPS      Y8, Y0, Y0
+	VANDPS      (SI)(AX*1), Y11, Y8
+	VADDPS      Y8, Y1, Y1
+	VMOVUPS     32(SI)(AX*1), Y8
+	VPSLLD      $0x10, Y8, Y8
+	VADDPS      Y8, Y2, Y2
+	VANDPS      32(SI)(AX*1), Y11, Y8
+	VADDPS      Y8, Y3, Y3
+	VMOVUPS     64(SI)(AX*1), Y8
+	VPSLLD      $0x10, Y8, Y8
+	VADDPS      Y8, Y4, Y4
+	VANDPS      64(SI)(AX*1), Y11, Y8
+	VADDPS      Y8, Y5, Y5
+	VMOVUPS     96(SI)(AX*1), Y8
+	VPSLLD      $0x10, Y8, Y8
+	VADDPS      Y8, Y6, Y6
+	VANDPS      96(SI)(AX*1), Y11, Y8
+	VADDPS      Y8, Y7, Y7
+	VFMADD231PS Y0, Y1, Y13
+	VFMADD231PS Y2, Y3, Y14
+	VFMADD231PS Y4, Y5, Y13
+	VFMADD231PS Y6, Y7, Y14
+	VPSRLD      $0x10, Y0, Y9
+	VPBLENDW    $0xaa, Y1, Y9, Y9
+	VPSLLD      $0x10, Y1, Y1
+	VPBLENDW    $0xaa, Y1, Y0, Y0
+	VANDNPS     Y12, Y9, Y1
+	VPSUBUSW    Y1, Y0, Y0
+	VPSRLW      $0x0f, Y0, Y0
+	VPADDW      Y9, Y0, Y0
+	VMOVUPS     Y0, (DI)(AX*1)
+	VPSRLD      $0x10, Y2, Y9
+	VPBLENDW    $0xaa, Y3, Y9, Y9
+	VPSLLD      $0x10, Y3, Y3
+	VPBLENDW    $0xaa, Y3, Y2, Y2
+	VANDNPS     Y12, Y9, Y3
+	VPSUBUSW    Y3, Y2, Y2
+	VPSRLW      $0x0f, Y2, Y2
+	VPADDW      Y9, Y2, Y2
+	VMOVUPS     Y2, 32(DI)(AX*1)
+	VPSRLD      $0x10, Y4, Y9
+	VPBLENDW    $0xaa, Y5, Y9, Y9
+	VPSLLD      $0x10, Y5, Y5
+	VPBLENDW    $0xaa, Y5, Y4, Y4
+	VANDNPS     Y12, Y9, Y5
+	VPSUBUSW    Y5, Y4, Y4
+	VPSRLW      $0x0f, Y4, Y4
+	VPADDW      Y9, Y4, Y4
+	VMOVUPS     Y4, 64(DI)(AX*1)
+	VPSRLD      $0x10, Y6, Y9
+	VPBLENDW    $0xaa, Y7, Y9, Y9
+	VPSLLD      $0x10, Y7, Y7
+	VPBLENDW    $0xaa, Y7, Y6, Y6
+	VANDNPS     Y12, Y9, Y7
+	VPSUBUSW    Y7, Y6, Y6
+	VPSRLW      $0x0f, Y6, Y6
+	VPADDW      Y9, Y6, Y6
+	VMOVUPS     Y6, 96(DI)(AX*1)
+	ADDQ        $0x00000080, AX
+	CMPQ        AX, CX
+	JLE         one_pass
+	JMP         summed
+
+two_destinations:
+	MOVQ kernelArgs_dsts+0(DX), R8
+	MOVQ 24(R8), R8
+
+two_pass:
+	VMOVUPS     (BX)(AX*1), Y0
+	VPSLLD      $0x10, Y0, Y0
+	VANDPS      (BX)(AX*1), Y11, Y1
+	VMOVUPS     32(BX)(AX*1), Y2
+	VPSLLD      $0x10, Y2, Y2
+	VANDPS      32(BX)(AX*1), Y11, Y3
+	VMOVUPS     64(BX)(AX*1), Y4
+	VPSLLD      $0x10, Y4, Y4
+	VANDPS      64(BX)(AX*1), Y11, Y5
+	VMOVUPS     96(BX)(AX*1), Y6
+	VPSLLD      $0x10, Y6, Y6
+	VANDPS      96(BX)(AX*1), Y11, Y7
+	VMOVUPS     (SI)(AX*1), Y8
+	VPSLLD      $0x10, Y8, Y8
+	VADDPS      Y8, Y0, Y0
+	VANDPS      (SI)(AX*1), Y11, Y8
+	VADDPS      Y8, Y1, Y1
+	VMOVUPS     32(SI)(AX*1), Y8
+	VPSLLD      $0x10, Y8, Y8
+	VADDPS      Y8, Y2, Y2
+	VANDPS      32(SI)(AX*1), Y11, Y8
+	VADDPS      Y8, Y3, Y3
+	VMOVUPS     64(SI)(AX*1), Y8
+	VPSLLD      $0x10, Y8, Y8
+	VADDPS      Y8, Y4, Y4
+	VANDPS      64(SI)(AX*1), Y11, Y8
+	VADDPS      Y8, Y5, Y5
+	VMOVUPS     96(SI)(AX*1), Y8
+	VPSLLD      $0x10, Y8, Y8
+	VADDPS      Y8, Y6, Y6
+	VANDPS      96(SI)(AX*1), Y11, Y8
+	VADDPS      Y8, Y7, Y7
+	VFMADD231PS Y0, Y1, Y13
+	VFMADD231PS Y2, Y3, Y14
+	VFMADD231PS Y4, Y5, Y13
+	VFMADD231PS Y6, Y7, Y14
+	VPSRLD      $0x10, Y0, Y9
+	VPBLENDW    $0xaa, Y1, Y9, Y9
+	VPSLLD      $0x10, Y1, Y1
+	VPBLENDW    $0xaa, Y1, Y0, Y0
+	VANDNPS     Y12, Y9, Y1
+	VPSUBUSW    Y1, Y0, Y0
+	VPSRLW      $0x0f, Y0, Y0
+	VPADDW      Y9, Y0, Y0
+	VMOVUPS     Y0, (DI)(AX*1)
+	VMOVUPS     Y0, (R8)(AX*1)
+	VPSRLD      $0x10, Y2, Y9
+	VPBLENDW    $0xaa, Y3, Y9, Y9
+	VPSLLD      $0x10, Y3, Y3
+	VPBLENDW    $0xaa, Y3, Y2, Y2
+	VANDNPS     Y12, Y9, Y3
+	VPSUBUSW    Y3, Y2, Y2
+	VPSRLW      $0x0f, Y2, Y2
+	VPADDW      Y9, Y2, Y2
+	VMOVUPS     Y2, 32(DI)(AX*1)
+	VMOVUPS     Y2, 32(R8)(AX*1)
+	VPSRLD      $0x10, Y4, Y9
+	VPBLENDW    $0xaa, Y5, Y9, Y9
+	VPSLLD      $0x10, Y5, Y5
+	VPBLENDW    $0xaa, Y5, Y4, Y4
+	VANDNPS     Y12, Y9, Y5
+	VPSUBUSW    Y5, Y4, Y4
+	VPSRLW      $0x0f, Y4, Y4
+	VPADDW      Y9, Y4, Y4
+	VMOVUPS     Y4, 64(DI)(AX*1)
+	VMOVUPS     Y4, 64(R8)(AX*1)
+	VPSRLD      $0x10, Y6, Y9
+	VPBLENDW    $0xaa, Y7, Y9, Y9
+	VPSLLD      $0x10, Y7, Y7
+	VPBLENDW    $0xaa, Y7, Y6, Y6
+	VANDNPS     Y12, Y9, Y7
+	VPSUBUSW    Y7, Y6, Y6
+	VPSRLW      $0x0f, Y6, Y6
+	VPADDW      Y9, Y6, Y6
+	VMOVUPS     Y6, 96(DI)(AX*1)
+	VMOVUPS     Y6, 96(R8)(AX*1)
+	ADDQ        $0x00000080, AX
+	CMPQ        AX, CX
+	JLE         two_pass
+
+summed:
+	VCMPPS  $0x03, Y14, Y13, Y9
+	VTESTPS Y9, Y9
+	JZ      done
+	MOVB    $0x01, kernelArgs_mayHaveNaN+0(DX)
+
+done:
+	MOVQ AX, kernelArgs_start+0(DX)
+	VZEROUPPER
+	RET
+
+// func sumPairFloat32AVX2(args *kernelArgs)
+// Requires: AVX, AVX2
+TEXT ·sumPairFloat32AVX2(SB), NOSPLIT, $0-8
+	MOVQ         args+0(FP), DX
+	MOVQ         kernelArgs_start+0(DX), AX
+	MOVQ         kernelArgs_end+0(DX), CX
+	SUBQ         $0x00000080, CX
+	MOVQ         kernelArgs_srcs+0(DX), BX
+	MOVQ         (BX), BX
+	MOVQ         kernelArgs_srcs+0(DX), SI
+	MOVQ         24(SI), SI
+	MOVQ         kernelArgs_dsts+0(DX), DI
+	MOVQ         (DI), DI
+	MOVQ         $0x3f8000003f800000, R8
+	VMOVQ        R8, X11
+	VPBROADCASTQ X11, Y11
+	MOVQ         $0x3f8000003f800000, R8
+	VMOVQ        R8, X12
+	VPBROADCASTQ X12, Y12
+	MOVQ         $0x3f8000003f800000, R8
+	VMOVQ        R8, X13
+	VPBROADCASTQ X13, Y13
+	CMPQ         kernelArgs_dsts+8(DX), $0x01
+	JNE          two_destinations
+
+one_pass:
+	VMOVUPS (BX)(AX*1), Y0
+	VMOVUPS 32(BX)(AX*1), Y1
+	VMOVUPS 64(BX)(AX*1), Y2
+	VMOVUPS 96(BX)(AX*1), Y3
+	VADDPS  (SI)(AX*1), Y0, Y0
+	VADDPS  32(SI)(AX*1), Y1, Y1
+	VADDPS  64(SI)(AX*1), Y2, Y2
+	VADDPS  96(SI)(AX*1), Y3, Y3
+	VADDPS  Y0, Y11, Y11
+	VADDPS  Y1, Y12, Y12
+	VADDPS  Y2, Y11, Y11
+	VADDPS  Y3, Y12, Y12
+	VMOVUPS Y0, (DI)(AX*1)
+	VMOVUPS Y1, 32(DI)(AX*1)
+	VMOVUPS Y2, 64(DI)(AX*1)
+	VMOVUPS Y3, 96(DI)(AX*1)
+	ADDQ    $0x00000080, AX
+	CMPQ    AX, CX
+	JLE     one_pass
+	JMP     summed
+
+two_destinations:
+	MOVQ kernelArgs_dsts+0(DX), R8
+	MOVQ 24(R8), R8
+
+two_pass:
+	VMOVUPS (BX)(AX*1), Y0
+	VMOVUPS 32(BX)(AX*1), Y1
+	VMOVUPS 64(BX)(AX*1), Y2
+	VMOVUPS 96(BX)(AX*1), Y3
+	VADDPS  (SI)(AX*1), Y0, Y0
+	VADDPS  32(SI)(AX*1), Y1, Y1
+	VADDPS  64(SI)(AX*1), Y2, Y2
+	VADDPS  96(SI)(AX*1), Y3, Y3
+	VADDPS  Y0, Y11, Y11
+	VADDPS  Y1, Y12, Y12
+	VADDPS  Y2, Y11, Y11
+	VADDPS  Y3, Y12, Y12
+	VMOVUPS Y0, (DI)(AX*1)
+	VMOVUPS Y0, (R8)(AX*1)
+	VMOVUPS Y1, 32(DI)(AX*1)
+	VMOVUPS Y1, 32(R8)(AX*1)
+	VMOVUPS Y2, 64(DI)(AX*1)
+	VMOVUPS Y2, 64(R8)(AX*1)
+	VMOVUPS Y3, 96(DI)(AX*1)
+	VMOVUPS Y3, 96(R8)(AX*1)
+	ADDQ    $0x00000080, AX
+	CMPQ    AX, CX
+	JLE     two_pass
+
+summed:
+	VCMPPS  $0x03, Y12, Y11, Y9
+	VTESTPS Y9, Y9
+	JZ      done
+	MOVB    $0x01, kernelArgs_mayHaveNaN+0(DX)
+
+done:
+	MOVQ AX, kernelArgs_start+0(DX)
+	VZEROUPPER
+	RET
+
+// func sumPairFloat64AVX2(args *kernelArgs)
+// Requires: AVX, AVX2
+TEXT ·sumPairFloat64AVX2(SB), NOSPLIT, $0-8
+	MOVQ         args+0(FP), DX
+	MOVQ         kernelArgs_start+0(DX), AX
+	MOVQ         kernelArgs_end+0(DX), CX
+	SUBQ         $0x00000080, CX
+	MOVQ         kernelArgs_srcs+0(DX), BX
+	MOVQ         (BX), BX
+	MOVQ         kernelArgs_srcs+0(DX), SI
+	MOVQ         24(SI), SI
+	MOVQ         kernelArgs_dsts+0(DX), DI
+	MOVQ         (DI), DI
+	MOVQ         $0x3ff0000000000000, R8
+	VMOVQ        R8, X11
+	VPBROADCASTQ X11, Y11
+	MOVQ         $0x3ff0000000000000, R8
+	VMOVQ        R8, X12
+	VPBROADCASTQ X12, Y12
+	MOVQ         $0x3ff0000000000000, R8
+	VMOVQ        R8, X13
+	VPBROADCASTQ X13, Y13
+	CMPQ         kernelArgs_dsts+8(DX), $0x01
+	JNE          two_destinations
+
+one_pass:
+	VMOVUPS (BX)(AX*1), Y0
+	VMOVUPS 32(BX)(AX*1), Y1
+	VMOVUPS 64(BX)(AX*1), Y2
+	VMOVUPS 96(BX)(AX*1), Y3
+	VADDPD  (SI)(AX*1), Y0, Y0
+	VADDPD  32(SI)(AX*1), Y1, Y1
+	VADDPD  64(SI)(AX*1), Y2, Y2
+	VADDPD  96(SI)(AX*1), Y3, Y3
+	VADDPD  Y0, Y11, Y11
+	VADDPD  Y1, Y12, Y12
+	VADDPD  Y2, Y11, Y11
+	VADDPD  Y3, Y12, Y12
+	VMOVUPS Y0, (DI)(AX*1)
+	VMOVUPS Y1, 32(DI)(AX*1)
+	VMOVUPS Y2, 64(DI)(AX*1)
+	VMOVUPS Y3, 96(DI)(AX*1)
+	ADDQ    $0x00000080, AX
+	CMPQ    AX, CX
+	JLE     one_pass
+	JMP     summed
+
+two_destinations:
+	MOVQ kernelArgs_dsts+0(DX), R8
+	MOVQ 24(R8), R8
+
+two_pass:
+	VMOVUPS (BX)(AX*1), Y0
+	VMOVUPS 32(BX)(AX*1), Y1
+	VMOVUPS 64(BX)(AX*1), Y2
+	VMOVUPS 96(BX)(AX*1), Y3
+	VADDPD  (SI)(AX*1), Y0, Y0
+	VADDPD  32(SI)(AX*1), Y1, Y1
+	VADDPD  64(SI)(AX*1), Y2, Y2
+	VADDPD  96(SI)(AX*1), Y3, Y3
+	VADDPD  Y0, Y11, Y11
+	VADDPD  Y1, Y12, Y12
+	VADDPD  Y2, Y11, Y11
+	VADDPD  Y3, Y12, Y12
+	VMOVUPS Y0, (DI)(AX*1)
+	VMOVUPS Y0, (R8)(AX*1)
+	VMOVUPS Y1, 32(DI)(AX*1)
+	VMOVUPS Y1, 32(R8)(AX*1)
+	VMOVUPS Y2, 64(DI)(AX*1)
+	VMOVUPS Y2, 64(R8)(AX*1)
+	VMOVUPS Y3, 96(DI)(AX*1)
+	VMOVUPS Y3, 96(R8)(AX*1)
+	ADDQ    $0x00000080, AX
+	CMPQ    AX, CX
+	JLE     two_pass
+
+summed:
+	VCMPPD  $0x03, Y12, Y11, Y9
+	VTESTPS Y9, Y9
+	JZ      done
+	MOVB    $0x01, kernelArgs_mayHaveNaN+0(DX)
+
+done:
+	MOVQ AX, kernelArgs_start+0(DX)
+	VZEROUPPER
+	RET
+
 // func streamAVX2(dst []byte, src []byte)
 // Requires: AVX, MMX+
 TEXT ·streamAVX2(SB), NOSPLIT, $0-48
@@ -15947,6 +16473,534 @@ unrolled_destination:
 	JLE     unrolled_pass
 
 unrolled_done:
+	MOVQ AX, kernelArgs_start+0(DX)
+	VZEROUPPER
+	RET
+
+// func sumPairFloat16AVX512(args *kernelArgs)
+// Requires: AVX, AVX512F
+TEXT ·sumPairFloat16AVX512(SB), NOSPLIT, $0-8
+	MOVQ         args+0(FP), DX
+	MOVQ         kernelArgs_start+0(DX), AX
+	MOVQ         kernelArgs_end+0(DX), CX
+	SUBQ         $0x00000100, CX
+	MOVQ         kernelArgs_srcs+0(DX), BX
+	MOVQ         (BX), BX
+	MOVQ         kernelArgs_srcs+0(DX), SI
+	MOVQ         24(SI), SI
+	MOVQ         kernelArgs_dsts+0(DX), DI
+	MOVQ         (DI), DI
+	MOVQ         $0x3f8000003f800000, R8
+	VMOVQ        R8, X11
+	VPBROADCASTQ X11, Z11
+	MOVQ         $0x3f8000003f800000, R8
+	VMOVQ        R8, X12
+	VPBROADCASTQ X12, Z12
+	MOVQ         $0x3f8000003f800000, R8
+	VMOVQ        R8, X13
+	VPBROADCASTQ X13, Z13
+	CMPQ         kernelArgs_dsts+8(DX), $0x01
+	JNE          two_destinations
+
+one_pass:
+	VCVTPH2PS   (BX)(AX*1), Z0
+	VCVTPH2PS   32(BX)(AX*1), Z1
+	VCVTPH2PS   64(BX)(AX*1), Z2
+	VCVTPH2PS   96(BX)(AX*1), Z3
+	VCVTPH2PS   128(BX)(AX*1), Z4
+	VCVTPH2PS   160(BX)(AX*1), Z5
+	VCVTPH2PS   192(BX)(AX*1), Z6
+	VCVTPH2PS   224(BX)(AX*1), Z7
+	VCVTPH2PS   (SI)(AX*1), Z8
+	VFMADD231PS Z8, Z13, Z0
+	VCVTPH2PS   32(SI)(AX*1), Z8
+	VFMADD231PS Z8, Z13, Z1
+	VCVTPH2PS   64(SI)(AX*1), Z8
+	VFMADD231PS Z8, Z13, Z2
+	VCVTPH2PS   96(SI)(AX*1), Z8
+	VFMADD231PS Z8, Z13, Z3
+	VCVTPH2PS   128(SI)(AX*1), Z8
+	VFMADD231PS Z8, Z13, Z4
+	VCVTPH2PS   160(SI)(AX*1), Z8
+	VFMADD231PS Z8, Z13, Z5
+	VCVTPH2PS   192(SI)(AX*1), Z8
+	VFMADD231PS Z8, Z13, Z6
+	VCVTPH2PS   224(SI)(AX*1), Z8
+	VFMADD231PS Z8, Z13, Z7
+	VFMADD231PS Z0, Z1, Z11
+	VFMADD231PS Z2, Z3, Z12
+	VFMADD231PS Z4, Z5, Z11
+	VFMADD231PS Z6, Z7, Z12
+	VCVTPS2PH   $0x00, Z0, Y0
+	VMOVUPS     Y0, (DI)(AX*1)
+	VCVTPS2PH   $0x00, Z1, Y1
+	VMOVUPS     Y1, 32(DI)(AX*1)
+	VCVTPS2PH   $0x00, Z2, Y2
+	VMOVUPS     Y2, 64(DI)(AX*1)
+	VCVTPS2PH   $0x00, Z3, Y3
+	VMOVUPS     Y3, 96(DI)(AX*1)
+	VCVTPS2PH   $0x00, Z4, Y4
+	VMOVUPS     Y4, 128(DI)(AX*1)
+	VCVTPS2PH   $0x00, Z5, Y5
+	VMOVUPS     Y5, 160(DI)(AX*1)
+	VCVTPS2PH   $0x00, Z6, Y6
+	VMOVUPS     Y6, 192(DI)(AX*1)
+	VCVTPS2PH   $0x00, Z7, Y7
+	VMOVUPS     Y7, 224(DI)(AX*1)
+	ADDQ        $0x00000100, AX
+	CMPQ        AX, CX
+	JLE         one_pass
+	JMP         summed
+
+two_destinations:
+	MOVQ kernelArgs_dsts+0(DX), R8
+	MOVQ 24(R8), R8
+
+two_pass:
+	VCVTPH2PS   (BX)(AX*1), Z0
+	VCVTPH2PS   32(BX)(AX*1), Z1
+	VCVTPH2PS   64(BX)(AX*1), Z2
+	VCVTPH2PS   96(BX)(AX*1), Z3
+	VCVTPH2PS   128(BX)(AX*1), Z4
+	VCVTPH2PS   160(BX)(AX*1), Z5
+	VCVTPH2PS   192(BX)(AX*1), Z6
+	VCVTPH2PS   224(BX)(AX*1), Z7
+	VCVTPH2PS   (SI)(AX*1), Z8
+	VFMADD231PS Z8, Z13, Z0
+	VCVTPH2PS   32(SI)(AX*1), Z8
+	VFMADD231PS Z8, Z13, Z1
+	VCVTPH2PS   64(SI)(AX*1), Z8
+	VFMADD231PS Z8, Z13, Z2
+	VCVTPH2PS   96(SI)(AX*1), Z8
+	VFMADD231PS Z8, Z13, Z3
+	VCVTPH2PS   128(SI)(AX*1), Z8
+	VFMADD231PS Z8, Z13, Z4
+	VCVTPH2PS   160(SI)(AX*1), Z8
+	VFMADD231PS Z8, Z13, Z5
+	VCVTPH2PS   192(SI)(AX*1), Z8
+	VFMADD231PS Z8, Z13, Z6
+	VCVTPH2PS   224(SI)(AX*1), Z8
+	VFMADD231PS Z8, Z13, Z7
+	VFMADD231PS Z0, Z1, Z11
+	VFMADD231PS Z2, Z3, Z12
+	VFMADD231PS Z4, Z5, Z11
+	VFMADD231PS Z6, Z7, Z12
+	VCVTPS2PH   $0x00, Z0, Y0
+	VMOVUPS     Y0, (DI)(AX*1)
+	VMOVUPS     Y0, (R8)(AX*1)
+	VCVTPS2PH   $0x00, Z1, Y1
+	VMOVUPS     Y1, 32(DI)(AX*1)
+	VMOVUPS     Y1, 32(R8)(AX*1)
+	VCVTPS2PH   $0x00, Z2, Y2
+	VMOVUPS     Y2, 64(DI)(AX*1)
+	VMOVUPS     Y2, 64(R8)(AX*1)
+	VCVTPS2PH   $0x00, Z3, Y3
+	VMOVUPS     Y3, 96(DI)(AX*1)
+	VMOVUPS     Y3, 96(R8)(AX*1)
+	VCVTPS2PH   $0x00, Z4, Y4
+	VMOVUPS     Y4, 128(DI)(AX*1)
+	VMOVUPS     Y4, 128(R8)(AX*1)
+	VCVTPS2PH   $0x00, Z5, Y5
+	VMOVUPS     Y5, 160(DI)(AX*1)
+	VMOVUPS     Y5, 160(R8)(AX*1)
+	VCVTPS2PH   $0x00, Z6, Y6
+	VMOVUPS     Y6, 192(DI)(AX*1)
+	VMOVUPS     Y6, 192(R8)(AX*1)
+	VCVTPS2PH   $0x00, Z7, Y7
+	VMOVUPS     Y7, 224(DI)(AX*1)
+	VMOVUPS     Y7, 224(R8)(AX*1)
+	ADDQ        $0x00000100, AX
+	CMPQ        AX, CX
+	JLE         two_pass
+
+summed:
+	VCMPPS   $0x03, Z12, Z11, K1
+	KORTESTW K1, K1
+	JZ       done
+	MOVB     $0x01, kernelArgs_mayHaveNaN+0(DX)
+
+done:
+	MOVQ AX, kernelArgs_start+0(DX)
+	VZEROUPPER
+	RET
+
+// func sumPairBFloat16AVX512(args *kernelArgs)
+// Requires: AVX, AVX512BW, AVX512DQ, AVX512F
+TEXT ·sumPairBFloat16AVX512(SB), NOSPLIT, $0-8
+	MOVQ         args+0(FP), DX
+	MOVQ         kernelArgs_start+0(DX), AX
+	MOVQ         kernelArgs_end+0(DX), CX
+	SUBQ         $0x00000100, CX
+	MOVQ         kernelArgs_srcs+0(DX), BX
+	MOVQ         (BX), BX
+	MOVQ         kernelArgs_srcs+0(DX), SI
+	MOVQ         24(SI), SI
+	MOVQ         kernelArgs_dsts+0(DX), DI
+	MOVQ         (DI), DI
+	MOVQ         $0xffff0000ffff0000, R8
+	VMOVQ        R8, X11
+	VPBROADCASTQ X11, Z11
+	MOVQ         $0x0001000100010001, R8
+	VMOVQ        R8, X12
+	VPBROADCASTQ X12, Z12
+	MOVL         $0xaaaaaaaa, R8
+	KMOVD        R8, K3
+	MOVQ         $0x3f8000003f800000, R8
+	VMOVQ        R8, X13
+	VPBROADCASTQ X13, Z13
+	MOVQ         $0x3f8000003f800000, R8
+	VMOVQ        R8, X14
+	VPBROADCASTQ X14, Z14
+	MOVQ         $0x3f8000003f800000, R8
+	VMOVQ        R8, X15
+	VPBROADCASTQ X15, Z15
+	CMPQ         kernelArgs_dsts+8(DX), $0x01
+	JNE          two_destinations
+
+one_pass:
+	VMOVUPS     (BX)(AX*1), Z0
+	VPSLLD      $0x10, Z0, Z0
+	VANDPS      (BX)(AX*1), Z11, Z1
+	VMOVUPS     64(BX)(AX*1), Z2
+	VPSLLD      $0x10, Z2, Z2
+	VANDPS      64(BX)(AX*1), Z11, Z3
+	VMOVUPS     128(BX)(AX*1), Z4
+	VPSLLD      $0x10, Z4, Z4
+	VANDPS      128(BX)(AX*1), Z11, Z5
+	VMOVUPS     192(BX)(AX*1), Z6
+	VPSLLD      $0x10, Z6, Z6
+	VANDPS      192(BX)(AX*1), Z11, Z7
+	VMOVUPS     (SI)(AX*1), Z8
+	VPSLLD      $0x10, Z8, Z8
+	VADDPS      Z8, Z0, Z0
+	VANDPS      (SI)(AX*1), Z11, Z8
+	VADDPS      Z8, Z1, Z1
+	VMOVUPS     64(SI)(AX*1), Z8
+	VPSLLD      $0x10, Z8, Z8
+	VADDPS      Z8, Z2, Z2
+	VANDPS      64(SI)(AX*1), Z11, Z8
+	VADDPS      Z8, Z3, Z3
+	VMOVUPS     128(SI)(AX*1), Z8
+	VPSLLD      $0x10, Z8, Z8
+	VADDPS      Z8, Z4, Z4
+	VANDPS      128(SI)(AX*1), Z11, Z8
+	VADDPS      Z8, Z5, Z5
+	VMOVUPS     192(SI)(AX*1), Z8
+	VPSLLD      $0x10, Z8, Z8
+	VADDPS      Z8, Z6, Z6
+	VANDPS      192(SI)(AX*1), Z11, Z8
+	VADDPS      Z8, Z7, Z7
+	VFMADD231PS Z0, Z1, Z13
+	VFMADD231PS Z2, Z3, Z14
+	VFMADD231PS Z4, Z5, Z13
+	VFMADD231PS Z6, Z7, Z14
+	VPSRLD      $0x10, Z0, Z9
+	VMOVDQU16   Z1, K3, Z9
+	VPSLLD      $0x10, Z1, Z1
+	VMOVDQU16   Z1, K3, Z0
+	VANDNPS     Z12, Z9, Z1
+	VPSUBUSW    Z1, Z0, Z0
+	VPSRLW      $0x0f, Z0, Z0
+	VPADDW      Z9, Z0, Z0
+	VMOVUPS     Z0, (DI)(AX*1)
+	VPSRLD      $0x10, Z2, Z9
+	VMOVDQU16   Z3, K3, Z9
+	VPSLLD      $0x10, Z3, Z3
+	VMOVDQU16   Z3, K3, Z2
+	VANDNPS     Z12, Z9, Z3
+	VPSUBUSW    Z3, Z2, Z2
+	VPSRLW      $0x0f, Z2, Z2
+	VPADDW      Z9, Z2, Z2
+	VMOVUPS     Z2, 64(DI)(AX*1)
+	VPSRLD      $0x10, Z4, Z9
+	VMOVDQU16   Z5, K3, Z9
+	VPSLLD      $0x10, Z5, Z5
+	VMOVDQU16   Z5, K3, Z4
+	VANDNPS     Z12, Z9, Z5
+	VPSUBUSW    Z5, Z4, Z4
+	VPSRLW      $0x0f, Z4, Z4
+	VPADDW      Z9, Z4, Z4
+	VMOVUPS     Z4, 128(DI)(AX*1)
+	VPSRLD      $0x10, Z6, Z9
+	VMOVDQU16   Z7, K3, Z9
+	VPSLLD      $0x10, Z7, Z7
+	VMOVDQU16   Z7, K3, Z6
+	VANDNPS     Z12, Z9, Z7
+	VPSUBUSW    Z7, Z6, Z6
+	VPSRLW      $0x0f, Z6, Z6
+	VPADDW      Z9, Z6, Z6
+	VMOVUPS     Z6, 192(DI)(AX*1)
+	ADDQ        $0x00000100, AX
+	CMPQ        AX, CX
+	JLE         one_pass
+	JMP         summed
+
+two_destinations:
+	MOVQ kernelArgs_dsts+0(DX), R8
+	MOVQ 24(R8), R8
+
+two_pass:
+	VMOVUPS     (BX)(AX*1), Z0
+	VPSLLD      $0x10, Z0, Z0
+	VANDPS      (BX)(AX*1), Z11, Z1
+	VMOVUPS     64(BX)(AX*1), Z2
+	VPSLLD      $0x10, Z2, Z2
+	VANDPS      64(BX)(AX*1), Z11, Z3
+	VMOVUPS     128(BX)(AX*1), Z4
+	VPSLLD      $0x10, Z4, Z4
+	VANDPS      128(BX)(AX*1), Z11, Z5
+	VMOVUPS     192(BX)(AX*1), Z6
+	VPSLLD      $0x10, Z6, Z6
+	VANDPS      192(BX)(AX*1), Z11, Z7
+	VMOVUPS     (SI)(AX*1), Z8
+	VPSLLD      $0x10, Z8, Z8
+	VADDPS      Z8, Z0, Z0
+	VANDPS      (SI)(AX*1), Z11, Z8
+	VADDPS      Z8, Z1, Z1
+	VMOVUPS     64(SI)(AX*1), Z8
+	VPSLLD      $0x10, Z8, Z8
+	VADDPS      Z8, Z2, Z2
+	VANDPS      64(SI)(AX*1), Z11, Z8
+	VADDPS      Z8, Z3, Z3
+	VMOVUPS     128(SI)(AX*1), Z8
+	VPSLLD      $0x10, Z8, Z8
+	VADDPS      Z8, Z4, Z4
+	VANDPS      128(SI)(AX*1), Z11, Z8
+	VADDPS      Z8, Z5, Z5
+	VMOVUPS     192(SI)(AX*1), Z8
+	VPSLLD      $0x10, Z8, Z8
+	VADDPS      Z8, Z6, Z6
+	VANDPS      192(SI)(AX*1), Z11, Z8
+	VADDPS      Z8, Z7, Z7
+	VFMADD231PS Z0, Z1, Z13
+	VFMADD231PS Z2, Z3, Z14
+	VFMADD231PS Z4, Z5, Z13
+	VFMADD231PS Z6, Z7, Z14
+	VPSRLD      $0x10, Z0, Z9
+	VMOVDQU16   Z1, K3, Z9
+	VPSLLD      $0x10, Z1, Z1
+	VMOVDQU16   Z1, K3, Z0
+	VANDNPS     Z12, Z9, Z1
+	VPSUBUSW    Z1, Z0, Z0
+	VPSRLW      $0x0f, Z0, Z0
+	VPADDW      Z9, Z0, Z0
+	VMOVUPS     Z0, (DI)(AX*1)
+	VMOVUPS     Z0, (R8)(AX*1)
+	VPSRLD      $0x10, Z2, Z9
+	VMOVDQU16   Z3, K3, Z9
+	VPSLLD      $0x10, Z3, Z3
+	VMOVDQU16   Z3, K3, Z2
+	VANDNPS     Z12, Z9, Z3
+	VPSUBUSW    Z3, Z2, Z2
+	VPSRLW      $0x0f, Z2, Z2
+	VPADDW      Z9, Z2, Z2
+	VMOVUPS     Z2, 64(DI)(AX*1)
+	VMOVUPS     Z2, 64(R8)(AX*1)
+	VPSRLD      $0x10, Z4, Z9
+	VMOVDQU16   Z5, K3, Z9
+	VPSLLD      $0x10, Z5, Z5
+	VMOVDQU16   Z5, K3, Z4
+	VANDNPS     Z12, Z9, Z5
+	VPSUBUSW    Z5, Z4, Z4
+	VPSRLW      $0x0f, Z4, Z4
+	VPADDW      Z9, Z4, Z4
+	VMOVUPS     Z4, 128(DI)(AX*1)
+	VMOVUPS     Z4, 128(R8)(AX*1)
+	VPSRLD      $0x10, Z6, Z9
+	VMOVDQU16   Z7, K3, Z9
+	VPSLLD      $0x10, Z7, Z7
+	VMOVDQU16   Z7, K3, Z6
+	VANDNPS     Z12, Z9, Z7
+	VPSUBUSW    Z7, Z6, Z6
+	VPSRLW      $0x0f, Z6, Z6
+	VPADDW      Z9, Z6, Z6
+	VMOVUPS     Z6, 192(DI)(AX*1)
+	VMOVUPS     Z6, 192(R8)(AX*1)
+	ADDQ        $0x00000100, AX
+	CMPQ        AX, CX
+	JLE         two_pass
+
+summed:
+	VCMPPS   $0x03, Z14, Z13, K1
+	KORTESTW K1, K1
+	JZ       done
+	MOVB     $0x01, kernelArgs_mayHaveNaN+0(DX)
+
+done:
+	MOVQ AX, kernelArgs_start+0(DX)
+	VZEROUPPER
+	RET
+
+// func sumPairFloat32AVX512(args *kernelArgs)
+// Requires: AVX, AVX512F
+TEXT ·sumPairFloat32AVX512(SB), NOSPLIT, $0-8
+	MOVQ         args+0(FP), DX
+	MOVQ         kernelArgs_start+0(DX), AX
+	MOVQ         kernelArgs_end+0(DX), CX
+	SUBQ         $0x00000100, CX
+	MOVQ         kernelArgs_srcs+0(DX), BX
+	MOVQ         (BX), BX
+	MOVQ         kernelArgs_srcs+0(DX), SI
+	MOVQ         24(SI), SI
+	MOVQ         kernelArgs_dsts+0(DX), DI
+	MOVQ         (DI), DI
+	MOVQ         $0x3f8000003f800000, R8
+	VMOVQ        R8, X11
+	VPBROADCASTQ X11, Z11
+	MOVQ         $0x3f8000003f800000, R8
+	VMOVQ        R8, X12
+	VPBROADCASTQ X12, Z12
+	MOVQ         $0x3f8000003f800000, R8
+	VMOVQ        R8, X13
+	VPBROADCASTQ X13, Z13
+	CMPQ         kernelArgs_dsts+8(DX), $0x01
+	JNE          two_destinations
+
+one_pass:
+	VMOVUPS (BX)(AX*1), Z0
+	VMOVUPS 64(BX)(AX*1), Z1
+	VMOVUPS 128(BX)(AX*1), Z2
+	VMOVUPS 192(BX)(AX*1), Z3
+	VADDPS  (SI)(AX*1), Z0, Z0
+	VADDPS  64(SI)(AX*1), Z1, Z1
+	VADDPS  128(SI)(AX*1), Z2, Z2
+	VADDPS  192(SI)(AX*1), Z3, Z3
+	VADDPS  Z0, Z11, Z11
+	VADDPS  Z1, Z12, Z12
+	VADDPS  Z2, Z11, Z11
+	VADDPS  Z3, Z12, Z12
+	VMOVUPS Z0, (DI)(AX*1)
+	VMOVUPS Z1, 64(DI)(AX*1)
+	VMOVUPS Z2, 128(DI)(AX*1)
+	VMOVUPS Z3, 192(DI)(AX*1)
+	ADDQ    $0x00000100, AX
+	CMPQ    AX, CX
+	JLE     one_pass
+	JMP     summed
+
+two_destinations:
+	MOVQ kernelArgs_dsts+0(DX), R8
+	MOVQ 24(R8), R8
+
+two_pass:
+	VMOVUPS (BX)(AX*1), Z0
+	VMOVUPS 64(BX)(AX*1), Z1
+	VMOVUPS 128(BX)(AX*1), Z2
+	VMOVUPS 192(BX)(AX*1), Z3
+	VADDPS  (SI)(AX*1), Z0, Z0
+	VADDPS  64(SI)(AX*1), Z1, Z1
+	VADDPS  128(SI)(AX*1), Z2, Z2
+	VADDPS  192(SI)(AX*1), Z3, Z3
+	VADDPS  Z0, Z11, Z11
+	VADDPS  Z1, Z12, Z12
+	VADDPS  Z2, Z11, Z11
+	VADDPS  Z3, Z12, Z12
+	VMOVUPS Z0, (DI)(AX*1)
+	VMOVUPS Z0, (R8)(AX*1)
+	VMOVUPS Z1, 64(DI)(AX*1)
+	VMOVUPS Z1, 64(R8)(AX*1)
+	VMOVUPS Z2, 128(DI)(AX*1)
+	VMOVUPS Z2, 128(R8)(AX*1)
+	VMOVUPS Z3, 192(DI)(AX*1)
+	VMOVUPS Z3, 192(R8)(AX*1)
+	ADDQ    $0x00000100, AX
+	CMPQ    AX, CX
+	JLE     two_pass
+
+summed:
+	VCMPPS   $0x03, Z12, Z11, K1
+	KORTESTW K1, K1
+	JZ       done
+	MOVB     $0x01, kernelArgs_mayHaveNaN+0(DX)
+
+done:
+	MOVQ AX, kernelArgs_start+0(DX)
+	VZEROUPPER
+	RET
+
+// func sumPairFloat64AVX512(args *kernelArgs)
+// Requires: AVX, AVX512F
+TEXT ·sumPairFloat64AVX512(SB), NOSPLIT, $0-8
+	MOVQ         args+0(FP), DX
+	MOVQ         kernelArgs_start+0(DX), AX
+	MOVQ         kernelArgs_end+0(DX), CX
+	SUBQ         $0x00000100, CX
+	MOVQ         kernelArgs_srcs+0(DX), BX
+	MOVQ         (BX), BX
+	MOVQ         kernelArgs_srcs+0(DX), SI
+	MOVQ         24(SI), SI
+	MOVQ         kernelArgs_dsts+0(DX), DI
+	MOVQ         (DI), DI
+	MOVQ         $0x3ff0000000000000, R8
+	VMOVQ        R8, X11
+	VPBROADCASTQ X11, Z11
+	MOVQ         $0x3ff0000000000000, R8
+	VMOVQ        R8, X12
+	VPBROADCASTQ X12, Z12
+	MOVQ         $0x3ff0000000000000, R8
+	VMOVQ        R8, X13
+	VPBROADCASTQ X13, Z13
+	CMPQ         kernelArgs_dsts+8(DX), $0x01
+	JNE          two_destinations
+
+one_pass:
+	VMOVUPS (BX)(AX*1), Z0
+	VMOVUPS 64(BX)(AX*1), Z1
+	VMOVUPS 128(BX)(AX*1), Z2
+	VMOVUPS 192(BX)(AX*1), Z3
+	VADDPD  (SI)(AX*1), Z0, Z0
+	VADDPD  64(SI)(AX*1), Z1, Z1
+	VADDPD  128(SI)(AX*1), Z2, Z2
+	VADDPD  192(SI)(AX*1), Z3, Z3
+	VADDPD  Z0, Z11, Z11
+	VADDPD  Z1, Z12, Z12
+	VADDPD  Z2, Z11, Z11
+	VADDPD  Z3, Z12, Z12
+	VMOVUPS Z0, (DI)(AX*1)
+	VMOVUPS Z1, 64(DI)(AX*1)
+	VMOVUPS Z2, 128(DI)(AX*1)
+	VMOVUPS Z3, 192(DI)(AX*1)
+	ADDQ    $0x00000100, AX
+	CMPQ    AX, CX
+	JLE     one_pass
+	JMP     summed
+
+two_destinations:
+	MOVQ kernelArgs_dsts+0(DX), R8
+	MOVQ 24(R8), R8
+
+two_pass:
+	VMOVUPS (BX)(AX*1), Z0
+	VMOVUPS 64(BX)(AX*1), Z1
+	VMOVUPS 128(BX)(AX*1), Z2
+	VMOVUPS 192(BX)(AX*1), Z3
+	VADDPD  (SI)(AX*1), Z0, Z0
+	VADDPD  64(SI)(AX*1), Z1, Z1
+	VADDPD  128(SI)(AX*1), Z2, Z2
+	VADDPD  192(SI)(AX*1), Z3, Z3
+	VADDPD  Z0, Z11, Z11
+	VADDPD  Z1, Z12, Z12
+	VADDPD  Z2, Z11, Z11
+	VADDPD  Z3, Z12, Z12
+	VMOVUPS Z0, (DI)(AX*1)
+	VMOVUPS Z0, (R8)(AX*1)
+	VMOVUPS Z1, 64(DI)(AX*1)
+	VMOVUPS Z1, 64(R8)(AX*1)
+	VMOVUPS Z2, 128(DI)(AX*1)
+	VMOVUPS Z2, 128(R8)(AX*1)
+	VMOVUPS Z3, 192(DI)(AX*1)
+	VMOVUPS Z3, 192(R8)(AX*1)
+	ADDQ    $0x00000100, AX
+	CMPQ    AX, CX
+	JLE     two_pass
+
+summed:
+	VCMPPD   $0x03, Z12, Z11, K1
+	KORTESTW K1, K1
+	JZ       done
+	MOVB     $0x01, kernelArgs_mayHaveNaN+0(DX)
+
+done:
 	MOVQ AX, kernelArgs_start+0(DX)
 	VZEROUPPER
 	RET

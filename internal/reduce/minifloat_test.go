@@ -3,6 +3,7 @@ package reduce
 import (
 	"math"
 	"math/rand/v2"
+	"slices"
 	"testing"
 
 	"github.com/gompi/gompi/internal/dtype"
@@ -51,6 +52,11 @@ func TestFoldEvery16BitValue(t *testing.T) {
 		for _, scale := range []float64{1, 0.5, 1.5, 1.5 - 0x1p-23, 1.5 + 0x1p-23, 0.1} {
 			spec := Spec{Type: typ, Op: dtype.PremulSum, Scale: scale}
 			checkFold(t, random, &spec, [][]byte{src}, referenceFold(&spec, [][]byte{src}))
+		}
+		// Two sources have a kernel of their own. Values a few binades apart have sums that need rounding.
+		for _, distance := range []int{1, 389, 3001, 1 << 15} {
+			spec, srcs := Spec{Type: typ, Op: dtype.Sum}, [][]byte{src, slices.Concat(src[2*distance:], src[:2*distance])}
+			checkFold(t, random, &spec, srcs, referenceFold(&spec, srcs))
 		}
 	}
 }

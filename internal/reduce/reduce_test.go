@@ -210,11 +210,13 @@ func TestFoldFindsALoneNaN(t *testing.T) {
 	random := rand.New(rand.NewPCG(5, 6))
 	for _, typ := range []dtype.Type{dtype.Float16, dtype.BFloat16, dtype.Float32, dtype.Float64} {
 		spec, size := Spec{Type: typ, Op: dtype.Sum}, typ.Size()
-		for at := 0; at < 300-size; at += size {
-			src, want := make([]byte, 304), make([]byte, 304)
+		const length = 560
+		for at := 0; at < length; at += size {
+			src, want := make([]byte, length), make([]byte, length)
 			putBits(src[at:at+size], math.MaxUint64-1)
 			putBits(want[at:at+size], 1<<(8*size-1)-1)
 			checkFold(t, random, &spec, [][]byte{src}, want)
+			checkFold(t, random, &spec, [][]byte{make([]byte, length), src}, want)
 		}
 	}
 }

@@ -21,7 +21,7 @@ const (
 func detectLevel() Level {
 	const f16c = 1 << 29
 	switch x := &cpu.X86; {
-	case !x.HasAVX2 || featureBits()&f16c == 0:
+	case !x.HasAVX2 || !x.HasFMA || featureBits()&f16c == 0:
 		return plain
 	case x.HasAVX512F && x.HasAVX512BW && x.HasAVX512DQ:
 		return avx512
@@ -37,6 +37,7 @@ type kernelArgs struct {
 	start, end int
 	factor64   float64 // the scale, the divisor or its reciprocal
 	factor32   float32
+	mayHaveNaN bool // set by a pair kernel, which does not make NaN canonical
 }
 
 func (l Level) fold(spec *Spec, dsts, srcs [][]byte) {
@@ -52,7 +53,24 @@ func (l Level) fold(spec *Spec, dsts, srcs [][]byte) {
 	var args kernelArgs
 	args.dsts, args.srcs, args.partial, args.end = dsts, srcs, spec.Partial, len(srcs[0])
 	args.factor64, args.factor32 = factor, float32(factor)
+	if kernels := &kernelTable[spec.Type]; args.end >= 2*widePass && len(srcs) == 2 && len(dsts) <= 2 &&
+		k == kernels.byOp[dtype.Sum] && kernels.sumPair != noKernel {
+		l.sumPair(kernels, &args)
+	}
 	l.run(k, &args)
+}
+
+// sumPair sums all but the last few vectors of two sources.
+func (l Level) sumPair(kernels *typeKernels, args *kernelArgs) {
+	if l == avx512 {
+		kernels.sumPair.runAVX512(args)
+	} else {
+		kernels.sumPair.runAVX2(args)
+	}
+	if args.mayHaveNaN {
+		// The sum of one source changes nothing but its NaNs.
+		l.run(kernels.byOp[dtype.Sum], &kernelArgs{dsts: args.dsts, srcs: args.dsts[:1], end: args.start})
+	}
 }
 
 // foldInDefaultMode serves a caller whose thread has another floating-point mode, as it does after
@@ -66,7 +84,7 @@ func (l Level) foldInDefaultMode(spec *Spec, dsts, srcs [][]byte) {
 }
 
 func (l Level) run(k kernel, args *kernelArgs) {
-	if l == avx512 && args.end >= widePass {
+	if l == avx512 && args.end-args.start >= widePass {
 		k.runAVX512(args)
 	}
 	if args.start < args.end {

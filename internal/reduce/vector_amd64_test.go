@@ -48,9 +48,9 @@ func TestKernelsReadOnlyTheirSources(t *testing.T) {
 	}
 	copy(page, gradients(dtype.Uint8, 1, pageSize)[0])
 	forEachSpec(t, func(t *testing.T, spec Spec, _ *rand.Rand) {
-		for _, length := range []int{0, spec.Type.Size(), 32, 256, 288 + spec.Type.Size()} {
+		for _, length := range []int{0, spec.Type.Size(), 32, 256, 512, 544 + spec.Type.Size()} {
 			head, tail := page[:length], page[pageSize-length:]
-			srcs := [][]byte{tail, head, tail}
+			srcs := [][]byte{tail, head}
 			want := referenceFold(&spec, srcs)
 			for _, level := range Levels() {
 				got := make([]byte, length)

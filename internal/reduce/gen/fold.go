@@ -68,10 +68,7 @@ func (f *fold) place(label operand.LabelRef) { f.Label(string(label)) }
 
 func (f *fold) loop(l loop) {
 	_, parts, _ := f.format.shape(f.level)
-	accs := make([]reg.Register, l.units*parts)
-	for i := range accs {
-		accs[i] = f.vector(i)
-	}
+	accs := f.accumulators(l.units * parts)
 	pass, last := l.units*l.stride, f.GP64()
 	f.LEAQ(operand.Mem{Base: f.end, Disp: -pass}, last)
 	f.CMPQ(f.at, last)

@@ -49,6 +49,9 @@ func assembly() ([]byte, error) {
 		for _, k := range kernels() {
 			emitFold(newEmitter(ctx, level), k)
 		}
+		for _, f := range floatFormats {
+			emitPair(newEmitter(ctx, level), f)
+		}
 		emitStream(newEmitter(ctx, level))
 	}
 	emitProcessorAccess(ctx)
@@ -71,6 +74,9 @@ func declarations() ([]byte, error) {
 	}
 	for _, k := range kernels() {
 		names.Kernels = append(names.Kernels, k.name())
+	}
+	for _, f := range floatFormats {
+		names.Kernels = append(names.Kernels, f.pairName())
 	}
 	var text bytes.Buffer
 	if err := template.Must(template.New("").Parse(declarationsTemplate)).Execute(&text, names); err != nil {

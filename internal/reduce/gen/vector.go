@@ -49,6 +49,14 @@ func (e *emitter) vector(index int) reg.Register {
 	return resize(reg.Vector.Lookup(reg.Index(index), reg.S128), e.width) //nolint:gosec // Checked above.
 }
 
+func (e *emitter) accumulators(count int) []reg.Register {
+	accs := make([]reg.Register, count)
+	for i := range accs {
+		accs[i] = e.vector(i)
+	}
+	return accs
+}
+
 // resize is the view of r that is the given number of bytes wide.
 func resize(r reg.Register, width int) reg.Register {
 	return reg.LookupID(r.ID(), map[int]reg.Spec{16: reg.S128, 32: reg.S256, 64: reg.S512}[width])

@@ -1,0 +1,106 @@
+package main
+
+import (
+	"github.com/mmcloughlin/avo/operand"
+	"github.com/mmcloughlin/avo/reg"
+)
+
+// pair lays out the commonest fold, the sum of two float sources into one or two destinations, in whole unrolled
+// passes. The 16-bit formats are bound by instructions, not memory, so it has no inner loop and does not repair NaNs.
+// It adds its results into tallies instead, and sets args.mayHaveNaN if those end as NaN.
+type pair struct {
+	*emitter
+	format
+	at, last reg.Register
+	srcs     [2]reg.Register
+	tallies  []reg.Register // two, to halve the chain of dependent additions
+}
+
+func (f format) pairName() string { return "sumPair" + f.name }
+
+func emitPair(e *emitter, f format) {
+	function(e.Context, f.pairName()+e.name, "func(args *kernelArgs)")
+	p := &pair{emitter: e, format: f, at: e.GP64(), last: e.GP64()}
+	args := e.Load(e.Param("args"), e.GP64())
+	bytes, _, unroll := f.shape(e.level)
+	e.MOVQ(field(args, "start"), p.at)
+	e.MOVQ(field(args, "end"), p.last)
+	e.SUBQ(operand.U32(bytes*unroll), p.last) //nolint:gosec // A few vectors.
+	p.srcs = [2]reg.Register{p.data(args, "srcs", 0), p.data(args, "srcs", 1)}
+	dst := p.data(args, "dsts", 0)
+	f.prepare(e)
+	p.tallies = []reg.Register{e.reserve("tally 0"), e.reserve("tally 1")}
+	for _, r := range append(p.tallies, e.reserve("one")) {
+		e.broadcast(f.precision.one, f.precision.size, r)
+	}
+
+	e.CMPQ(lengthOf(args, "dsts"), operand.U8(1))
+	e.JNE(operand.LabelRef("two_destinations"))
+	p.loop("one_pass", dst)
+	e.JMP(operand.LabelRef("summed"))
+	e.Label("two_destinations")
+	p.loop("two_pass", dst, p.data(args, "dsts", 1))
+	e.Label("summed")
+
+	e.jumpUnlessNaN(f.precision, p.tallies, "done")
+	e.MOVB(operand.U8(1), field(args, "mayHaveNaN"))
+	e.Label("done")
+	e.MOVQ(p.at, field(args, "start"))
+	e.VZEROUPPER()
+	e.RET()
+}
+
+// data loads the pointer of one slice in a field.
+func (p *pair) data(args reg.Register, name string, index int) reg.Register {
+	pointer := p.GP64()
+	p.MOVQ(field(args, name), pointer)
+	p.MOVQ(operand.Mem{Base: pointer, Disp: index * sliceHeaderSize}, pointer)
+	return pointer
+}
+
+// loop makes at least one pass.
+func (p *pair) loop(label string, dsts ...reg.Register) {
+	bytes, parts, unroll := p.shape(p.level)
+	unitOf := func(data reg.Register, unit int) operand.Mem {
+		return operand.Mem{Base: data, Index: p.at, Scale: 1, Disp: unit * bytes}
+	}
+	accs := p.accumulators(unroll * parts)
+	p.Label(label)
+	for i, acc := range accs {
+		p.into(p.widen(p.emitter, unitOf(p.srcs[0], i/parts), i%parts, acc), acc)
+	}
+	for i, acc := range accs {
+		p.add(p.widen(p.emitter, unitOf(p.srcs[1], i/parts), i%parts, p.operand), acc)
+	}
+	p.tally(accs)
+	for unit := range unroll {
+		packed := p.narrow(p.emitter, accs[unit*parts:][:parts])
+		for _, dst := range dsts {
+			p.VMOVUPS(packed, unitOf(dst, unit))
+		}
+	}
+	p.ADDQ(operand.U32(bytes*unroll), p.at) //nolint:gosec // A few vectors.
+	p.CMPQ(p.at, p.last)
+	p.JLE(operand.LabelRef(label))
+}
+
+// add sums fp16 as x*1 + acc, which has the same bits, because AMD's adders are busy with the conversions.
+func (p *pair) add(x operand.Op, acc reg.Register) {
+	if p.codec == (float16Codec{}) {
+		p.VFMADD231PS(x, p.constants["one"], acc)
+		return
+	}
+	p.precision.add(p.Context, x, acc, acc)
+}
+
+// tally takes two accumulators per instruction where instructions are scarce. Overflow can give a false alarm.
+func (p *pair) tally(accs []reg.Register) {
+	for i, acc := range accs {
+		switch {
+		case p.codec == (nativeCodec{}):
+			p.precision.add(p.Context, acc, p.tallies[i%2], p.tallies[i%2])
+		case i%2 == 1:
+			p.VFMADD231PS(accs[i-1], acc, p.tallies[i/2%2])
+		}
+	}
+}
