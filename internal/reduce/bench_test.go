@@ -58,7 +58,7 @@ func BenchmarkShapes(b *testing.B) {
 	}
 }
 
-// BenchmarkOperators includes the floor for the others: BOR is two loads, one cheap instruction and a store.
+// BenchmarkOperators covers every type and operator, with and without a kernel.
 func BenchmarkOperators(b *testing.B) {
 	for _, spec := range supportedSpecs() {
 		spec.Scale, spec.Divisor = 0.3, 3

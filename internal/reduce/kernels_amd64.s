@@ -59,34 +59,34 @@ unrolled_source:
 	JNE       unrolled_source
 
 unrolled_folded:
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VCMPPS       $0x03, Y3, Y2, Y10
-	VORPS        Y10, Y9, Y9
-	VCMPPS       $0x03, Y5, Y4, Y10
-	VORPS        Y10, Y9, Y9
-	VCMPPS       $0x03, Y7, Y6, Y10
-	VORPS        Y10, Y9, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VCMPPS       $0x03, Y3, Y2, Y11
+	VORPS        Y11, Y10, Y10
+	VCMPPS       $0x03, Y5, Y4, Y11
+	VORPS        Y11, Y10, Y10
+	VCMPPS       $0x03, Y7, Y6, Y11
+	VORPS        Y11, Y10, Y10
+	VTESTPS      Y10, Y10
 	JZ           unrolled_canonical
 	MOVQ         $0x7fffffff7fffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
-	VCMPPS       $0x03, Y2, Y2, Y9
-	VBLENDVPS    Y9, Y8, Y2, Y2
-	VCMPPS       $0x03, Y3, Y3, Y9
-	VBLENDVPS    Y9, Y8, Y3, Y3
-	VCMPPS       $0x03, Y4, Y4, Y9
-	VBLENDVPS    Y9, Y8, Y4, Y4
-	VCMPPS       $0x03, Y5, Y5, Y9
-	VBLENDVPS    Y9, Y8, Y5, Y5
-	VCMPPS       $0x03, Y6, Y6, Y9
-	VBLENDVPS    Y9, Y8, Y6, Y6
-	VCMPPS       $0x03, Y7, Y7, Y9
-	VBLENDVPS    Y9, Y8, Y7, Y7
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+	VCMPPS       $0x03, Y2, Y2, Y10
+	VBLENDVPS    Y10, Y8, Y2, Y2
+	VCMPPS       $0x03, Y3, Y3, Y10
+	VBLENDVPS    Y10, Y8, Y3, Y3
+	VCMPPS       $0x03, Y4, Y4, Y10
+	VBLENDVPS    Y10, Y8, Y4, Y4
+	VCMPPS       $0x03, Y5, Y5, Y10
+	VBLENDVPS    Y10, Y8, Y5, Y5
+	VCMPPS       $0x03, Y6, Y6, Y10
+	VBLENDVPS    Y10, Y8, Y6, Y6
+	VCMPPS       $0x03, Y7, Y7, Y10
+	VBLENDVPS    Y10, Y8, Y7, Y7
 
 unrolled_canonical:
 	VCVTPS2PH $0x00, Y0, X0
@@ -140,14 +140,14 @@ vector_source:
 	JNE       vector_source
 
 vector_folded:
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           vector_canonical
 	MOVQ         $0x7fffffff7fffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 vector_canonical:
 	VCVTPS2PH $0x00, Y0, X0
@@ -164,6 +164,55 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ      BX, R10
+	MOVQ      (R10), R11
+	ADDQ      AX, R11
+	VMOVQ     (R11), X8
+	VCVTPH2PS X8, Y0
+	ADDQ      $0x18, R10
+	CMPQ      R10, SI
+	JE        quadword_folded
+
+quadword_source:
+	MOVQ      (R10), R11
+	ADDQ      AX, R11
+	VMOVQ     (R11), X8
+	VCVTPH2PS X8, Y8
+	VADDPS    Y8, Y0, Y0
+	ADDQ      $0x18, R10
+	CMPQ      R10, SI
+	JNE       quadword_source
+
+quadword_folded:
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
+	JZ           quadword_canonical
+	MOVQ         $0x7fffffff7fffffff, R10
+	VMOVQ        R10, X8
+	VPBROADCASTQ X8, Y8
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+
+quadword_canonical:
+	VCVTPS2PH $0x00, Y0, X0
+	MOVQ      DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -2(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -191,14 +240,14 @@ element_source:
 	JNE       element_source
 
 element_folded:
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           element_canonical
 	MOVQ         $0x7fffffff7fffffff, R9
 	VMOVQ        R9, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 element_canonical:
 	VCVTPS2PH $0x00, Y0, X0
@@ -275,34 +324,34 @@ unrolled_source:
 	JNE       unrolled_source
 
 unrolled_folded:
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VCMPPS       $0x03, Y3, Y2, Y10
-	VORPS        Y10, Y9, Y9
-	VCMPPS       $0x03, Y5, Y4, Y10
-	VORPS        Y10, Y9, Y9
-	VCMPPS       $0x03, Y7, Y6, Y10
-	VORPS        Y10, Y9, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VCMPPS       $0x03, Y3, Y2, Y11
+	VORPS        Y11, Y10, Y10
+	VCMPPS       $0x03, Y5, Y4, Y11
+	VORPS        Y11, Y10, Y10
+	VCMPPS       $0x03, Y7, Y6, Y11
+	VORPS        Y11, Y10, Y10
+	VTESTPS      Y10, Y10
 	JZ           unrolled_canonical
 	MOVQ         $0x7fffffff7fffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
-	VCMPPS       $0x03, Y2, Y2, Y9
-	VBLENDVPS    Y9, Y8, Y2, Y2
-	VCMPPS       $0x03, Y3, Y3, Y9
-	VBLENDVPS    Y9, Y8, Y3, Y3
-	VCMPPS       $0x03, Y4, Y4, Y9
-	VBLENDVPS    Y9, Y8, Y4, Y4
-	VCMPPS       $0x03, Y5, Y5, Y9
-	VBLENDVPS    Y9, Y8, Y5, Y5
-	VCMPPS       $0x03, Y6, Y6, Y9
-	VBLENDVPS    Y9, Y8, Y6, Y6
-	VCMPPS       $0x03, Y7, Y7, Y9
-	VBLENDVPS    Y9, Y8, Y7, Y7
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+	VCMPPS       $0x03, Y2, Y2, Y10
+	VBLENDVPS    Y10, Y8, Y2, Y2
+	VCMPPS       $0x03, Y3, Y3, Y10
+	VBLENDVPS    Y10, Y8, Y3, Y3
+	VCMPPS       $0x03, Y4, Y4, Y10
+	VBLENDVPS    Y10, Y8, Y4, Y4
+	VCMPPS       $0x03, Y5, Y5, Y10
+	VBLENDVPS    Y10, Y8, Y5, Y5
+	VCMPPS       $0x03, Y6, Y6, Y10
+	VBLENDVPS    Y10, Y8, Y6, Y6
+	VCMPPS       $0x03, Y7, Y7, Y10
+	VBLENDVPS    Y10, Y8, Y7, Y7
 
 unrolled_canonical:
 	VCVTPS2PH $0x00, Y0, X0
@@ -356,14 +405,14 @@ vector_source:
 	JNE       vector_source
 
 vector_folded:
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           vector_canonical
 	MOVQ         $0x7fffffff7fffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 vector_canonical:
 	VCVTPS2PH $0x00, Y0, X0
@@ -380,6 +429,55 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ      BX, R10
+	MOVQ      (R10), R11
+	ADDQ      AX, R11
+	VMOVQ     (R11), X8
+	VCVTPH2PS X8, Y0
+	ADDQ      $0x18, R10
+	CMPQ      R10, SI
+	JE        quadword_folded
+
+quadword_source:
+	MOVQ      (R10), R11
+	ADDQ      AX, R11
+	VMOVQ     (R11), X8
+	VCVTPH2PS X8, Y8
+	VMULPS    Y8, Y0, Y0
+	ADDQ      $0x18, R10
+	CMPQ      R10, SI
+	JNE       quadword_source
+
+quadword_folded:
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
+	JZ           quadword_canonical
+	MOVQ         $0x7fffffff7fffffff, R10
+	VMOVQ        R10, X8
+	VPBROADCASTQ X8, Y8
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+
+quadword_canonical:
+	VCVTPS2PH $0x00, Y0, X0
+	MOVQ      DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -2(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -407,14 +505,14 @@ element_source:
 	JNE       element_source
 
 element_folded:
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           element_canonical
 	MOVQ         $0x7fffffff7fffffff, R9
 	VMOVQ        R9, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 element_canonical:
 	VCVTPS2PH $0x00, Y0, X0
@@ -471,70 +569,70 @@ unrolled_source:
 	MOVQ      (R10), R11
 	ADDQ      AX, R11
 	VCVTPH2PS (R11), Y8
-	VMINPS    Y8, Y0, Y9
+	VMINPS    Y8, Y0, Y10
 	VMINPS    Y0, Y8, Y0
-	VORPS     Y9, Y0, Y0
+	VORPS     Y10, Y0, Y0
 	VCVTPH2PS 16(R11), Y8
-	VMINPS    Y8, Y1, Y9
+	VMINPS    Y8, Y1, Y10
 	VMINPS    Y1, Y8, Y1
-	VORPS     Y9, Y1, Y1
+	VORPS     Y10, Y1, Y1
 	VCVTPH2PS 32(R11), Y8
-	VMINPS    Y8, Y2, Y9
+	VMINPS    Y8, Y2, Y10
 	VMINPS    Y2, Y8, Y2
-	VORPS     Y9, Y2, Y2
+	VORPS     Y10, Y2, Y2
 	VCVTPH2PS 48(R11), Y8
-	VMINPS    Y8, Y3, Y9
+	VMINPS    Y8, Y3, Y10
 	VMINPS    Y3, Y8, Y3
-	VORPS     Y9, Y3, Y3
+	VORPS     Y10, Y3, Y3
 	VCVTPH2PS 64(R11), Y8
-	VMINPS    Y8, Y4, Y9
+	VMINPS    Y8, Y4, Y10
 	VMINPS    Y4, Y8, Y4
-	VORPS     Y9, Y4, Y4
+	VORPS     Y10, Y4, Y4
 	VCVTPH2PS 80(R11), Y8
-	VMINPS    Y8, Y5, Y9
+	VMINPS    Y8, Y5, Y10
 	VMINPS    Y5, Y8, Y5
-	VORPS     Y9, Y5, Y5
+	VORPS     Y10, Y5, Y5
 	VCVTPH2PS 96(R11), Y8
-	VMINPS    Y8, Y6, Y9
+	VMINPS    Y8, Y6, Y10
 	VMINPS    Y6, Y8, Y6
-	VORPS     Y9, Y6, Y6
+	VORPS     Y10, Y6, Y6
 	VCVTPH2PS 112(R11), Y8
-	VMINPS    Y8, Y7, Y9
+	VMINPS    Y8, Y7, Y10
 	VMINPS    Y7, Y8, Y7
-	VORPS     Y9, Y7, Y7
+	VORPS     Y10, Y7, Y7
 	ADDQ      $0x18, R10
 	CMPQ      R10, SI
 	JNE       unrolled_source
 
 unrolled_folded:
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VCMPPS       $0x03, Y3, Y2, Y10
-	VORPS        Y10, Y9, Y9
-	VCMPPS       $0x03, Y5, Y4, Y10
-	VORPS        Y10, Y9, Y9
-	VCMPPS       $0x03, Y7, Y6, Y10
-	VORPS        Y10, Y9, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VCMPPS       $0x03, Y3, Y2, Y11
+	VORPS        Y11, Y10, Y10
+	VCMPPS       $0x03, Y5, Y4, Y11
+	VORPS        Y11, Y10, Y10
+	VCMPPS       $0x03, Y7, Y6, Y11
+	VORPS        Y11, Y10, Y10
+	VTESTPS      Y10, Y10
 	JZ           unrolled_canonical
 	MOVQ         $0x7fffffff7fffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
-	VCMPPS       $0x03, Y2, Y2, Y9
-	VBLENDVPS    Y9, Y8, Y2, Y2
-	VCMPPS       $0x03, Y3, Y3, Y9
-	VBLENDVPS    Y9, Y8, Y3, Y3
-	VCMPPS       $0x03, Y4, Y4, Y9
-	VBLENDVPS    Y9, Y8, Y4, Y4
-	VCMPPS       $0x03, Y5, Y5, Y9
-	VBLENDVPS    Y9, Y8, Y5, Y5
-	VCMPPS       $0x03, Y6, Y6, Y9
-	VBLENDVPS    Y9, Y8, Y6, Y6
-	VCMPPS       $0x03, Y7, Y7, Y9
-	VBLENDVPS    Y9, Y8, Y7, Y7
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+	VCMPPS       $0x03, Y2, Y2, Y10
+	VBLENDVPS    Y10, Y8, Y2, Y2
+	VCMPPS       $0x03, Y3, Y3, Y10
+	VBLENDVPS    Y10, Y8, Y3, Y3
+	VCMPPS       $0x03, Y4, Y4, Y10
+	VBLENDVPS    Y10, Y8, Y4, Y4
+	VCMPPS       $0x03, Y5, Y5, Y10
+	VBLENDVPS    Y10, Y8, Y5, Y5
+	VCMPPS       $0x03, Y6, Y6, Y10
+	VBLENDVPS    Y10, Y8, Y6, Y6
+	VCMPPS       $0x03, Y7, Y7, Y10
+	VBLENDVPS    Y10, Y8, Y7, Y7
 
 unrolled_canonical:
 	VCVTPS2PH $0x00, Y0, X0
@@ -582,22 +680,22 @@ vector_source:
 	MOVQ      (R10), R11
 	ADDQ      AX, R11
 	VCVTPH2PS (R11), Y8
-	VMINPS    Y8, Y0, Y9
+	VMINPS    Y8, Y0, Y10
 	VMINPS    Y0, Y8, Y0
-	VORPS     Y9, Y0, Y0
+	VORPS     Y10, Y0, Y0
 	ADDQ      $0x18, R10
 	CMPQ      R10, SI
 	JNE       vector_source
 
 vector_folded:
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           vector_canonical
 	MOVQ         $0x7fffffff7fffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 vector_canonical:
 	VCVTPS2PH $0x00, Y0, X0
@@ -614,6 +712,57 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ      BX, R10
+	MOVQ      (R10), R11
+	ADDQ      AX, R11
+	VMOVQ     (R11), X8
+	VCVTPH2PS X8, Y0
+	ADDQ      $0x18, R10
+	CMPQ      R10, SI
+	JE        quadword_folded
+
+quadword_source:
+	MOVQ      (R10), R11
+	ADDQ      AX, R11
+	VMOVQ     (R11), X8
+	VCVTPH2PS X8, Y8
+	VMINPS    Y8, Y0, Y10
+	VMINPS    Y0, Y8, Y0
+	VORPS     Y10, Y0, Y0
+	ADDQ      $0x18, R10
+	CMPQ      R10, SI
+	JNE       quadword_source
+
+quadword_folded:
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
+	JZ           quadword_canonical
+	MOVQ         $0x7fffffff7fffffff, R10
+	VMOVQ        R10, X8
+	VPBROADCASTQ X8, Y8
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+
+quadword_canonical:
+	VCVTPS2PH $0x00, Y0, X0
+	MOVQ      DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -2(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -635,22 +784,22 @@ element_source:
 	MOVWLZX   (R10), R10
 	VMOVD     R10, X8
 	VCVTPH2PS X8, Y8
-	VMINPS    Y8, Y0, Y9
+	VMINPS    Y8, Y0, Y10
 	VMINPS    Y0, Y8, Y0
-	VORPS     Y9, Y0, Y0
+	VORPS     Y10, Y0, Y0
 	ADDQ      $0x18, R9
 	CMPQ      R9, SI
 	JNE       element_source
 
 element_folded:
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           element_canonical
 	MOVQ         $0x7fffffff7fffffff, R9
 	VMOVQ        R9, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 element_canonical:
 	VCVTPS2PH $0x00, Y0, X0
@@ -684,8 +833,8 @@ TEXT ·maxFloat16AVX2(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	MOVQ         $0x8000000080000000, R9
-	VMOVQ        R9, X11
-	VPBROADCASTQ X11, Y11
+	VMOVQ        R9, X12
+	VPBROADCASTQ X12, Y12
 	LEAQ         -128(CX), R9
 	CMPQ         AX, R9
 	JG           unrolled_done
@@ -695,21 +844,21 @@ unrolled_pass:
 	MOVQ      (R10), R11
 	ADDQ      AX, R11
 	VCVTPH2PS (R11), Y0
-	VXORPS    Y0, Y11, Y0
+	VXORPS    Y0, Y12, Y0
 	VCVTPH2PS 16(R11), Y1
-	VXORPS    Y1, Y11, Y1
+	VXORPS    Y1, Y12, Y1
 	VCVTPH2PS 32(R11), Y2
-	VXORPS    Y2, Y11, Y2
+	VXORPS    Y2, Y12, Y2
 	VCVTPH2PS 48(R11), Y3
-	VXORPS    Y3, Y11, Y3
+	VXORPS    Y3, Y12, Y3
 	VCVTPH2PS 64(R11), Y4
-	VXORPS    Y4, Y11, Y4
+	VXORPS    Y4, Y12, Y4
 	VCVTPH2PS 80(R11), Y5
-	VXORPS    Y5, Y11, Y5
+	VXORPS    Y5, Y12, Y5
 	VCVTPH2PS 96(R11), Y6
-	VXORPS    Y6, Y11, Y6
+	VXORPS    Y6, Y12, Y6
 	VCVTPH2PS 112(R11), Y7
-	VXORPS    Y7, Y11, Y7
+	VXORPS    Y7, Y12, Y7
 	ADDQ      $0x18, R10
 	CMPQ      R10, SI
 	JE        unrolled_folded
@@ -718,86 +867,86 @@ unrolled_source:
 	MOVQ      (R10), R11
 	ADDQ      AX, R11
 	VCVTPH2PS (R11), Y8
-	VXORPS    Y8, Y11, Y8
-	VMINPS    Y8, Y0, Y9
+	VXORPS    Y8, Y12, Y8
+	VMINPS    Y8, Y0, Y10
 	VMINPS    Y0, Y8, Y0
-	VORPS     Y9, Y0, Y0
+	VORPS     Y10, Y0, Y0
 	VCVTPH2PS 16(R11), Y8
-	VXORPS    Y8, Y11, Y8
-	VMINPS    Y8, Y1, Y9
+	VXORPS    Y8, Y12, Y8
+	VMINPS    Y8, Y1, Y10
 	VMINPS    Y1, Y8, Y1
-	VORPS     Y9, Y1, Y1
+	VORPS     Y10, Y1, Y1
 	VCVTPH2PS 32(R11), Y8
-	VXORPS    Y8, Y11, Y8
-	VMINPS    Y8, Y2, Y9
+	VXORPS    Y8, Y12, Y8
+	VMINPS    Y8, Y2, Y10
 	VMINPS    Y2, Y8, Y2
-	VORPS     Y9, Y2, Y2
+	VORPS     Y10, Y2, Y2
 	VCVTPH2PS 48(R11), Y8
-	VXORPS    Y8, Y11, Y8
-	VMINPS    Y8, Y3, Y9
+	VXORPS    Y8, Y12, Y8
+	VMINPS    Y8, Y3, Y10
 	VMINPS    Y3, Y8, Y3
-	VORPS     Y9, Y3, Y3
+	VORPS     Y10, Y3, Y3
 	VCVTPH2PS 64(R11), Y8
-	VXORPS    Y8, Y11, Y8
-	VMINPS    Y8, Y4, Y9
+	VXORPS    Y8, Y12, Y8
+	VMINPS    Y8, Y4, Y10
 	VMINPS    Y4, Y8, Y4
-	VORPS     Y9, Y4, Y4
+	VORPS     Y10, Y4, Y4
 	VCVTPH2PS 80(R11), Y8
-	VXORPS    Y8, Y11, Y8
-	VMINPS    Y8, Y5, Y9
+	VXORPS    Y8, Y12, Y8
+	VMINPS    Y8, Y5, Y10
 	VMINPS    Y5, Y8, Y5
-	VORPS     Y9, Y5, Y5
+	VORPS     Y10, Y5, Y5
 	VCVTPH2PS 96(R11), Y8
-	VXORPS    Y8, Y11, Y8
-	VMINPS    Y8, Y6, Y9
+	VXORPS    Y8, Y12, Y8
+	VMINPS    Y8, Y6, Y10
 	VMINPS    Y6, Y8, Y6
-	VORPS     Y9, Y6, Y6
+	VORPS     Y10, Y6, Y6
 	VCVTPH2PS 112(R11), Y8
-	VXORPS    Y8, Y11, Y8
-	VMINPS    Y8, Y7, Y9
+	VXORPS    Y8, Y12, Y8
+	VMINPS    Y8, Y7, Y10
 	VMINPS    Y7, Y8, Y7
-	VORPS     Y9, Y7, Y7
+	VORPS     Y10, Y7, Y7
 	ADDQ      $0x18, R10
 	CMPQ      R10, SI
 	JNE       unrolled_source
 
 unrolled_folded:
-	VXORPS       Y0, Y11, Y0
-	VXORPS       Y1, Y11, Y1
-	VXORPS       Y2, Y11, Y2
-	VXORPS       Y3, Y11, Y3
-	VXORPS       Y4, Y11, Y4
-	VXORPS       Y5, Y11, Y5
-	VXORPS       Y6, Y11, Y6
-	VXORPS       Y7, Y11, Y7
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VCMPPS       $0x03, Y3, Y2, Y10
-	VORPS        Y10, Y9, Y9
-	VCMPPS       $0x03, Y5, Y4, Y10
-	VORPS        Y10, Y9, Y9
-	VCMPPS       $0x03, Y7, Y6, Y10
-	VORPS        Y10, Y9, Y9
-	VTESTPS      Y9, Y9
+	VXORPS       Y0, Y12, Y0
+	VXORPS       Y1, Y12, Y1
+	VXORPS       Y2, Y12, Y2
+	VXORPS       Y3, Y12, Y3
+	VXORPS       Y4, Y12, Y4
+	VXORPS       Y5, Y12, Y5
+	VXORPS       Y6, Y12, Y6
+	VXORPS       Y7, Y12, Y7
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VCMPPS       $0x03, Y3, Y2, Y11
+	VORPS        Y11, Y10, Y10
+	VCMPPS       $0x03, Y5, Y4, Y11
+	VORPS        Y11, Y10, Y10
+	VCMPPS       $0x03, Y7, Y6, Y11
+	VORPS        Y11, Y10, Y10
+	VTESTPS      Y10, Y10
 	JZ           unrolled_canonical
 	MOVQ         $0x7fffffff7fffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
-	VCMPPS       $0x03, Y2, Y2, Y9
-	VBLENDVPS    Y9, Y8, Y2, Y2
-	VCMPPS       $0x03, Y3, Y3, Y9
-	VBLENDVPS    Y9, Y8, Y3, Y3
-	VCMPPS       $0x03, Y4, Y4, Y9
-	VBLENDVPS    Y9, Y8, Y4, Y4
-	VCMPPS       $0x03, Y5, Y5, Y9
-	VBLENDVPS    Y9, Y8, Y5, Y5
-	VCMPPS       $0x03, Y6, Y6, Y9
-	VBLENDVPS    Y9, Y8, Y6, Y6
-	VCMPPS       $0x03, Y7, Y7, Y9
-	VBLENDVPS    Y9, Y8, Y7, Y7
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+	VCMPPS       $0x03, Y2, Y2, Y10
+	VBLENDVPS    Y10, Y8, Y2, Y2
+	VCMPPS       $0x03, Y3, Y3, Y10
+	VBLENDVPS    Y10, Y8, Y3, Y3
+	VCMPPS       $0x03, Y4, Y4, Y10
+	VBLENDVPS    Y10, Y8, Y4, Y4
+	VCMPPS       $0x03, Y5, Y5, Y10
+	VBLENDVPS    Y10, Y8, Y5, Y5
+	VCMPPS       $0x03, Y6, Y6, Y10
+	VBLENDVPS    Y10, Y8, Y6, Y6
+	VCMPPS       $0x03, Y7, Y7, Y10
+	VBLENDVPS    Y10, Y8, Y7, Y7
 
 unrolled_canonical:
 	VCVTPS2PH $0x00, Y0, X0
@@ -837,7 +986,7 @@ vector_pass:
 	MOVQ      (R10), R11
 	ADDQ      AX, R11
 	VCVTPH2PS (R11), Y0
-	VXORPS    Y0, Y11, Y0
+	VXORPS    Y0, Y12, Y0
 	ADDQ      $0x18, R10
 	CMPQ      R10, SI
 	JE        vector_folded
@@ -846,24 +995,24 @@ vector_source:
 	MOVQ      (R10), R11
 	ADDQ      AX, R11
 	VCVTPH2PS (R11), Y8
-	VXORPS    Y8, Y11, Y8
-	VMINPS    Y8, Y0, Y9
+	VXORPS    Y8, Y12, Y8
+	VMINPS    Y8, Y0, Y10
 	VMINPS    Y0, Y8, Y0
-	VORPS     Y9, Y0, Y0
+	VORPS     Y10, Y0, Y0
 	ADDQ      $0x18, R10
 	CMPQ      R10, SI
 	JNE       vector_source
 
 vector_folded:
-	VXORPS       Y0, Y11, Y0
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VXORPS       Y0, Y12, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           vector_canonical
 	MOVQ         $0x7fffffff7fffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 vector_canonical:
 	VCVTPS2PH $0x00, Y0, X0
@@ -880,6 +1029,60 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ      BX, R10
+	MOVQ      (R10), R11
+	ADDQ      AX, R11
+	VMOVQ     (R11), X8
+	VCVTPH2PS X8, Y0
+	VXORPS    Y0, Y12, Y0
+	ADDQ      $0x18, R10
+	CMPQ      R10, SI
+	JE        quadword_folded
+
+quadword_source:
+	MOVQ      (R10), R11
+	ADDQ      AX, R11
+	VMOVQ     (R11), X8
+	VCVTPH2PS X8, Y8
+	VXORPS    Y8, Y12, Y8
+	VMINPS    Y8, Y0, Y10
+	VMINPS    Y0, Y8, Y0
+	VORPS     Y10, Y0, Y0
+	ADDQ      $0x18, R10
+	CMPQ      R10, SI
+	JNE       quadword_source
+
+quadword_folded:
+	VXORPS       Y0, Y12, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
+	JZ           quadword_canonical
+	MOVQ         $0x7fffffff7fffffff, R10
+	VMOVQ        R10, X8
+	VPBROADCASTQ X8, Y8
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+
+quadword_canonical:
+	VCVTPS2PH $0x00, Y0, X0
+	MOVQ      DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -2(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -891,7 +1094,7 @@ element_pass:
 	MOVWLZX   (R10), R10
 	VMOVD     R10, X8
 	VCVTPH2PS X8, Y0
-	VXORPS    Y0, Y11, Y0
+	VXORPS    Y0, Y12, Y0
 	ADDQ      $0x18, R9
 	CMPQ      R9, SI
 	JE        element_folded
@@ -902,24 +1105,24 @@ element_source:
 	MOVWLZX   (R10), R10
 	VMOVD     R10, X8
 	VCVTPH2PS X8, Y8
-	VXORPS    Y8, Y11, Y8
-	VMINPS    Y8, Y0, Y9
+	VXORPS    Y8, Y12, Y8
+	VMINPS    Y8, Y0, Y10
 	VMINPS    Y0, Y8, Y0
-	VORPS     Y9, Y0, Y0
+	VORPS     Y10, Y0, Y0
 	ADDQ      $0x18, R9
 	CMPQ      R9, SI
 	JNE       element_source
 
 element_folded:
-	VXORPS       Y0, Y11, Y0
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VXORPS       Y0, Y12, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           element_canonical
 	MOVQ         $0x7fffffff7fffffff, R9
 	VMOVQ        R9, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 element_canonical:
 	VCVTPS2PH $0x00, Y0, X0
@@ -952,7 +1155,7 @@ TEXT ·sumDivideFloat16AVX2(SB), NOSPLIT, $0-8
 	ADDQ         DI, R8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
-	VBROADCASTSS kernelArgs_factor32+0(DX), Y11
+	VBROADCASTSS kernelArgs_factor32+0(DX), Y12
 	LEAQ         -128(CX), R9
 	CMPQ         AX, R9
 	JG           unrolled_done
@@ -997,42 +1200,42 @@ unrolled_source:
 	JNE       unrolled_source
 
 unrolled_folded:
-	VDIVPS       Y11, Y0, Y0
-	VDIVPS       Y11, Y1, Y1
-	VDIVPS       Y11, Y2, Y2
-	VDIVPS       Y11, Y3, Y3
-	VDIVPS       Y11, Y4, Y4
-	VDIVPS       Y11, Y5, Y5
-	VDIVPS       Y11, Y6, Y6
-	VDIVPS       Y11, Y7, Y7
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VCMPPS       $0x03, Y3, Y2, Y10
-	VORPS        Y10, Y9, Y9
-	VCMPPS       $0x03, Y5, Y4, Y10
-	VORPS        Y10, Y9, Y9
-	VCMPPS       $0x03, Y7, Y6, Y10
-	VORPS        Y10, Y9, Y9
-	VTESTPS      Y9, Y9
+	VDIVPS       Y12, Y0, Y0
+	VDIVPS       Y12, Y1, Y1
+	VDIVPS       Y12, Y2, Y2
+	VDIVPS       Y12, Y3, Y3
+	VDIVPS       Y12, Y4, Y4
+	VDIVPS       Y12, Y5, Y5
+	VDIVPS       Y12, Y6, Y6
+	VDIVPS       Y12, Y7, Y7
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VCMPPS       $0x03, Y3, Y2, Y11
+	VORPS        Y11, Y10, Y10
+	VCMPPS       $0x03, Y5, Y4, Y11
+	VORPS        Y11, Y10, Y10
+	VCMPPS       $0x03, Y7, Y6, Y11
+	VORPS        Y11, Y10, Y10
+	VTESTPS      Y10, Y10
 	JZ           unrolled_canonical
 	MOVQ         $0x7fffffff7fffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
-	VCMPPS       $0x03, Y2, Y2, Y9
-	VBLENDVPS    Y9, Y8, Y2, Y2
-	VCMPPS       $0x03, Y3, Y3, Y9
-	VBLENDVPS    Y9, Y8, Y3, Y3
-	VCMPPS       $0x03, Y4, Y4, Y9
-	VBLENDVPS    Y9, Y8, Y4, Y4
-	VCMPPS       $0x03, Y5, Y5, Y9
-	VBLENDVPS    Y9, Y8, Y5, Y5
-	VCMPPS       $0x03, Y6, Y6, Y9
-	VBLENDVPS    Y9, Y8, Y6, Y6
-	VCMPPS       $0x03, Y7, Y7, Y9
-	VBLENDVPS    Y9, Y8, Y7, Y7
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+	VCMPPS       $0x03, Y2, Y2, Y10
+	VBLENDVPS    Y10, Y8, Y2, Y2
+	VCMPPS       $0x03, Y3, Y3, Y10
+	VBLENDVPS    Y10, Y8, Y3, Y3
+	VCMPPS       $0x03, Y4, Y4, Y10
+	VBLENDVPS    Y10, Y8, Y4, Y4
+	VCMPPS       $0x03, Y5, Y5, Y10
+	VBLENDVPS    Y10, Y8, Y5, Y5
+	VCMPPS       $0x03, Y6, Y6, Y10
+	VBLENDVPS    Y10, Y8, Y6, Y6
+	VCMPPS       $0x03, Y7, Y7, Y10
+	VBLENDVPS    Y10, Y8, Y7, Y7
 
 unrolled_canonical:
 	VCVTPS2PH $0x00, Y0, X0
@@ -1086,15 +1289,15 @@ vector_source:
 	JNE       vector_source
 
 vector_folded:
-	VDIVPS       Y11, Y0, Y0
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VDIVPS       Y12, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           vector_canonical
 	MOVQ         $0x7fffffff7fffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 vector_canonical:
 	VCVTPS2PH $0x00, Y0, X0
@@ -1111,6 +1314,56 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ      BX, R10
+	MOVQ      (R10), R11
+	ADDQ      AX, R11
+	VMOVQ     (R11), X8
+	VCVTPH2PS X8, Y0
+	ADDQ      $0x18, R10
+	CMPQ      R10, SI
+	JE        quadword_folded
+
+quadword_source:
+	MOVQ      (R10), R11
+	ADDQ      AX, R11
+	VMOVQ     (R11), X8
+	VCVTPH2PS X8, Y8
+	VADDPS    Y8, Y0, Y0
+	ADDQ      $0x18, R10
+	CMPQ      R10, SI
+	JNE       quadword_source
+
+quadword_folded:
+	VDIVPS       Y12, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
+	JZ           quadword_canonical
+	MOVQ         $0x7fffffff7fffffff, R10
+	VMOVQ        R10, X8
+	VPBROADCASTQ X8, Y8
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+
+quadword_canonical:
+	VCVTPS2PH $0x00, Y0, X0
+	MOVQ      DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -2(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -1138,15 +1391,15 @@ element_source:
 	JNE       element_source
 
 element_folded:
-	VDIVPS       Y11, Y0, Y0
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VDIVPS       Y12, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           element_canonical
 	MOVQ         $0x7fffffff7fffffff, R9
 	VMOVQ        R9, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 element_canonical:
 	VCVTPS2PH $0x00, Y0, X0
@@ -1179,7 +1432,7 @@ TEXT ·sumMultiplyFloat16AVX2(SB), NOSPLIT, $0-8
 	ADDQ         DI, R8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
-	VBROADCASTSS kernelArgs_factor32+0(DX), Y11
+	VBROADCASTSS kernelArgs_factor32+0(DX), Y12
 	LEAQ         -128(CX), R9
 	CMPQ         AX, R9
 	JG           unrolled_done
@@ -1224,42 +1477,42 @@ unrolled_source:
 	JNE       unrolled_source
 
 unrolled_folded:
-	VMULPS       Y0, Y11, Y0
-	VMULPS       Y1, Y11, Y1
-	VMULPS       Y2, Y11, Y2
-	VMULPS       Y3, Y11, Y3
-	VMULPS       Y4, Y11, Y4
-	VMULPS       Y5, Y11, Y5
-	VMULPS       Y6, Y11, Y6
-	VMULPS       Y7, Y11, Y7
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VCMPPS       $0x03, Y3, Y2, Y10
-	VORPS        Y10, Y9, Y9
-	VCMPPS       $0x03, Y5, Y4, Y10
-	VORPS        Y10, Y9, Y9
-	VCMPPS       $0x03, Y7, Y6, Y10
-	VORPS        Y10, Y9, Y9
-	VTESTPS      Y9, Y9
+	VMULPS       Y0, Y12, Y0
+	VMULPS       Y1, Y12, Y1
+	VMULPS       Y2, Y12, Y2
+	VMULPS       Y3, Y12, Y3
+	VMULPS       Y4, Y12, Y4
+	VMULPS       Y5, Y12, Y5
+	VMULPS       Y6, Y12, Y6
+	VMULPS       Y7, Y12, Y7
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VCMPPS       $0x03, Y3, Y2, Y11
+	VORPS        Y11, Y10, Y10
+	VCMPPS       $0x03, Y5, Y4, Y11
+	VORPS        Y11, Y10, Y10
+	VCMPPS       $0x03, Y7, Y6, Y11
+	VORPS        Y11, Y10, Y10
+	VTESTPS      Y10, Y10
 	JZ           unrolled_canonical
 	MOVQ         $0x7fffffff7fffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
-	VCMPPS       $0x03, Y2, Y2, Y9
-	VBLENDVPS    Y9, Y8, Y2, Y2
-	VCMPPS       $0x03, Y3, Y3, Y9
-	VBLENDVPS    Y9, Y8, Y3, Y3
-	VCMPPS       $0x03, Y4, Y4, Y9
-	VBLENDVPS    Y9, Y8, Y4, Y4
-	VCMPPS       $0x03, Y5, Y5, Y9
-	VBLENDVPS    Y9, Y8, Y5, Y5
-	VCMPPS       $0x03, Y6, Y6, Y9
-	VBLENDVPS    Y9, Y8, Y6, Y6
-	VCMPPS       $0x03, Y7, Y7, Y9
-	VBLENDVPS    Y9, Y8, Y7, Y7
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+	VCMPPS       $0x03, Y2, Y2, Y10
+	VBLENDVPS    Y10, Y8, Y2, Y2
+	VCMPPS       $0x03, Y3, Y3, Y10
+	VBLENDVPS    Y10, Y8, Y3, Y3
+	VCMPPS       $0x03, Y4, Y4, Y10
+	VBLENDVPS    Y10, Y8, Y4, Y4
+	VCMPPS       $0x03, Y5, Y5, Y10
+	VBLENDVPS    Y10, Y8, Y5, Y5
+	VCMPPS       $0x03, Y6, Y6, Y10
+	VBLENDVPS    Y10, Y8, Y6, Y6
+	VCMPPS       $0x03, Y7, Y7, Y10
+	VBLENDVPS    Y10, Y8, Y7, Y7
 
 unrolled_canonical:
 	VCVTPS2PH $0x00, Y0, X0
@@ -1313,15 +1566,15 @@ vector_source:
 	JNE       vector_source
 
 vector_folded:
-	VMULPS       Y0, Y11, Y0
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VMULPS       Y0, Y12, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           vector_canonical
 	MOVQ         $0x7fffffff7fffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 vector_canonical:
 	VCVTPS2PH $0x00, Y0, X0
@@ -1338,6 +1591,56 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ      BX, R10
+	MOVQ      (R10), R11
+	ADDQ      AX, R11
+	VMOVQ     (R11), X8
+	VCVTPH2PS X8, Y0
+	ADDQ      $0x18, R10
+	CMPQ      R10, SI
+	JE        quadword_folded
+
+quadword_source:
+	MOVQ      (R10), R11
+	ADDQ      AX, R11
+	VMOVQ     (R11), X8
+	VCVTPH2PS X8, Y8
+	VADDPS    Y8, Y0, Y0
+	ADDQ      $0x18, R10
+	CMPQ      R10, SI
+	JNE       quadword_source
+
+quadword_folded:
+	VMULPS       Y0, Y12, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
+	JZ           quadword_canonical
+	MOVQ         $0x7fffffff7fffffff, R10
+	VMOVQ        R10, X8
+	VPBROADCASTQ X8, Y8
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+
+quadword_canonical:
+	VCVTPS2PH $0x00, Y0, X0
+	MOVQ      DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -2(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -1365,15 +1668,15 @@ element_source:
 	JNE       element_source
 
 element_folded:
-	VMULPS       Y0, Y11, Y0
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VMULPS       Y0, Y12, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           element_canonical
 	MOVQ         $0x7fffffff7fffffff, R9
 	VMOVQ        R9, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 element_canonical:
 	VCVTPS2PH $0x00, Y0, X0
@@ -1406,10 +1709,10 @@ TEXT ·premulSumFloat16AVX2(SB), NOSPLIT, $0-8
 	ADDQ         DI, R8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
-	VBROADCASTSS kernelArgs_factor32+0(DX), Y11
+	VBROADCASTSS kernelArgs_factor32+0(DX), Y12
 	MOVQ         $0x3f8000003f800000, R9
-	VMOVQ        R9, X12
-	VPBROADCASTQ X12, Y12
+	VMOVQ        R9, X13
+	VPBROADCASTQ X13, Y13
 	LEAQ         -128(CX), R9
 	CMPQ         AX, R9
 	JG           unrolled_done
@@ -1417,107 +1720,107 @@ TEXT ·premulSumFloat16AVX2(SB), NOSPLIT, $0-8
 unrolled_pass:
 	MOVQ    BX, R10
 	XORQ    R11, R11
-	VMOVAPS Y11, Y13
+	VMOVAPS Y12, Y11
 	CMPQ    R11, kernelArgs_partial+8(DX)
 	JGE     unrolled_first_weighted
 	MOVQ    kernelArgs_partial+0(DX), R12
 	CMPB    (R12)(R11*1), $0x00
 	JE      unrolled_first_weighted
-	VMOVAPS Y12, Y13
+	VMOVAPS Y13, Y11
 
 unrolled_first_weighted:
 	MOVQ      (R10), R12
 	ADDQ      AX, R12
 	VCVTPH2PS (R12), Y0
-	VMULPS    Y0, Y13, Y0
+	VMULPS    Y0, Y11, Y0
 	VCVTPH2PS 16(R12), Y1
-	VMULPS    Y1, Y13, Y1
+	VMULPS    Y1, Y11, Y1
 	VCVTPH2PS 32(R12), Y2
-	VMULPS    Y2, Y13, Y2
+	VMULPS    Y2, Y11, Y2
 	VCVTPH2PS 48(R12), Y3
-	VMULPS    Y3, Y13, Y3
+	VMULPS    Y3, Y11, Y3
 	VCVTPH2PS 64(R12), Y4
-	VMULPS    Y4, Y13, Y4
+	VMULPS    Y4, Y11, Y4
 	VCVTPH2PS 80(R12), Y5
-	VMULPS    Y5, Y13, Y5
+	VMULPS    Y5, Y11, Y5
 	VCVTPH2PS 96(R12), Y6
-	VMULPS    Y6, Y13, Y6
+	VMULPS    Y6, Y11, Y6
 	VCVTPH2PS 112(R12), Y7
-	VMULPS    Y7, Y13, Y7
+	VMULPS    Y7, Y11, Y7
 	ADDQ      $0x18, R10
 	CMPQ      R10, SI
 	JE        unrolled_folded
 
 unrolled_source:
 	INCQ    R11
-	VMOVAPS Y11, Y13
+	VMOVAPS Y12, Y11
 	CMPQ    R11, kernelArgs_partial+8(DX)
 	JGE     unrolled_weighted
 	MOVQ    kernelArgs_partial+0(DX), R12
 	CMPB    (R12)(R11*1), $0x00
 	JE      unrolled_weighted
-	VMOVAPS Y12, Y13
+	VMOVAPS Y13, Y11
 
 unrolled_weighted:
 	MOVQ      (R10), R12
 	ADDQ      AX, R12
 	VCVTPH2PS (R12), Y8
-	VMULPS    Y8, Y13, Y8
+	VMULPS    Y8, Y11, Y8
 	VADDPS    Y8, Y0, Y0
 	VCVTPH2PS 16(R12), Y8
-	VMULPS    Y8, Y13, Y8
+	VMULPS    Y8, Y11, Y8
 	VADDPS    Y8, Y1, Y1
 	VCVTPH2PS 32(R12), Y8
-	VMULPS    Y8, Y13, Y8
+	VMULPS    Y8, Y11, Y8
 	VADDPS    Y8, Y2, Y2
 	VCVTPH2PS 48(R12), Y8
-	VMULPS    Y8, Y13, Y8
+	VMULPS    Y8, Y11, Y8
 	VADDPS    Y8, Y3, Y3
 	VCVTPH2PS 64(R12), Y8
-	VMULPS    Y8, Y13, Y8
+	VMULPS    Y8, Y11, Y8
 	VADDPS    Y8, Y4, Y4
 	VCVTPH2PS 80(R12), Y8
-	VMULPS    Y8, Y13, Y8
+	VMULPS    Y8, Y11, Y8
 	VADDPS    Y8, Y5, Y5
 	VCVTPH2PS 96(R12), Y8
-	VMULPS    Y8, Y13, Y8
+	VMULPS    Y8, Y11, Y8
 	VADDPS    Y8, Y6, Y6
 	VCVTPH2PS 112(R12), Y8
-	VMULPS    Y8, Y13, Y8
+	VMULPS    Y8, Y11, Y8
 	VADDPS    Y8, Y7, Y7
 	ADDQ      $0x18, R10
 	CMPQ      R10, SI
 	JNE       unrolled_source
 
 unrolled_folded:
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VCMPPS       $0x03, Y3, Y2, Y10
-	VORPS        Y10, Y9, Y9
-	VCMPPS       $0x03, Y5, Y4, Y10
-	VORPS        Y10, Y9, Y9
-	VCMPPS       $0x03, Y7, Y6, Y10
-	VORPS        Y10, Y9, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VCMPPS       $0x03, Y3, Y2, Y11
+	VORPS        Y11, Y10, Y10
+	VCMPPS       $0x03, Y5, Y4, Y11
+	VORPS        Y11, Y10, Y10
+	VCMPPS       $0x03, Y7, Y6, Y11
+	VORPS        Y11, Y10, Y10
+	VTESTPS      Y10, Y10
 	JZ           unrolled_canonical
 	MOVQ         $0x7fffffff7fffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
-	VCMPPS       $0x03, Y2, Y2, Y9
-	VBLENDVPS    Y9, Y8, Y2, Y2
-	VCMPPS       $0x03, Y3, Y3, Y9
-	VBLENDVPS    Y9, Y8, Y3, Y3
-	VCMPPS       $0x03, Y4, Y4, Y9
-	VBLENDVPS    Y9, Y8, Y4, Y4
-	VCMPPS       $0x03, Y5, Y5, Y9
-	VBLENDVPS    Y9, Y8, Y5, Y5
-	VCMPPS       $0x03, Y6, Y6, Y9
-	VBLENDVPS    Y9, Y8, Y6, Y6
-	VCMPPS       $0x03, Y7, Y7, Y9
-	VBLENDVPS    Y9, Y8, Y7, Y7
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+	VCMPPS       $0x03, Y2, Y2, Y10
+	VBLENDVPS    Y10, Y8, Y2, Y2
+	VCMPPS       $0x03, Y3, Y3, Y10
+	VBLENDVPS    Y10, Y8, Y3, Y3
+	VCMPPS       $0x03, Y4, Y4, Y10
+	VBLENDVPS    Y10, Y8, Y4, Y4
+	VCMPPS       $0x03, Y5, Y5, Y10
+	VBLENDVPS    Y10, Y8, Y5, Y5
+	VCMPPS       $0x03, Y6, Y6, Y10
+	VBLENDVPS    Y10, Y8, Y6, Y6
+	VCMPPS       $0x03, Y7, Y7, Y10
+	VBLENDVPS    Y10, Y8, Y7, Y7
 
 unrolled_canonical:
 	VCVTPS2PH $0x00, Y0, X0
@@ -1555,52 +1858,52 @@ unrolled_done:
 vector_pass:
 	MOVQ    BX, R10
 	XORQ    R11, R11
-	VMOVAPS Y11, Y13
+	VMOVAPS Y12, Y11
 	CMPQ    R11, kernelArgs_partial+8(DX)
 	JGE     vector_first_weighted
 	MOVQ    kernelArgs_partial+0(DX), R12
 	CMPB    (R12)(R11*1), $0x00
 	JE      vector_first_weighted
-	VMOVAPS Y12, Y13
+	VMOVAPS Y13, Y11
 
 vector_first_weighted:
 	MOVQ      (R10), R12
 	ADDQ      AX, R12
 	VCVTPH2PS (R12), Y0
-	VMULPS    Y0, Y13, Y0
+	VMULPS    Y0, Y11, Y0
 	ADDQ      $0x18, R10
 	CMPQ      R10, SI
 	JE        vector_folded
 
 vector_source:
 	INCQ    R11
-	VMOVAPS Y11, Y13
+	VMOVAPS Y12, Y11
 	CMPQ    R11, kernelArgs_partial+8(DX)
 	JGE     vector_weighted
 	MOVQ    kernelArgs_partial+0(DX), R12
 	CMPB    (R12)(R11*1), $0x00
 	JE      vector_weighted
-	VMOVAPS Y12, Y13
+	VMOVAPS Y13, Y11
 
 vector_weighted:
 	MOVQ      (R10), R12
 	ADDQ      AX, R12
 	VCVTPH2PS (R12), Y8
-	VMULPS    Y8, Y13, Y8
+	VMULPS    Y8, Y11, Y8
 	VADDPS    Y8, Y0, Y0
 	ADDQ      $0x18, R10
 	CMPQ      R10, SI
 	JNE       vector_source
 
 vector_folded:
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           vector_canonical
 	MOVQ         $0x7fffffff7fffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 vector_canonical:
 	VCVTPS2PH $0x00, Y0, X0
@@ -1617,6 +1920,77 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	XORQ    R11, R11
+	VMOVAPS Y12, Y11
+	CMPQ    R11, kernelArgs_partial+8(DX)
+	JGE     quadword_first_weighted
+	MOVQ    kernelArgs_partial+0(DX), R12
+	CMPB    (R12)(R11*1), $0x00
+	JE      quadword_first_weighted
+	VMOVAPS Y13, Y11
+
+quadword_first_weighted:
+	MOVQ      (R10), R12
+	ADDQ      AX, R12
+	VMOVQ     (R12), X8
+	VCVTPH2PS X8, Y0
+	VMULPS    Y0, Y11, Y0
+	ADDQ      $0x18, R10
+	CMPQ      R10, SI
+	JE        quadword_folded
+
+quadword_source:
+	INCQ    R11
+	VMOVAPS Y12, Y11
+	CMPQ    R11, kernelArgs_partial+8(DX)
+	JGE     quadword_weighted
+	MOVQ    kernelArgs_partial+0(DX), R12
+	CMPB    (R12)(R11*1), $0x00
+	JE      quadword_weighted
+	VMOVAPS Y13, Y11
+
+quadword_weighted:
+	MOVQ      (R10), R12
+	ADDQ      AX, R12
+	VMOVQ     (R12), X8
+	VCVTPH2PS X8, Y8
+	VMULPS    Y8, Y11, Y8
+	VADDPS    Y8, Y0, Y0
+	ADDQ      $0x18, R10
+	CMPQ      R10, SI
+	JNE       quadword_source
+
+quadword_folded:
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
+	JZ           quadword_canonical
+	MOVQ         $0x7fffffff7fffffff, R10
+	VMOVQ        R10, X8
+	VPBROADCASTQ X8, Y8
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+
+quadword_canonical:
+	VCVTPS2PH $0x00, Y0, X0
+	MOVQ      DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -2(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -1624,13 +1998,13 @@ vector_done:
 element_pass:
 	MOVQ    BX, R9
 	XORQ    R10, R10
-	VMOVAPS Y11, Y13
+	VMOVAPS Y12, Y11
 	CMPQ    R10, kernelArgs_partial+8(DX)
 	JGE     element_first_weighted
 	MOVQ    kernelArgs_partial+0(DX), R11
 	CMPB    (R11)(R10*1), $0x00
 	JE      element_first_weighted
-	VMOVAPS Y12, Y13
+	VMOVAPS Y13, Y11
 
 element_first_weighted:
 	MOVQ      (R9), R11
@@ -1638,20 +2012,20 @@ element_first_weighted:
 	MOVWLZX   (R11), R11
 	VMOVD     R11, X8
 	VCVTPH2PS X8, Y0
-	VMULPS    Y0, Y13, Y0
+	VMULPS    Y0, Y11, Y0
 	ADDQ      $0x18, R9
 	CMPQ      R9, SI
 	JE        element_folded
 
 element_source:
 	INCQ    R10
-	VMOVAPS Y11, Y13
+	VMOVAPS Y12, Y11
 	CMPQ    R10, kernelArgs_partial+8(DX)
 	JGE     element_weighted
 	MOVQ    kernelArgs_partial+0(DX), R11
 	CMPB    (R11)(R10*1), $0x00
 	JE      element_weighted
-	VMOVAPS Y12, Y13
+	VMOVAPS Y13, Y11
 
 element_weighted:
 	MOVQ      (R9), R11
@@ -1659,21 +2033,21 @@ element_weighted:
 	MOVWLZX   (R11), R11
 	VMOVD     R11, X8
 	VCVTPH2PS X8, Y8
-	VMULPS    Y8, Y13, Y8
+	VMULPS    Y8, Y11, Y8
 	VADDPS    Y8, Y0, Y0
 	ADDQ      $0x18, R9
 	CMPQ      R9, SI
 	JNE       element_source
 
 element_folded:
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           element_canonical
 	MOVQ         $0x7fffffff7fffffff, R9
 	VMOVQ        R9, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 element_canonical:
 	VCVTPS2PH $0x00, Y0, X0
@@ -1707,11 +2081,11 @@ TEXT ·sumBFloat16AVX2(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	MOVQ         $0xffff0000ffff0000, R9
-	VMOVQ        R9, X11
-	VPBROADCASTQ X11, Y11
-	MOVQ         $0x0001000100010001, R9
 	VMOVQ        R9, X12
 	VPBROADCASTQ X12, Y12
+	MOVQ         $0x0001000100010001, R9
+	VMOVQ        R9, X13
+	VPBROADCASTQ X13, Y13
 	LEAQ         -128(CX), R9
 	CMPQ         AX, R9
 	JG           unrolled_done
@@ -1720,18 +2094,18 @@ unrolled_pass:
 	MOVQ    BX, R10
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
-	VMOVUPS (R11), Y0
-	VPSLLD  $0x10, Y0, Y0
-	VANDPS  (R11), Y11, Y1
-	VMOVUPS 32(R11), Y2
-	VPSLLD  $0x10, Y2, Y2
-	VANDPS  32(R11), Y11, Y3
-	VMOVUPS 64(R11), Y4
-	VPSLLD  $0x10, Y4, Y4
-	VANDPS  64(R11), Y11, Y5
-	VMOVUPS 96(R11), Y6
-	VPSLLD  $0x10, Y6, Y6
-	VANDPS  96(R11), Y11, Y7
+	VMOVUPS (R11), Y1
+	VPSLLD  $0x10, Y1, Y0
+	VANDPS  Y12, Y1, Y1
+	VMOVUPS 32(R11), Y3
+	VPSLLD  $0x10, Y3, Y2
+	VANDPS  Y12, Y3, Y3
+	VMOVUPS 64(R11), Y5
+	VPSLLD  $0x10, Y5, Y4
+	VANDPS  Y12, Y5, Y5
+	VMOVUPS 96(R11), Y7
+	VPSLLD  $0x10, Y7, Y6
+	VANDPS  Y12, Y7, Y7
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JE      unrolled_folded
@@ -1739,93 +2113,93 @@ unrolled_pass:
 unrolled_source:
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
-	VMOVUPS (R11), Y8
-	VPSLLD  $0x10, Y8, Y8
+	VMOVUPS (R11), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
 	VADDPS  Y8, Y0, Y0
-	VANDPS  (R11), Y11, Y8
-	VADDPS  Y8, Y1, Y1
-	VMOVUPS 32(R11), Y8
-	VPSLLD  $0x10, Y8, Y8
+	VADDPS  Y9, Y1, Y1
+	VMOVUPS 32(R11), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
 	VADDPS  Y8, Y2, Y2
-	VANDPS  32(R11), Y11, Y8
-	VADDPS  Y8, Y3, Y3
-	VMOVUPS 64(R11), Y8
-	VPSLLD  $0x10, Y8, Y8
+	VADDPS  Y9, Y3, Y3
+	VMOVUPS 64(R11), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
 	VADDPS  Y8, Y4, Y4
-	VANDPS  64(R11), Y11, Y8
-	VADDPS  Y8, Y5, Y5
-	VMOVUPS 96(R11), Y8
-	VPSLLD  $0x10, Y8, Y8
+	VADDPS  Y9, Y5, Y5
+	VMOVUPS 96(R11), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
 	VADDPS  Y8, Y6, Y6
-	VANDPS  96(R11), Y11, Y8
-	VADDPS  Y8, Y7, Y7
+	VADDPS  Y9, Y7, Y7
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JNE     unrolled_source
 
 unrolled_folded:
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VCMPPS       $0x03, Y3, Y2, Y10
-	VORPS        Y10, Y9, Y9
-	VCMPPS       $0x03, Y5, Y4, Y10
-	VORPS        Y10, Y9, Y9
-	VCMPPS       $0x03, Y7, Y6, Y10
-	VORPS        Y10, Y9, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VCMPPS       $0x03, Y3, Y2, Y11
+	VORPS        Y11, Y10, Y10
+	VCMPPS       $0x03, Y5, Y4, Y11
+	VORPS        Y11, Y10, Y10
+	VCMPPS       $0x03, Y7, Y6, Y11
+	VORPS        Y11, Y10, Y10
+	VTESTPS      Y10, Y10
 	JZ           unrolled_canonical
 	MOVQ         $0x7fff00007fff0000, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
-	VCMPPS       $0x03, Y2, Y2, Y9
-	VBLENDVPS    Y9, Y8, Y2, Y2
-	VCMPPS       $0x03, Y3, Y3, Y9
-	VBLENDVPS    Y9, Y8, Y3, Y3
-	VCMPPS       $0x03, Y4, Y4, Y9
-	VBLENDVPS    Y9, Y8, Y4, Y4
-	VCMPPS       $0x03, Y5, Y5, Y9
-	VBLENDVPS    Y9, Y8, Y5, Y5
-	VCMPPS       $0x03, Y6, Y6, Y9
-	VBLENDVPS    Y9, Y8, Y6, Y6
-	VCMPPS       $0x03, Y7, Y7, Y9
-	VBLENDVPS    Y9, Y8, Y7, Y7
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+	VCMPPS       $0x03, Y2, Y2, Y10
+	VBLENDVPS    Y10, Y8, Y2, Y2
+	VCMPPS       $0x03, Y3, Y3, Y10
+	VBLENDVPS    Y10, Y8, Y3, Y3
+	VCMPPS       $0x03, Y4, Y4, Y10
+	VBLENDVPS    Y10, Y8, Y4, Y4
+	VCMPPS       $0x03, Y5, Y5, Y10
+	VBLENDVPS    Y10, Y8, Y5, Y5
+	VCMPPS       $0x03, Y6, Y6, Y10
+	VBLENDVPS    Y10, Y8, Y6, Y6
+	VCMPPS       $0x03, Y7, Y7, Y10
+	VBLENDVPS    Y10, Y8, Y7, Y7
 
 unrolled_canonical:
-	VPSRLD   $0x10, Y0, Y9
-	VPBLENDW $0xaa, Y1, Y9, Y9
+	VPSRLD   $0x10, Y0, Y10
+	VPSRLD   $0x10, Y2, Y11
+	VPBLENDW $0xaa, Y1, Y10, Y10
+	VPBLENDW $0xaa, Y3, Y11, Y11
 	VPSLLD   $0x10, Y1, Y1
-	VPBLENDW $0xaa, Y1, Y0, Y0
-	VANDNPS  Y12, Y9, Y1
-	VPSUBUSW Y1, Y0, Y0
-	VPSRLW   $0x0f, Y0, Y0
-	VPADDW   Y9, Y0, Y0
-	VPSRLD   $0x10, Y2, Y9
-	VPBLENDW $0xaa, Y3, Y9, Y9
 	VPSLLD   $0x10, Y3, Y3
+	VPBLENDW $0xaa, Y1, Y0, Y0
 	VPBLENDW $0xaa, Y3, Y2, Y2
-	VANDNPS  Y12, Y9, Y3
+	VANDNPS  Y13, Y10, Y1
+	VANDNPS  Y13, Y11, Y3
+	VPSUBUSW Y1, Y0, Y0
 	VPSUBUSW Y3, Y2, Y2
+	VPSRLW   $0x0f, Y0, Y0
 	VPSRLW   $0x0f, Y2, Y2
-	VPADDW   Y9, Y2, Y2
-	VPSRLD   $0x10, Y4, Y9
-	VPBLENDW $0xaa, Y5, Y9, Y9
+	VPADDW   Y10, Y0, Y0
+	VPADDW   Y11, Y2, Y2
+	VPSRLD   $0x10, Y4, Y10
+	VPSRLD   $0x10, Y6, Y11
+	VPBLENDW $0xaa, Y5, Y10, Y10
+	VPBLENDW $0xaa, Y7, Y11, Y11
 	VPSLLD   $0x10, Y5, Y5
-	VPBLENDW $0xaa, Y5, Y4, Y4
-	VANDNPS  Y12, Y9, Y5
-	VPSUBUSW Y5, Y4, Y4
-	VPSRLW   $0x0f, Y4, Y4
-	VPADDW   Y9, Y4, Y4
-	VPSRLD   $0x10, Y6, Y9
-	VPBLENDW $0xaa, Y7, Y9, Y9
 	VPSLLD   $0x10, Y7, Y7
+	VPBLENDW $0xaa, Y5, Y4, Y4
 	VPBLENDW $0xaa, Y7, Y6, Y6
-	VANDNPS  Y12, Y9, Y7
+	VANDNPS  Y13, Y10, Y5
+	VANDNPS  Y13, Y11, Y7
+	VPSUBUSW Y5, Y4, Y4
 	VPSUBUSW Y7, Y6, Y6
+	VPSRLW   $0x0f, Y4, Y4
 	VPSRLW   $0x0f, Y6, Y6
-	VPADDW   Y9, Y6, Y6
+	VPADDW   Y10, Y4, Y4
+	VPADDW   Y11, Y6, Y6
 	MOVQ     DI, R10
 
 unrolled_destination:
@@ -1850,9 +2224,9 @@ vector_pass:
 	MOVQ    BX, R10
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
-	VMOVUPS (R11), Y0
-	VPSLLD  $0x10, Y0, Y0
-	VANDPS  (R11), Y11, Y1
+	VMOVUPS (R11), Y1
+	VPSLLD  $0x10, Y1, Y0
+	VANDPS  Y12, Y1, Y1
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JE      vector_folded
@@ -1860,36 +2234,36 @@ vector_pass:
 vector_source:
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
-	VMOVUPS (R11), Y8
-	VPSLLD  $0x10, Y8, Y8
+	VMOVUPS (R11), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
 	VADDPS  Y8, Y0, Y0
-	VANDPS  (R11), Y11, Y8
-	VADDPS  Y8, Y1, Y1
+	VADDPS  Y9, Y1, Y1
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JNE     vector_source
 
 vector_folded:
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           vector_canonical
 	MOVQ         $0x7fff00007fff0000, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
 
 vector_canonical:
-	VPSRLD   $0x10, Y0, Y9
-	VPBLENDW $0xaa, Y1, Y9, Y9
+	VPSRLD   $0x10, Y0, Y10
+	VPBLENDW $0xaa, Y1, Y10, Y10
 	VPSLLD   $0x10, Y1, Y1
 	VPBLENDW $0xaa, Y1, Y0, Y0
-	VANDNPS  Y12, Y9, Y1
+	VANDNPS  Y13, Y10, Y1
 	VPSUBUSW Y1, Y0, Y0
 	VPSRLW   $0x0f, Y0, Y0
-	VPADDW   Y9, Y0, Y0
+	VPADDW   Y10, Y0, Y0
 	MOVQ     DI, R10
 
 vector_destination:
@@ -1903,6 +2277,69 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y1
+	VPSLLD  $0x10, Y1, Y0
+	VANDPS  Y12, Y1, Y1
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
+	VADDPS  Y8, Y0, Y0
+	VADDPS  Y9, Y1, Y1
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JNE     quadword_source
+
+quadword_folded:
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VTESTPS      Y10, Y10
+	JZ           quadword_canonical
+	MOVQ         $0x7fff00007fff0000, R10
+	VMOVQ        R10, X8
+	VPBROADCASTQ X8, Y8
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+
+quadword_canonical:
+	VPSRLD   $0x10, Y0, Y10
+	VPBLENDW $0xaa, Y1, Y10, Y10
+	VPSLLD   $0x10, Y1, Y1
+	VPBLENDW $0xaa, Y1, Y0, Y0
+	VANDNPS  Y13, Y10, Y1
+	VPSUBUSW Y1, Y0, Y0
+	VPSRLW   $0x0f, Y0, Y0
+	VPADDW   Y10, Y0, Y0
+	MOVQ     DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -2(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -1911,13 +2348,11 @@ element_pass:
 	MOVQ    BX, R9
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
-	MOVWLZX (R10), R11
-	VMOVD   R11, X8
-	VMOVUPS Y8, Y0
-	VPSLLD  $0x10, Y0, Y0
 	MOVWLZX (R10), R10
 	VMOVD   R10, X8
-	VANDPS  Y8, Y11, Y1
+	VMOVUPS Y8, Y1
+	VPSLLD  $0x10, Y1, Y0
+	VANDPS  Y12, Y1, Y1
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JE      element_folded
@@ -1925,39 +2360,38 @@ element_pass:
 element_source:
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
-	MOVWLZX (R10), R11
-	VMOVD   R11, X8
-	VPSLLD  $0x10, Y8, Y8
-	VADDPS  Y8, Y0, Y0
 	MOVWLZX (R10), R10
 	VMOVD   R10, X8
-	VANDPS  Y8, Y11, Y8
-	VADDPS  Y8, Y1, Y1
+	VMOVUPS Y8, Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
+	VADDPS  Y8, Y0, Y0
+	VADDPS  Y9, Y1, Y1
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JNE     element_source
 
 element_folded:
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           element_canonical
 	MOVQ         $0x7fff00007fff0000, R9
 	VMOVQ        R9, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
 
 element_canonical:
-	VPSRLD   $0x10, Y0, Y9
-	VPBLENDW $0xaa, Y1, Y9, Y9
+	VPSRLD   $0x10, Y0, Y10
+	VPBLENDW $0xaa, Y1, Y10, Y10
 	VPSLLD   $0x10, Y1, Y1
 	VPBLENDW $0xaa, Y1, Y0, Y0
-	VANDNPS  Y12, Y9, Y1
+	VANDNPS  Y13, Y10, Y1
 	VPSUBUSW Y1, Y0, Y0
 	VPSRLW   $0x0f, Y0, Y0
-	VPADDW   Y9, Y0, Y0
+	VPADDW   Y10, Y0, Y0
 	MOVQ     DI, R9
 
 element_destination:
@@ -1988,11 +2422,11 @@ TEXT ·productBFloat16AVX2(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	MOVQ         $0xffff0000ffff0000, R9
-	VMOVQ        R9, X11
-	VPBROADCASTQ X11, Y11
-	MOVQ         $0x0001000100010001, R9
 	VMOVQ        R9, X12
 	VPBROADCASTQ X12, Y12
+	MOVQ         $0x0001000100010001, R9
+	VMOVQ        R9, X13
+	VPBROADCASTQ X13, Y13
 	LEAQ         -128(CX), R9
 	CMPQ         AX, R9
 	JG           unrolled_done
@@ -2001,18 +2435,18 @@ unrolled_pass:
 	MOVQ    BX, R10
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
-	VMOVUPS (R11), Y0
-	VPSLLD  $0x10, Y0, Y0
-	VANDPS  (R11), Y11, Y1
-	VMOVUPS 32(R11), Y2
-	VPSLLD  $0x10, Y2, Y2
-	VANDPS  32(R11), Y11, Y3
-	VMOVUPS 64(R11), Y4
-	VPSLLD  $0x10, Y4, Y4
-	VANDPS  64(R11), Y11, Y5
-	VMOVUPS 96(R11), Y6
-	VPSLLD  $0x10, Y6, Y6
-	VANDPS  96(R11), Y11, Y7
+	VMOVUPS (R11), Y1
+	VPSLLD  $0x10, Y1, Y0
+	VANDPS  Y12, Y1, Y1
+	VMOVUPS 32(R11), Y3
+	VPSLLD  $0x10, Y3, Y2
+	VANDPS  Y12, Y3, Y3
+	VMOVUPS 64(R11), Y5
+	VPSLLD  $0x10, Y5, Y4
+	VANDPS  Y12, Y5, Y5
+	VMOVUPS 96(R11), Y7
+	VPSLLD  $0x10, Y7, Y6
+	VANDPS  Y12, Y7, Y7
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JE      unrolled_folded
@@ -2020,93 +2454,93 @@ unrolled_pass:
 unrolled_source:
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
-	VMOVUPS (R11), Y8
-	VPSLLD  $0x10, Y8, Y8
+	VMOVUPS (R11), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
 	VMULPS  Y8, Y0, Y0
-	VANDPS  (R11), Y11, Y8
-	VMULPS  Y8, Y1, Y1
-	VMOVUPS 32(R11), Y8
-	VPSLLD  $0x10, Y8, Y8
+	VMULPS  Y9, Y1, Y1
+	VMOVUPS 32(R11), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
 	VMULPS  Y8, Y2, Y2
-	VANDPS  32(R11), Y11, Y8
-	VMULPS  Y8, Y3, Y3
-	VMOVUPS 64(R11), Y8
-	VPSLLD  $0x10, Y8, Y8
+	VMULPS  Y9, Y3, Y3
+	VMOVUPS 64(R11), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
 	VMULPS  Y8, Y4, Y4
-	VANDPS  64(R11), Y11, Y8
-	VMULPS  Y8, Y5, Y5
-	VMOVUPS 96(R11), Y8
-	VPSLLD  $0x10, Y8, Y8
+	VMULPS  Y9, Y5, Y5
+	VMOVUPS 96(R11), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
 	VMULPS  Y8, Y6, Y6
-	VANDPS  96(R11), Y11, Y8
-	VMULPS  Y8, Y7, Y7
+	VMULPS  Y9, Y7, Y7
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JNE     unrolled_source
 
 unrolled_folded:
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VCMPPS       $0x03, Y3, Y2, Y10
-	VORPS        Y10, Y9, Y9
-	VCMPPS       $0x03, Y5, Y4, Y10
-	VORPS        Y10, Y9, Y9
-	VCMPPS       $0x03, Y7, Y6, Y10
-	VORPS        Y10, Y9, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VCMPPS       $0x03, Y3, Y2, Y11
+	VORPS        Y11, Y10, Y10
+	VCMPPS       $0x03, Y5, Y4, Y11
+	VORPS        Y11, Y10, Y10
+	VCMPPS       $0x03, Y7, Y6, Y11
+	VORPS        Y11, Y10, Y10
+	VTESTPS      Y10, Y10
 	JZ           unrolled_canonical
 	MOVQ         $0x7fff00007fff0000, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
-	VCMPPS       $0x03, Y2, Y2, Y9
-	VBLENDVPS    Y9, Y8, Y2, Y2
-	VCMPPS       $0x03, Y3, Y3, Y9
-	VBLENDVPS    Y9, Y8, Y3, Y3
-	VCMPPS       $0x03, Y4, Y4, Y9
-	VBLENDVPS    Y9, Y8, Y4, Y4
-	VCMPPS       $0x03, Y5, Y5, Y9
-	VBLENDVPS    Y9, Y8, Y5, Y5
-	VCMPPS       $0x03, Y6, Y6, Y9
-	VBLENDVPS    Y9, Y8, Y6, Y6
-	VCMPPS       $0x03, Y7, Y7, Y9
-	VBLENDVPS    Y9, Y8, Y7, Y7
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+	VCMPPS       $0x03, Y2, Y2, Y10
+	VBLENDVPS    Y10, Y8, Y2, Y2
+	VCMPPS       $0x03, Y3, Y3, Y10
+	VBLENDVPS    Y10, Y8, Y3, Y3
+	VCMPPS       $0x03, Y4, Y4, Y10
+	VBLENDVPS    Y10, Y8, Y4, Y4
+	VCMPPS       $0x03, Y5, Y5, Y10
+	VBLENDVPS    Y10, Y8, Y5, Y5
+	VCMPPS       $0x03, Y6, Y6, Y10
+	VBLENDVPS    Y10, Y8, Y6, Y6
+	VCMPPS       $0x03, Y7, Y7, Y10
+	VBLENDVPS    Y10, Y8, Y7, Y7
 
 unrolled_canonical:
-	VPSRLD   $0x10, Y0, Y9
-	VPBLENDW $0xaa, Y1, Y9, Y9
+	VPSRLD   $0x10, Y0, Y10
+	VPSRLD   $0x10, Y2, Y11
+	VPBLENDW $0xaa, Y1, Y10, Y10
+	VPBLENDW $0xaa, Y3, Y11, Y11
 	VPSLLD   $0x10, Y1, Y1
-	VPBLENDW $0xaa, Y1, Y0, Y0
-	VANDNPS  Y12, Y9, Y1
-	VPSUBUSW Y1, Y0, Y0
-	VPSRLW   $0x0f, Y0, Y0
-	VPADDW   Y9, Y0, Y0
-	VPSRLD   $0x10, Y2, Y9
-	VPBLENDW $0xaa, Y3, Y9, Y9
 	VPSLLD   $0x10, Y3, Y3
+	VPBLENDW $0xaa, Y1, Y0, Y0
 	VPBLENDW $0xaa, Y3, Y2, Y2
-	VANDNPS  Y12, Y9, Y3
+	VANDNPS  Y13, Y10, Y1
+	VANDNPS  Y13, Y11, Y3
+	VPSUBUSW Y1, Y0, Y0
 	VPSUBUSW Y3, Y2, Y2
+	VPSRLW   $0x0f, Y0, Y0
 	VPSRLW   $0x0f, Y2, Y2
-	VPADDW   Y9, Y2, Y2
-	VPSRLD   $0x10, Y4, Y9
-	VPBLENDW $0xaa, Y5, Y9, Y9
+	VPADDW   Y10, Y0, Y0
+	VPADDW   Y11, Y2, Y2
+	VPSRLD   $0x10, Y4, Y10
+	VPSRLD   $0x10, Y6, Y11
+	VPBLENDW $0xaa, Y5, Y10, Y10
+	VPBLENDW $0xaa, Y7, Y11, Y11
 	VPSLLD   $0x10, Y5, Y5
-	VPBLENDW $0xaa, Y5, Y4, Y4
-	VANDNPS  Y12, Y9, Y5
-	VPSUBUSW Y5, Y4, Y4
-	VPSRLW   $0x0f, Y4, Y4
-	VPADDW   Y9, Y4, Y4
-	VPSRLD   $0x10, Y6, Y9
-	VPBLENDW $0xaa, Y7, Y9, Y9
 	VPSLLD   $0x10, Y7, Y7
+	VPBLENDW $0xaa, Y5, Y4, Y4
 	VPBLENDW $0xaa, Y7, Y6, Y6
-	VANDNPS  Y12, Y9, Y7
+	VANDNPS  Y13, Y10, Y5
+	VANDNPS  Y13, Y11, Y7
+	VPSUBUSW Y5, Y4, Y4
 	VPSUBUSW Y7, Y6, Y6
+	VPSRLW   $0x0f, Y4, Y4
 	VPSRLW   $0x0f, Y6, Y6
-	VPADDW   Y9, Y6, Y6
+	VPADDW   Y10, Y4, Y4
+	VPADDW   Y11, Y6, Y6
 	MOVQ     DI, R10
 
 unrolled_destination:
@@ -2131,9 +2565,9 @@ vector_pass:
 	MOVQ    BX, R10
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
-	VMOVUPS (R11), Y0
-	VPSLLD  $0x10, Y0, Y0
-	VANDPS  (R11), Y11, Y1
+	VMOVUPS (R11), Y1
+	VPSLLD  $0x10, Y1, Y0
+	VANDPS  Y12, Y1, Y1
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JE      vector_folded
@@ -2141,36 +2575,36 @@ vector_pass:
 vector_source:
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
-	VMOVUPS (R11), Y8
-	VPSLLD  $0x10, Y8, Y8
+	VMOVUPS (R11), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
 	VMULPS  Y8, Y0, Y0
-	VANDPS  (R11), Y11, Y8
-	VMULPS  Y8, Y1, Y1
+	VMULPS  Y9, Y1, Y1
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JNE     vector_source
 
 vector_folded:
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           vector_canonical
 	MOVQ         $0x7fff00007fff0000, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
 
 vector_canonical:
-	VPSRLD   $0x10, Y0, Y9
-	VPBLENDW $0xaa, Y1, Y9, Y9
+	VPSRLD   $0x10, Y0, Y10
+	VPBLENDW $0xaa, Y1, Y10, Y10
 	VPSLLD   $0x10, Y1, Y1
 	VPBLENDW $0xaa, Y1, Y0, Y0
-	VANDNPS  Y12, Y9, Y1
+	VANDNPS  Y13, Y10, Y1
 	VPSUBUSW Y1, Y0, Y0
 	VPSRLW   $0x0f, Y0, Y0
-	VPADDW   Y9, Y0, Y0
+	VPADDW   Y10, Y0, Y0
 	MOVQ     DI, R10
 
 vector_destination:
@@ -2184,6 +2618,69 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y1
+	VPSLLD  $0x10, Y1, Y0
+	VANDPS  Y12, Y1, Y1
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
+	VMULPS  Y8, Y0, Y0
+	VMULPS  Y9, Y1, Y1
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JNE     quadword_source
+
+quadword_folded:
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VTESTPS      Y10, Y10
+	JZ           quadword_canonical
+	MOVQ         $0x7fff00007fff0000, R10
+	VMOVQ        R10, X8
+	VPBROADCASTQ X8, Y8
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+
+quadword_canonical:
+	VPSRLD   $0x10, Y0, Y10
+	VPBLENDW $0xaa, Y1, Y10, Y10
+	VPSLLD   $0x10, Y1, Y1
+	VPBLENDW $0xaa, Y1, Y0, Y0
+	VANDNPS  Y13, Y10, Y1
+	VPSUBUSW Y1, Y0, Y0
+	VPSRLW   $0x0f, Y0, Y0
+	VPADDW   Y10, Y0, Y0
+	MOVQ     DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -2(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -2192,13 +2689,11 @@ element_pass:
 	MOVQ    BX, R9
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
-	MOVWLZX (R10), R11
-	VMOVD   R11, X8
-	VMOVUPS Y8, Y0
-	VPSLLD  $0x10, Y0, Y0
 	MOVWLZX (R10), R10
 	VMOVD   R10, X8
-	VANDPS  Y8, Y11, Y1
+	VMOVUPS Y8, Y1
+	VPSLLD  $0x10, Y1, Y0
+	VANDPS  Y12, Y1, Y1
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JE      element_folded
@@ -2206,39 +2701,38 @@ element_pass:
 element_source:
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
-	MOVWLZX (R10), R11
-	VMOVD   R11, X8
-	VPSLLD  $0x10, Y8, Y8
-	VMULPS  Y8, Y0, Y0
 	MOVWLZX (R10), R10
 	VMOVD   R10, X8
-	VANDPS  Y8, Y11, Y8
-	VMULPS  Y8, Y1, Y1
+	VMOVUPS Y8, Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
+	VMULPS  Y8, Y0, Y0
+	VMULPS  Y9, Y1, Y1
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JNE     element_source
 
 element_folded:
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           element_canonical
 	MOVQ         $0x7fff00007fff0000, R9
 	VMOVQ        R9, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
 
 element_canonical:
-	VPSRLD   $0x10, Y0, Y9
-	VPBLENDW $0xaa, Y1, Y9, Y9
+	VPSRLD   $0x10, Y0, Y10
+	VPBLENDW $0xaa, Y1, Y10, Y10
 	VPSLLD   $0x10, Y1, Y1
 	VPBLENDW $0xaa, Y1, Y0, Y0
-	VANDNPS  Y12, Y9, Y1
+	VANDNPS  Y13, Y10, Y1
 	VPSUBUSW Y1, Y0, Y0
 	VPSRLW   $0x0f, Y0, Y0
-	VPADDW   Y9, Y0, Y0
+	VPADDW   Y10, Y0, Y0
 	MOVQ     DI, R9
 
 element_destination:
@@ -2269,11 +2763,11 @@ TEXT ·minBFloat16AVX2(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	MOVQ         $0xffff0000ffff0000, R9
-	VMOVQ        R9, X11
-	VPBROADCASTQ X11, Y11
-	MOVQ         $0x0001000100010001, R9
 	VMOVQ        R9, X12
 	VPBROADCASTQ X12, Y12
+	MOVQ         $0x0001000100010001, R9
+	VMOVQ        R9, X13
+	VPBROADCASTQ X13, Y13
 	LEAQ         -128(CX), R9
 	CMPQ         AX, R9
 	JG           unrolled_done
@@ -2282,18 +2776,18 @@ unrolled_pass:
 	MOVQ    BX, R10
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
-	VMOVUPS (R11), Y0
-	VPSLLD  $0x10, Y0, Y0
-	VANDPS  (R11), Y11, Y1
-	VMOVUPS 32(R11), Y2
-	VPSLLD  $0x10, Y2, Y2
-	VANDPS  32(R11), Y11, Y3
-	VMOVUPS 64(R11), Y4
-	VPSLLD  $0x10, Y4, Y4
-	VANDPS  64(R11), Y11, Y5
-	VMOVUPS 96(R11), Y6
-	VPSLLD  $0x10, Y6, Y6
-	VANDPS  96(R11), Y11, Y7
+	VMOVUPS (R11), Y1
+	VPSLLD  $0x10, Y1, Y0
+	VANDPS  Y12, Y1, Y1
+	VMOVUPS 32(R11), Y3
+	VPSLLD  $0x10, Y3, Y2
+	VANDPS  Y12, Y3, Y3
+	VMOVUPS 64(R11), Y5
+	VPSLLD  $0x10, Y5, Y4
+	VANDPS  Y12, Y5, Y5
+	VMOVUPS 96(R11), Y7
+	VPSLLD  $0x10, Y7, Y6
+	VANDPS  Y12, Y7, Y7
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JE      unrolled_folded
@@ -2301,109 +2795,109 @@ unrolled_pass:
 unrolled_source:
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
-	VMOVUPS (R11), Y8
-	VPSLLD  $0x10, Y8, Y8
-	VMINPS  Y8, Y0, Y9
+	VMOVUPS (R11), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
+	VMINPS  Y8, Y0, Y10
 	VMINPS  Y0, Y8, Y0
-	VORPS   Y9, Y0, Y0
-	VANDPS  (R11), Y11, Y8
-	VMINPS  Y8, Y1, Y9
-	VMINPS  Y1, Y8, Y1
-	VORPS   Y9, Y1, Y1
-	VMOVUPS 32(R11), Y8
-	VPSLLD  $0x10, Y8, Y8
-	VMINPS  Y8, Y2, Y9
+	VORPS   Y10, Y0, Y0
+	VMINPS  Y9, Y1, Y10
+	VMINPS  Y1, Y9, Y1
+	VORPS   Y10, Y1, Y1
+	VMOVUPS 32(R11), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
+	VMINPS  Y8, Y2, Y10
 	VMINPS  Y2, Y8, Y2
-	VORPS   Y9, Y2, Y2
-	VANDPS  32(R11), Y11, Y8
-	VMINPS  Y8, Y3, Y9
-	VMINPS  Y3, Y8, Y3
-	VORPS   Y9, Y3, Y3
-	VMOVUPS 64(R11), Y8
-	VPSLLD  $0x10, Y8, Y8
-	VMINPS  Y8, Y4, Y9
+	VORPS   Y10, Y2, Y2
+	VMINPS  Y9, Y3, Y10
+	VMINPS  Y3, Y9, Y3
+	VORPS   Y10, Y3, Y3
+	VMOVUPS 64(R11), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
+	VMINPS  Y8, Y4, Y10
 	VMINPS  Y4, Y8, Y4
-	VORPS   Y9, Y4, Y4
-	VANDPS  64(R11), Y11, Y8
-	VMINPS  Y8, Y5, Y9
-	VMINPS  Y5, Y8, Y5
-	VORPS   Y9, Y5, Y5
-	VMOVUPS 96(R11), Y8
-	VPSLLD  $0x10, Y8, Y8
-	VMINPS  Y8, Y6, Y9
+	VORPS   Y10, Y4, Y4
+	VMINPS  Y9, Y5, Y10
+	VMINPS  Y5, Y9, Y5
+	VORPS   Y10, Y5, Y5
+	VMOVUPS 96(R11), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
+	VMINPS  Y8, Y6, Y10
 	VMINPS  Y6, Y8, Y6
-	VORPS   Y9, Y6, Y6
-	VANDPS  96(R11), Y11, Y8
-	VMINPS  Y8, Y7, Y9
-	VMINPS  Y7, Y8, Y7
-	VORPS   Y9, Y7, Y7
+	VORPS   Y10, Y6, Y6
+	VMINPS  Y9, Y7, Y10
+	VMINPS  Y7, Y9, Y7
+	VORPS   Y10, Y7, Y7
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JNE     unrolled_source
 
 unrolled_folded:
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VCMPPS       $0x03, Y3, Y2, Y10
-	VORPS        Y10, Y9, Y9
-	VCMPPS       $0x03, Y5, Y4, Y10
-	VORPS        Y10, Y9, Y9
-	VCMPPS       $0x03, Y7, Y6, Y10
-	VORPS        Y10, Y9, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VCMPPS       $0x03, Y3, Y2, Y11
+	VORPS        Y11, Y10, Y10
+	VCMPPS       $0x03, Y5, Y4, Y11
+	VORPS        Y11, Y10, Y10
+	VCMPPS       $0x03, Y7, Y6, Y11
+	VORPS        Y11, Y10, Y10
+	VTESTPS      Y10, Y10
 	JZ           unrolled_canonical
 	MOVQ         $0x7fff00007fff0000, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
-	VCMPPS       $0x03, Y2, Y2, Y9
-	VBLENDVPS    Y9, Y8, Y2, Y2
-	VCMPPS       $0x03, Y3, Y3, Y9
-	VBLENDVPS    Y9, Y8, Y3, Y3
-	VCMPPS       $0x03, Y4, Y4, Y9
-	VBLENDVPS    Y9, Y8, Y4, Y4
-	VCMPPS       $0x03, Y5, Y5, Y9
-	VBLENDVPS    Y9, Y8, Y5, Y5
-	VCMPPS       $0x03, Y6, Y6, Y9
-	VBLENDVPS    Y9, Y8, Y6, Y6
-	VCMPPS       $0x03, Y7, Y7, Y9
-	VBLENDVPS    Y9, Y8, Y7, Y7
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+	VCMPPS       $0x03, Y2, Y2, Y10
+	VBLENDVPS    Y10, Y8, Y2, Y2
+	VCMPPS       $0x03, Y3, Y3, Y10
+	VBLENDVPS    Y10, Y8, Y3, Y3
+	VCMPPS       $0x03, Y4, Y4, Y10
+	VBLENDVPS    Y10, Y8, Y4, Y4
+	VCMPPS       $0x03, Y5, Y5, Y10
+	VBLENDVPS    Y10, Y8, Y5, Y5
+	VCMPPS       $0x03, Y6, Y6, Y10
+	VBLENDVPS    Y10, Y8, Y6, Y6
+	VCMPPS       $0x03, Y7, Y7, Y10
+	VBLENDVPS    Y10, Y8, Y7, Y7
 
 unrolled_canonical:
-	VPSRLD   $0x10, Y0, Y9
-	VPBLENDW $0xaa, Y1, Y9, Y9
+	VPSRLD   $0x10, Y0, Y10
+	VPSRLD   $0x10, Y2, Y11
+	VPBLENDW $0xaa, Y1, Y10, Y10
+	VPBLENDW $0xaa, Y3, Y11, Y11
 	VPSLLD   $0x10, Y1, Y1
-	VPBLENDW $0xaa, Y1, Y0, Y0
-	VANDNPS  Y12, Y9, Y1
-	VPSUBUSW Y1, Y0, Y0
-	VPSRLW   $0x0f, Y0, Y0
-	VPADDW   Y9, Y0, Y0
-	VPSRLD   $0x10, Y2, Y9
-	VPBLENDW $0xaa, Y3, Y9, Y9
 	VPSLLD   $0x10, Y3, Y3
+	VPBLENDW $0xaa, Y1, Y0, Y0
 	VPBLENDW $0xaa, Y3, Y2, Y2
-	VANDNPS  Y12, Y9, Y3
+	VANDNPS  Y13, Y10, Y1
+	VANDNPS  Y13, Y11, Y3
+	VPSUBUSW Y1, Y0, Y0
 	VPSUBUSW Y3, Y2, Y2
+	VPSRLW   $0x0f, Y0, Y0
 	VPSRLW   $0x0f, Y2, Y2
-	VPADDW   Y9, Y2, Y2
-	VPSRLD   $0x10, Y4, Y9
-	VPBLENDW $0xaa, Y5, Y9, Y9
+	VPADDW   Y10, Y0, Y0
+	VPADDW   Y11, Y2, Y2
+	VPSRLD   $0x10, Y4, Y10
+	VPSRLD   $0x10, Y6, Y11
+	VPBLENDW $0xaa, Y5, Y10, Y10
+	VPBLENDW $0xaa, Y7, Y11, Y11
 	VPSLLD   $0x10, Y5, Y5
-	VPBLENDW $0xaa, Y5, Y4, Y4
-	VANDNPS  Y12, Y9, Y5
-	VPSUBUSW Y5, Y4, Y4
-	VPSRLW   $0x0f, Y4, Y4
-	VPADDW   Y9, Y4, Y4
-	VPSRLD   $0x10, Y6, Y9
-	VPBLENDW $0xaa, Y7, Y9, Y9
 	VPSLLD   $0x10, Y7, Y7
+	VPBLENDW $0xaa, Y5, Y4, Y4
 	VPBLENDW $0xaa, Y7, Y6, Y6
-	VANDNPS  Y12, Y9, Y7
+	VANDNPS  Y13, Y10, Y5
+	VANDNPS  Y13, Y11, Y7
+	VPSUBUSW Y5, Y4, Y4
 	VPSUBUSW Y7, Y6, Y6
+	VPSRLW   $0x0f, Y4, Y4
 	VPSRLW   $0x0f, Y6, Y6
-	VPADDW   Y9, Y6, Y6
+	VPADDW   Y10, Y4, Y4
+	VPADDW   Y11, Y6, Y6
 	MOVQ     DI, R10
 
 unrolled_destination:
@@ -2428,9 +2922,9 @@ vector_pass:
 	MOVQ    BX, R10
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
-	VMOVUPS (R11), Y0
-	VPSLLD  $0x10, Y0, Y0
-	VANDPS  (R11), Y11, Y1
+	VMOVUPS (R11), Y1
+	VPSLLD  $0x10, Y1, Y0
+	VANDPS  Y12, Y1, Y1
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JE      vector_folded
@@ -2438,40 +2932,40 @@ vector_pass:
 vector_source:
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
-	VMOVUPS (R11), Y8
-	VPSLLD  $0x10, Y8, Y8
-	VMINPS  Y8, Y0, Y9
+	VMOVUPS (R11), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
+	VMINPS  Y8, Y0, Y10
 	VMINPS  Y0, Y8, Y0
-	VORPS   Y9, Y0, Y0
-	VANDPS  (R11), Y11, Y8
-	VMINPS  Y8, Y1, Y9
-	VMINPS  Y1, Y8, Y1
-	VORPS   Y9, Y1, Y1
+	VORPS   Y10, Y0, Y0
+	VMINPS  Y9, Y1, Y10
+	VMINPS  Y1, Y9, Y1
+	VORPS   Y10, Y1, Y1
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JNE     vector_source
 
 vector_folded:
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           vector_canonical
 	MOVQ         $0x7fff00007fff0000, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
 
 vector_canonical:
-	VPSRLD   $0x10, Y0, Y9
-	VPBLENDW $0xaa, Y1, Y9, Y9
+	VPSRLD   $0x10, Y0, Y10
+	VPBLENDW $0xaa, Y1, Y10, Y10
 	VPSLLD   $0x10, Y1, Y1
 	VPBLENDW $0xaa, Y1, Y0, Y0
-	VANDNPS  Y12, Y9, Y1
+	VANDNPS  Y13, Y10, Y1
 	VPSUBUSW Y1, Y0, Y0
 	VPSRLW   $0x0f, Y0, Y0
-	VPADDW   Y9, Y0, Y0
+	VPADDW   Y10, Y0, Y0
 	MOVQ     DI, R10
 
 vector_destination:
@@ -2485,6 +2979,73 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y1
+	VPSLLD  $0x10, Y1, Y0
+	VANDPS  Y12, Y1, Y1
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
+	VMINPS  Y8, Y0, Y10
+	VMINPS  Y0, Y8, Y0
+	VORPS   Y10, Y0, Y0
+	VMINPS  Y9, Y1, Y10
+	VMINPS  Y1, Y9, Y1
+	VORPS   Y10, Y1, Y1
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JNE     quadword_source
+
+quadword_folded:
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VTESTPS      Y10, Y10
+	JZ           quadword_canonical
+	MOVQ         $0x7fff00007fff0000, R10
+	VMOVQ        R10, X8
+	VPBROADCASTQ X8, Y8
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+
+quadword_canonical:
+	VPSRLD   $0x10, Y0, Y10
+	VPBLENDW $0xaa, Y1, Y10, Y10
+	VPSLLD   $0x10, Y1, Y1
+	VPBLENDW $0xaa, Y1, Y0, Y0
+	VANDNPS  Y13, Y10, Y1
+	VPSUBUSW Y1, Y0, Y0
+	VPSRLW   $0x0f, Y0, Y0
+	VPADDW   Y10, Y0, Y0
+	MOVQ     DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -2(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -2493,13 +3054,11 @@ element_pass:
 	MOVQ    BX, R9
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
-	MOVWLZX (R10), R11
-	VMOVD   R11, X8
-	VMOVUPS Y8, Y0
-	VPSLLD  $0x10, Y0, Y0
 	MOVWLZX (R10), R10
 	VMOVD   R10, X8
-	VANDPS  Y8, Y11, Y1
+	VMOVUPS Y8, Y1
+	VPSLLD  $0x10, Y1, Y0
+	VANDPS  Y12, Y1, Y1
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JE      element_folded
@@ -2507,43 +3066,42 @@ element_pass:
 element_source:
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
-	MOVWLZX (R10), R11
-	VMOVD   R11, X8
-	VPSLLD  $0x10, Y8, Y8
-	VMINPS  Y8, Y0, Y9
-	VMINPS  Y0, Y8, Y0
-	VORPS   Y9, Y0, Y0
 	MOVWLZX (R10), R10
 	VMOVD   R10, X8
-	VANDPS  Y8, Y11, Y8
-	VMINPS  Y8, Y1, Y9
-	VMINPS  Y1, Y8, Y1
-	VORPS   Y9, Y1, Y1
+	VMOVUPS Y8, Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
+	VMINPS  Y8, Y0, Y10
+	VMINPS  Y0, Y8, Y0
+	VORPS   Y10, Y0, Y0
+	VMINPS  Y9, Y1, Y10
+	VMINPS  Y1, Y9, Y1
+	VORPS   Y10, Y1, Y1
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JNE     element_source
 
 element_folded:
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           element_canonical
 	MOVQ         $0x7fff00007fff0000, R9
 	VMOVQ        R9, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
 
 element_canonical:
-	VPSRLD   $0x10, Y0, Y9
-	VPBLENDW $0xaa, Y1, Y9, Y9
+	VPSRLD   $0x10, Y0, Y10
+	VPBLENDW $0xaa, Y1, Y10, Y10
 	VPSLLD   $0x10, Y1, Y1
 	VPBLENDW $0xaa, Y1, Y0, Y0
-	VANDNPS  Y12, Y9, Y1
+	VANDNPS  Y13, Y10, Y1
 	VPSUBUSW Y1, Y0, Y0
 	VPSRLW   $0x0f, Y0, Y0
-	VPADDW   Y9, Y0, Y0
+	VPADDW   Y10, Y0, Y0
 	MOVQ     DI, R9
 
 element_destination:
@@ -2574,14 +3132,14 @@ TEXT ·maxBFloat16AVX2(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	MOVQ         $0xffff0000ffff0000, R9
-	VMOVQ        R9, X11
-	VPBROADCASTQ X11, Y11
-	MOVQ         $0x0001000100010001, R9
 	VMOVQ        R9, X12
 	VPBROADCASTQ X12, Y12
-	MOVQ         $0x8000000080000000, R9
+	MOVQ         $0x0001000100010001, R9
 	VMOVQ        R9, X13
 	VPBROADCASTQ X13, Y13
+	MOVQ         $0x8000000080000000, R9
+	VMOVQ        R9, X14
+	VPBROADCASTQ X14, Y14
 	LEAQ         -128(CX), R9
 	CMPQ         AX, R9
 	JG           unrolled_done
@@ -2590,26 +3148,26 @@ unrolled_pass:
 	MOVQ    BX, R10
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
-	VMOVUPS (R11), Y0
-	VPSLLD  $0x10, Y0, Y0
-	VXORPS  Y0, Y13, Y0
-	VANDPS  (R11), Y11, Y1
-	VXORPS  Y1, Y13, Y1
-	VMOVUPS 32(R11), Y2
-	VPSLLD  $0x10, Y2, Y2
-	VXORPS  Y2, Y13, Y2
-	VANDPS  32(R11), Y11, Y3
-	VXORPS  Y3, Y13, Y3
-	VMOVUPS 64(R11), Y4
-	VPSLLD  $0x10, Y4, Y4
-	VXORPS  Y4, Y13, Y4
-	VANDPS  64(R11), Y11, Y5
-	VXORPS  Y5, Y13, Y5
-	VMOVUPS 96(R11), Y6
-	VPSLLD  $0x10, Y6, Y6
-	VXORPS  Y6, Y13, Y6
-	VANDPS  96(R11), Y11, Y7
-	VXORPS  Y7, Y13, Y7
+	VMOVUPS (R11), Y1
+	VPSLLD  $0x10, Y1, Y0
+	VANDPS  Y12, Y1, Y1
+	VXORPS  Y0, Y14, Y0
+	VXORPS  Y1, Y14, Y1
+	VMOVUPS 32(R11), Y3
+	VPSLLD  $0x10, Y3, Y2
+	VANDPS  Y12, Y3, Y3
+	VXORPS  Y2, Y14, Y2
+	VXORPS  Y3, Y14, Y3
+	VMOVUPS 64(R11), Y5
+	VPSLLD  $0x10, Y5, Y4
+	VANDPS  Y12, Y5, Y5
+	VXORPS  Y4, Y14, Y4
+	VXORPS  Y5, Y14, Y5
+	VMOVUPS 96(R11), Y7
+	VPSLLD  $0x10, Y7, Y6
+	VANDPS  Y12, Y7, Y7
+	VXORPS  Y6, Y14, Y6
+	VXORPS  Y7, Y14, Y7
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JE      unrolled_folded
@@ -2617,125 +3175,125 @@ unrolled_pass:
 unrolled_source:
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
-	VMOVUPS (R11), Y8
-	VPSLLD  $0x10, Y8, Y8
-	VXORPS  Y8, Y13, Y8
-	VMINPS  Y8, Y0, Y9
+	VMOVUPS (R11), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
+	VXORPS  Y8, Y14, Y8
+	VMINPS  Y8, Y0, Y10
 	VMINPS  Y0, Y8, Y0
-	VORPS   Y9, Y0, Y0
-	VANDPS  (R11), Y11, Y8
-	VXORPS  Y8, Y13, Y8
-	VMINPS  Y8, Y1, Y9
-	VMINPS  Y1, Y8, Y1
-	VORPS   Y9, Y1, Y1
-	VMOVUPS 32(R11), Y8
-	VPSLLD  $0x10, Y8, Y8
-	VXORPS  Y8, Y13, Y8
-	VMINPS  Y8, Y2, Y9
+	VORPS   Y10, Y0, Y0
+	VXORPS  Y9, Y14, Y9
+	VMINPS  Y9, Y1, Y10
+	VMINPS  Y1, Y9, Y1
+	VORPS   Y10, Y1, Y1
+	VMOVUPS 32(R11), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
+	VXORPS  Y8, Y14, Y8
+	VMINPS  Y8, Y2, Y10
 	VMINPS  Y2, Y8, Y2
-	VORPS   Y9, Y2, Y2
-	VANDPS  32(R11), Y11, Y8
-	VXORPS  Y8, Y13, Y8
-	VMINPS  Y8, Y3, Y9
-	VMINPS  Y3, Y8, Y3
-	VORPS   Y9, Y3, Y3
-	VMOVUPS 64(R11), Y8
-	VPSLLD  $0x10, Y8, Y8
-	VXORPS  Y8, Y13, Y8
-	VMINPS  Y8, Y4, Y9
+	VORPS   Y10, Y2, Y2
+	VXORPS  Y9, Y14, Y9
+	VMINPS  Y9, Y3, Y10
+	VMINPS  Y3, Y9, Y3
+	VORPS   Y10, Y3, Y3
+	VMOVUPS 64(R11), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
+	VXORPS  Y8, Y14, Y8
+	VMINPS  Y8, Y4, Y10
 	VMINPS  Y4, Y8, Y4
-	VORPS   Y9, Y4, Y4
-	VANDPS  64(R11), Y11, Y8
-	VXORPS  Y8, Y13, Y8
-	VMINPS  Y8, Y5, Y9
-	VMINPS  Y5, Y8, Y5
-	VORPS   Y9, Y5, Y5
-	VMOVUPS 96(R11), Y8
-	VPSLLD  $0x10, Y8, Y8
-	VXORPS  Y8, Y13, Y8
-	VMINPS  Y8, Y6, Y9
+	VORPS   Y10, Y4, Y4
+	VXORPS  Y9, Y14, Y9
+	VMINPS  Y9, Y5, Y10
+	VMINPS  Y5, Y9, Y5
+	VORPS   Y10, Y5, Y5
+	VMOVUPS 96(R11), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
+	VXORPS  Y8, Y14, Y8
+	VMINPS  Y8, Y6, Y10
 	VMINPS  Y6, Y8, Y6
-	VORPS   Y9, Y6, Y6
-	VANDPS  96(R11), Y11, Y8
-	VXORPS  Y8, Y13, Y8
-	VMINPS  Y8, Y7, Y9
-	VMINPS  Y7, Y8, Y7
-	VORPS   Y9, Y7, Y7
+	VORPS   Y10, Y6, Y6
+	VXORPS  Y9, Y14, Y9
+	VMINPS  Y9, Y7, Y10
+	VMINPS  Y7, Y9, Y7
+	VORPS   Y10, Y7, Y7
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JNE     unrolled_source
 
 unrolled_folded:
-	VXORPS       Y0, Y13, Y0
-	VXORPS       Y1, Y13, Y1
-	VXORPS       Y2, Y13, Y2
-	VXORPS       Y3, Y13, Y3
-	VXORPS       Y4, Y13, Y4
-	VXORPS       Y5, Y13, Y5
-	VXORPS       Y6, Y13, Y6
-	VXORPS       Y7, Y13, Y7
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VCMPPS       $0x03, Y3, Y2, Y10
-	VORPS        Y10, Y9, Y9
-	VCMPPS       $0x03, Y5, Y4, Y10
-	VORPS        Y10, Y9, Y9
-	VCMPPS       $0x03, Y7, Y6, Y10
-	VORPS        Y10, Y9, Y9
-	VTESTPS      Y9, Y9
+	VXORPS       Y0, Y14, Y0
+	VXORPS       Y1, Y14, Y1
+	VXORPS       Y2, Y14, Y2
+	VXORPS       Y3, Y14, Y3
+	VXORPS       Y4, Y14, Y4
+	VXORPS       Y5, Y14, Y5
+	VXORPS       Y6, Y14, Y6
+	VXORPS       Y7, Y14, Y7
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VCMPPS       $0x03, Y3, Y2, Y11
+	VORPS        Y11, Y10, Y10
+	VCMPPS       $0x03, Y5, Y4, Y11
+	VORPS        Y11, Y10, Y10
+	VCMPPS       $0x03, Y7, Y6, Y11
+	VORPS        Y11, Y10, Y10
+	VTESTPS      Y10, Y10
 	JZ           unrolled_canonical
 	MOVQ         $0x7fff00007fff0000, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
-	VCMPPS       $0x03, Y2, Y2, Y9
-	VBLENDVPS    Y9, Y8, Y2, Y2
-	VCMPPS       $0x03, Y3, Y3, Y9
-	VBLENDVPS    Y9, Y8, Y3, Y3
-	VCMPPS       $0x03, Y4, Y4, Y9
-	VBLENDVPS    Y9, Y8, Y4, Y4
-	VCMPPS       $0x03, Y5, Y5, Y9
-	VBLENDVPS    Y9, Y8, Y5, Y5
-	VCMPPS       $0x03, Y6, Y6, Y9
-	VBLENDVPS    Y9, Y8, Y6, Y6
-	VCMPPS       $0x03, Y7, Y7, Y9
-	VBLENDVPS    Y9, Y8, Y7, Y7
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+	VCMPPS       $0x03, Y2, Y2, Y10
+	VBLENDVPS    Y10, Y8, Y2, Y2
+	VCMPPS       $0x03, Y3, Y3, Y10
+	VBLENDVPS    Y10, Y8, Y3, Y3
+	VCMPPS       $0x03, Y4, Y4, Y10
+	VBLENDVPS    Y10, Y8, Y4, Y4
+	VCMPPS       $0x03, Y5, Y5, Y10
+	VBLENDVPS    Y10, Y8, Y5, Y5
+	VCMPPS       $0x03, Y6, Y6, Y10
+	VBLENDVPS    Y10, Y8, Y6, Y6
+	VCMPPS       $0x03, Y7, Y7, Y10
+	VBLENDVPS    Y10, Y8, Y7, Y7
 
 unrolled_canonical:
-	VPSRLD   $0x10, Y0, Y9
-	VPBLENDW $0xaa, Y1, Y9, Y9
+	VPSRLD   $0x10, Y0, Y10
+	VPSRLD   $0x10, Y2, Y11
+	VPBLENDW $0xaa, Y1, Y10, Y10
+	VPBLENDW $0xaa, Y3, Y11, Y11
 	VPSLLD   $0x10, Y1, Y1
-	VPBLENDW $0xaa, Y1, Y0, Y0
-	VANDNPS  Y12, Y9, Y1
-	VPSUBUSW Y1, Y0, Y0
-	VPSRLW   $0x0f, Y0, Y0
-	VPADDW   Y9, Y0, Y0
-	VPSRLD   $0x10, Y2, Y9
-	VPBLENDW $0xaa, Y3, Y9, Y9
 	VPSLLD   $0x10, Y3, Y3
+	VPBLENDW $0xaa, Y1, Y0, Y0
 	VPBLENDW $0xaa, Y3, Y2, Y2
-	VANDNPS  Y12, Y9, Y3
+	VANDNPS  Y13, Y10, Y1
+	VANDNPS  Y13, Y11, Y3
+	VPSUBUSW Y1, Y0, Y0
 	VPSUBUSW Y3, Y2, Y2
+	VPSRLW   $0x0f, Y0, Y0
 	VPSRLW   $0x0f, Y2, Y2
-	VPADDW   Y9, Y2, Y2
-	VPSRLD   $0x10, Y4, Y9
-	VPBLENDW $0xaa, Y5, Y9, Y9
+	VPADDW   Y10, Y0, Y0
+	VPADDW   Y11, Y2, Y2
+	VPSRLD   $0x10, Y4, Y10
+	VPSRLD   $0x10, Y6, Y11
+	VPBLENDW $0xaa, Y5, Y10, Y10
+	VPBLENDW $0xaa, Y7, Y11, Y11
 	VPSLLD   $0x10, Y5, Y5
-	VPBLENDW $0xaa, Y5, Y4, Y4
-	VANDNPS  Y12, Y9, Y5
-	VPSUBUSW Y5, Y4, Y4
-	VPSRLW   $0x0f, Y4, Y4
-	VPADDW   Y9, Y4, Y4
-	VPSRLD   $0x10, Y6, Y9
-	VPBLENDW $0xaa, Y7, Y9, Y9
 	VPSLLD   $0x10, Y7, Y7
+	VPBLENDW $0xaa, Y5, Y4, Y4
 	VPBLENDW $0xaa, Y7, Y6, Y6
-	VANDNPS  Y12, Y9, Y7
+	VANDNPS  Y13, Y10, Y5
+	VANDNPS  Y13, Y11, Y7
+	VPSUBUSW Y5, Y4, Y4
 	VPSUBUSW Y7, Y6, Y6
+	VPSRLW   $0x0f, Y4, Y4
 	VPSRLW   $0x0f, Y6, Y6
-	VPADDW   Y9, Y6, Y6
+	VPADDW   Y10, Y4, Y4
+	VPADDW   Y11, Y6, Y6
 	MOVQ     DI, R10
 
 unrolled_destination:
@@ -2760,11 +3318,11 @@ vector_pass:
 	MOVQ    BX, R10
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
-	VMOVUPS (R11), Y0
-	VPSLLD  $0x10, Y0, Y0
-	VXORPS  Y0, Y13, Y0
-	VANDPS  (R11), Y11, Y1
-	VXORPS  Y1, Y13, Y1
+	VMOVUPS (R11), Y1
+	VPSLLD  $0x10, Y1, Y0
+	VANDPS  Y12, Y1, Y1
+	VXORPS  Y0, Y14, Y0
+	VXORPS  Y1, Y14, Y1
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JE      vector_folded
@@ -2772,44 +3330,44 @@ vector_pass:
 vector_source:
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
-	VMOVUPS (R11), Y8
-	VPSLLD  $0x10, Y8, Y8
-	VXORPS  Y8, Y13, Y8
-	VMINPS  Y8, Y0, Y9
+	VMOVUPS (R11), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
+	VXORPS  Y8, Y14, Y8
+	VMINPS  Y8, Y0, Y10
 	VMINPS  Y0, Y8, Y0
-	VORPS   Y9, Y0, Y0
-	VANDPS  (R11), Y11, Y8
-	VXORPS  Y8, Y13, Y8
-	VMINPS  Y8, Y1, Y9
-	VMINPS  Y1, Y8, Y1
-	VORPS   Y9, Y1, Y1
+	VORPS   Y10, Y0, Y0
+	VXORPS  Y9, Y14, Y9
+	VMINPS  Y9, Y1, Y10
+	VMINPS  Y1, Y9, Y1
+	VORPS   Y10, Y1, Y1
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JNE     vector_source
 
 vector_folded:
-	VXORPS       Y0, Y13, Y0
-	VXORPS       Y1, Y13, Y1
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VTESTPS      Y9, Y9
+	VXORPS       Y0, Y14, Y0
+	VXORPS       Y1, Y14, Y1
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           vector_canonical
 	MOVQ         $0x7fff00007fff0000, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
 
 vector_canonical:
-	VPSRLD   $0x10, Y0, Y9
-	VPBLENDW $0xaa, Y1, Y9, Y9
+	VPSRLD   $0x10, Y0, Y10
+	VPBLENDW $0xaa, Y1, Y10, Y10
 	VPSLLD   $0x10, Y1, Y1
 	VPBLENDW $0xaa, Y1, Y0, Y0
-	VANDNPS  Y12, Y9, Y1
+	VANDNPS  Y13, Y10, Y1
 	VPSUBUSW Y1, Y0, Y0
 	VPSRLW   $0x0f, Y0, Y0
-	VPADDW   Y9, Y0, Y0
+	VPADDW   Y10, Y0, Y0
 	MOVQ     DI, R10
 
 vector_destination:
@@ -2823,6 +3381,79 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y1
+	VPSLLD  $0x10, Y1, Y0
+	VANDPS  Y12, Y1, Y1
+	VXORPS  Y0, Y14, Y0
+	VXORPS  Y1, Y14, Y1
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
+	VXORPS  Y8, Y14, Y8
+	VMINPS  Y8, Y0, Y10
+	VMINPS  Y0, Y8, Y0
+	VORPS   Y10, Y0, Y0
+	VXORPS  Y9, Y14, Y9
+	VMINPS  Y9, Y1, Y10
+	VMINPS  Y1, Y9, Y1
+	VORPS   Y10, Y1, Y1
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JNE     quadword_source
+
+quadword_folded:
+	VXORPS       Y0, Y14, Y0
+	VXORPS       Y1, Y14, Y1
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VTESTPS      Y10, Y10
+	JZ           quadword_canonical
+	MOVQ         $0x7fff00007fff0000, R10
+	VMOVQ        R10, X8
+	VPBROADCASTQ X8, Y8
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+
+quadword_canonical:
+	VPSRLD   $0x10, Y0, Y10
+	VPBLENDW $0xaa, Y1, Y10, Y10
+	VPSLLD   $0x10, Y1, Y1
+	VPBLENDW $0xaa, Y1, Y0, Y0
+	VANDNPS  Y13, Y10, Y1
+	VPSUBUSW Y1, Y0, Y0
+	VPSRLW   $0x0f, Y0, Y0
+	VPADDW   Y10, Y0, Y0
+	MOVQ     DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -2(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -2831,15 +3462,13 @@ element_pass:
 	MOVQ    BX, R9
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
-	MOVWLZX (R10), R11
-	VMOVD   R11, X8
-	VMOVUPS Y8, Y0
-	VPSLLD  $0x10, Y0, Y0
-	VXORPS  Y0, Y13, Y0
 	MOVWLZX (R10), R10
 	VMOVD   R10, X8
-	VANDPS  Y8, Y11, Y1
-	VXORPS  Y1, Y13, Y1
+	VMOVUPS Y8, Y1
+	VPSLLD  $0x10, Y1, Y0
+	VANDPS  Y12, Y1, Y1
+	VXORPS  Y0, Y14, Y0
+	VXORPS  Y1, Y14, Y1
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JE      element_folded
@@ -2847,47 +3476,46 @@ element_pass:
 element_source:
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
-	MOVWLZX (R10), R11
-	VMOVD   R11, X8
-	VPSLLD  $0x10, Y8, Y8
-	VXORPS  Y8, Y13, Y8
-	VMINPS  Y8, Y0, Y9
-	VMINPS  Y0, Y8, Y0
-	VORPS   Y9, Y0, Y0
 	MOVWLZX (R10), R10
 	VMOVD   R10, X8
-	VANDPS  Y8, Y11, Y8
-	VXORPS  Y8, Y13, Y8
-	VMINPS  Y8, Y1, Y9
-	VMINPS  Y1, Y8, Y1
-	VORPS   Y9, Y1, Y1
+	VMOVUPS Y8, Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
+	VXORPS  Y8, Y14, Y8
+	VMINPS  Y8, Y0, Y10
+	VMINPS  Y0, Y8, Y0
+	VORPS   Y10, Y0, Y0
+	VXORPS  Y9, Y14, Y9
+	VMINPS  Y9, Y1, Y10
+	VMINPS  Y1, Y9, Y1
+	VORPS   Y10, Y1, Y1
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JNE     element_source
 
 element_folded:
-	VXORPS       Y0, Y13, Y0
-	VXORPS       Y1, Y13, Y1
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VTESTPS      Y9, Y9
+	VXORPS       Y0, Y14, Y0
+	VXORPS       Y1, Y14, Y1
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           element_canonical
 	MOVQ         $0x7fff00007fff0000, R9
 	VMOVQ        R9, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
 
 element_canonical:
-	VPSRLD   $0x10, Y0, Y9
-	VPBLENDW $0xaa, Y1, Y9, Y9
+	VPSRLD   $0x10, Y0, Y10
+	VPBLENDW $0xaa, Y1, Y10, Y10
 	VPSLLD   $0x10, Y1, Y1
 	VPBLENDW $0xaa, Y1, Y0, Y0
-	VANDNPS  Y12, Y9, Y1
+	VANDNPS  Y13, Y10, Y1
 	VPSUBUSW Y1, Y0, Y0
 	VPSRLW   $0x0f, Y0, Y0
-	VPADDW   Y9, Y0, Y0
+	VPADDW   Y10, Y0, Y0
 	MOVQ     DI, R9
 
 element_destination:
@@ -2918,12 +3546,12 @@ TEXT ·sumDivideBFloat16AVX2(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	MOVQ         $0xffff0000ffff0000, R9
-	VMOVQ        R9, X11
-	VPBROADCASTQ X11, Y11
-	MOVQ         $0x0001000100010001, R9
 	VMOVQ        R9, X12
 	VPBROADCASTQ X12, Y12
-	VBROADCASTSS kernelArgs_factor32+0(DX), Y13
+	MOVQ         $0x0001000100010001, R9
+	VMOVQ        R9, X13
+	VPBROADCASTQ X13, Y13
+	VBROADCASTSS kernelArgs_factor32+0(DX), Y14
 	LEAQ         -128(CX), R9
 	CMPQ         AX, R9
 	JG           unrolled_done
@@ -2932,18 +3560,18 @@ unrolled_pass:
 	MOVQ    BX, R10
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
-	VMOVUPS (R11), Y0
-	VPSLLD  $0x10, Y0, Y0
-	VANDPS  (R11), Y11, Y1
-	VMOVUPS 32(R11), Y2
-	VPSLLD  $0x10, Y2, Y2
-	VANDPS  32(R11), Y11, Y3
-	VMOVUPS 64(R11), Y4
-	VPSLLD  $0x10, Y4, Y4
-	VANDPS  64(R11), Y11, Y5
-	VMOVUPS 96(R11), Y6
-	VPSLLD  $0x10, Y6, Y6
-	VANDPS  96(R11), Y11, Y7
+	VMOVUPS (R11), Y1
+	VPSLLD  $0x10, Y1, Y0
+	VANDPS  Y12, Y1, Y1
+	VMOVUPS 32(R11), Y3
+	VPSLLD  $0x10, Y3, Y2
+	VANDPS  Y12, Y3, Y3
+	VMOVUPS 64(R11), Y5
+	VPSLLD  $0x10, Y5, Y4
+	VANDPS  Y12, Y5, Y5
+	VMOVUPS 96(R11), Y7
+	VPSLLD  $0x10, Y7, Y6
+	VANDPS  Y12, Y7, Y7
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JE      unrolled_folded
@@ -2951,101 +3579,101 @@ unrolled_pass:
 unrolled_source:
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
-	VMOVUPS (R11), Y8
-	VPSLLD  $0x10, Y8, Y8
+	VMOVUPS (R11), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
 	VADDPS  Y8, Y0, Y0
-	VANDPS  (R11), Y11, Y8
-	VADDPS  Y8, Y1, Y1
-	VMOVUPS 32(R11), Y8
-	VPSLLD  $0x10, Y8, Y8
+	VADDPS  Y9, Y1, Y1
+	VMOVUPS 32(R11), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
 	VADDPS  Y8, Y2, Y2
-	VANDPS  32(R11), Y11, Y8
-	VADDPS  Y8, Y3, Y3
-	VMOVUPS 64(R11), Y8
-	VPSLLD  $0x10, Y8, Y8
+	VADDPS  Y9, Y3, Y3
+	VMOVUPS 64(R11), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
 	VADDPS  Y8, Y4, Y4
-	VANDPS  64(R11), Y11, Y8
-	VADDPS  Y8, Y5, Y5
-	VMOVUPS 96(R11), Y8
-	VPSLLD  $0x10, Y8, Y8
+	VADDPS  Y9, Y5, Y5
+	VMOVUPS 96(R11), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
 	VADDPS  Y8, Y6, Y6
-	VANDPS  96(R11), Y11, Y8
-	VADDPS  Y8, Y7, Y7
+	VADDPS  Y9, Y7, Y7
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JNE     unrolled_source
 
 unrolled_folded:
-	VDIVPS       Y13, Y0, Y0
-	VDIVPS       Y13, Y1, Y1
-	VDIVPS       Y13, Y2, Y2
-	VDIVPS       Y13, Y3, Y3
-	VDIVPS       Y13, Y4, Y4
-	VDIVPS       Y13, Y5, Y5
-	VDIVPS       Y13, Y6, Y6
-	VDIVPS       Y13, Y7, Y7
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VCMPPS       $0x03, Y3, Y2, Y10
-	VORPS        Y10, Y9, Y9
-	VCMPPS       $0x03, Y5, Y4, Y10
-	VORPS        Y10, Y9, Y9
-	VCMPPS       $0x03, Y7, Y6, Y10
-	VORPS        Y10, Y9, Y9
-	VTESTPS      Y9, Y9
+	VDIVPS       Y14, Y0, Y0
+	VDIVPS       Y14, Y1, Y1
+	VDIVPS       Y14, Y2, Y2
+	VDIVPS       Y14, Y3, Y3
+	VDIVPS       Y14, Y4, Y4
+	VDIVPS       Y14, Y5, Y5
+	VDIVPS       Y14, Y6, Y6
+	VDIVPS       Y14, Y7, Y7
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VCMPPS       $0x03, Y3, Y2, Y11
+	VORPS        Y11, Y10, Y10
+	VCMPPS       $0x03, Y5, Y4, Y11
+	VORPS        Y11, Y10, Y10
+	VCMPPS       $0x03, Y7, Y6, Y11
+	VORPS        Y11, Y10, Y10
+	VTESTPS      Y10, Y10
 	JZ           unrolled_canonical
 	MOVQ         $0x7fff00007fff0000, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
-	VCMPPS       $0x03, Y2, Y2, Y9
-	VBLENDVPS    Y9, Y8, Y2, Y2
-	VCMPPS       $0x03, Y3, Y3, Y9
-	VBLENDVPS    Y9, Y8, Y3, Y3
-	VCMPPS       $0x03, Y4, Y4, Y9
-	VBLENDVPS    Y9, Y8, Y4, Y4
-	VCMPPS       $0x03, Y5, Y5, Y9
-	VBLENDVPS    Y9, Y8, Y5, Y5
-	VCMPPS       $0x03, Y6, Y6, Y9
-	VBLENDVPS    Y9, Y8, Y6, Y6
-	VCMPPS       $0x03, Y7, Y7, Y9
-	VBLENDVPS    Y9, Y8, Y7, Y7
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+	VCMPPS       $0x03, Y2, Y2, Y10
+	VBLENDVPS    Y10, Y8, Y2, Y2
+	VCMPPS       $0x03, Y3, Y3, Y10
+	VBLENDVPS    Y10, Y8, Y3, Y3
+	VCMPPS       $0x03, Y4, Y4, Y10
+	VBLENDVPS    Y10, Y8, Y4, Y4
+	VCMPPS       $0x03, Y5, Y5, Y10
+	VBLENDVPS    Y10, Y8, Y5, Y5
+	VCMPPS       $0x03, Y6, Y6, Y10
+	VBLENDVPS    Y10, Y8, Y6, Y6
+	VCMPPS       $0x03, Y7, Y7, Y10
+	VBLENDVPS    Y10, Y8, Y7, Y7
 
 unrolled_canonical:
-	VPSRLD   $0x10, Y0, Y9
-	VPBLENDW $0xaa, Y1, Y9, Y9
+	VPSRLD   $0x10, Y0, Y10
+	VPSRLD   $0x10, Y2, Y11
+	VPBLENDW $0xaa, Y1, Y10, Y10
+	VPBLENDW $0xaa, Y3, Y11, Y11
 	VPSLLD   $0x10, Y1, Y1
-	VPBLENDW $0xaa, Y1, Y0, Y0
-	VANDNPS  Y12, Y9, Y1
-	VPSUBUSW Y1, Y0, Y0
-	VPSRLW   $0x0f, Y0, Y0
-	VPADDW   Y9, Y0, Y0
-	VPSRLD   $0x10, Y2, Y9
-	VPBLENDW $0xaa, Y3, Y9, Y9
 	VPSLLD   $0x10, Y3, Y3
+	VPBLENDW $0xaa, Y1, Y0, Y0
 	VPBLENDW $0xaa, Y3, Y2, Y2
-	VANDNPS  Y12, Y9, Y3
+	VANDNPS  Y13, Y10, Y1
+	VANDNPS  Y13, Y11, Y3
+	VPSUBUSW Y1, Y0, Y0
 	VPSUBUSW Y3, Y2, Y2
+	VPSRLW   $0x0f, Y0, Y0
 	VPSRLW   $0x0f, Y2, Y2
-	VPADDW   Y9, Y2, Y2
-	VPSRLD   $0x10, Y4, Y9
-	VPBLENDW $0xaa, Y5, Y9, Y9
+	VPADDW   Y10, Y0, Y0
+	VPADDW   Y11, Y2, Y2
+	VPSRLD   $0x10, Y4, Y10
+	VPSRLD   $0x10, Y6, Y11
+	VPBLENDW $0xaa, Y5, Y10, Y10
+	VPBLENDW $0xaa, Y7, Y11, Y11
 	VPSLLD   $0x10, Y5, Y5
-	VPBLENDW $0xaa, Y5, Y4, Y4
-	VANDNPS  Y12, Y9, Y5
-	VPSUBUSW Y5, Y4, Y4
-	VPSRLW   $0x0f, Y4, Y4
-	VPADDW   Y9, Y4, Y4
-	VPSRLD   $0x10, Y6, Y9
-	VPBLENDW $0xaa, Y7, Y9, Y9
 	VPSLLD   $0x10, Y7, Y7
+	VPBLENDW $0xaa, Y5, Y4, Y4
 	VPBLENDW $0xaa, Y7, Y6, Y6
-	VANDNPS  Y12, Y9, Y7
+	VANDNPS  Y13, Y10, Y5
+	VANDNPS  Y13, Y11, Y7
+	VPSUBUSW Y5, Y4, Y4
 	VPSUBUSW Y7, Y6, Y6
+	VPSRLW   $0x0f, Y4, Y4
 	VPSRLW   $0x0f, Y6, Y6
-	VPADDW   Y9, Y6, Y6
+	VPADDW   Y10, Y4, Y4
+	VPADDW   Y11, Y6, Y6
 	MOVQ     DI, R10
 
 unrolled_destination:
@@ -3070,9 +3698,9 @@ vector_pass:
 	MOVQ    BX, R10
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
-	VMOVUPS (R11), Y0
-	VPSLLD  $0x10, Y0, Y0
-	VANDPS  (R11), Y11, Y1
+	VMOVUPS (R11), Y1
+	VPSLLD  $0x10, Y1, Y0
+	VANDPS  Y12, Y1, Y1
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JE      vector_folded
@@ -3080,38 +3708,38 @@ vector_pass:
 vector_source:
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
-	VMOVUPS (R11), Y8
-	VPSLLD  $0x10, Y8, Y8
+	VMOVUPS (R11), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
 	VADDPS  Y8, Y0, Y0
-	VANDPS  (R11), Y11, Y8
-	VADDPS  Y8, Y1, Y1
+	VADDPS  Y9, Y1, Y1
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JNE     vector_source
 
 vector_folded:
-	VDIVPS       Y13, Y0, Y0
-	VDIVPS       Y13, Y1, Y1
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VTESTPS      Y9, Y9
+	VDIVPS       Y14, Y0, Y0
+	VDIVPS       Y14, Y1, Y1
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           vector_canonical
 	MOVQ         $0x7fff00007fff0000, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
 
 vector_canonical:
-	VPSRLD   $0x10, Y0, Y9
-	VPBLENDW $0xaa, Y1, Y9, Y9
+	VPSRLD   $0x10, Y0, Y10
+	VPBLENDW $0xaa, Y1, Y10, Y10
 	VPSLLD   $0x10, Y1, Y1
 	VPBLENDW $0xaa, Y1, Y0, Y0
-	VANDNPS  Y12, Y9, Y1
+	VANDNPS  Y13, Y10, Y1
 	VPSUBUSW Y1, Y0, Y0
 	VPSRLW   $0x0f, Y0, Y0
-	VPADDW   Y9, Y0, Y0
+	VPADDW   Y10, Y0, Y0
 	MOVQ     DI, R10
 
 vector_destination:
@@ -3125,6 +3753,71 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y1
+	VPSLLD  $0x10, Y1, Y0
+	VANDPS  Y12, Y1, Y1
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
+	VADDPS  Y8, Y0, Y0
+	VADDPS  Y9, Y1, Y1
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JNE     quadword_source
+
+quadword_folded:
+	VDIVPS       Y14, Y0, Y0
+	VDIVPS       Y14, Y1, Y1
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VTESTPS      Y10, Y10
+	JZ           quadword_canonical
+	MOVQ         $0x7fff00007fff0000, R10
+	VMOVQ        R10, X8
+	VPBROADCASTQ X8, Y8
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+
+quadword_canonical:
+	VPSRLD   $0x10, Y0, Y10
+	VPBLENDW $0xaa, Y1, Y10, Y10
+	VPSLLD   $0x10, Y1, Y1
+	VPBLENDW $0xaa, Y1, Y0, Y0
+	VANDNPS  Y13, Y10, Y1
+	VPSUBUSW Y1, Y0, Y0
+	VPSRLW   $0x0f, Y0, Y0
+	VPADDW   Y10, Y0, Y0
+	MOVQ     DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -2(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -3133,13 +3826,11 @@ element_pass:
 	MOVQ    BX, R9
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
-	MOVWLZX (R10), R11
-	VMOVD   R11, X8
-	VMOVUPS Y8, Y0
-	VPSLLD  $0x10, Y0, Y0
 	MOVWLZX (R10), R10
 	VMOVD   R10, X8
-	VANDPS  Y8, Y11, Y1
+	VMOVUPS Y8, Y1
+	VPSLLD  $0x10, Y1, Y0
+	VANDPS  Y12, Y1, Y1
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JE      element_folded
@@ -3147,41 +3838,40 @@ element_pass:
 element_source:
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
-	MOVWLZX (R10), R11
-	VMOVD   R11, X8
-	VPSLLD  $0x10, Y8, Y8
-	VADDPS  Y8, Y0, Y0
 	MOVWLZX (R10), R10
 	VMOVD   R10, X8
-	VANDPS  Y8, Y11, Y8
-	VADDPS  Y8, Y1, Y1
+	VMOVUPS Y8, Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
+	VADDPS  Y8, Y0, Y0
+	VADDPS  Y9, Y1, Y1
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JNE     element_source
 
 element_folded:
-	VDIVPS       Y13, Y0, Y0
-	VDIVPS       Y13, Y1, Y1
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VTESTPS      Y9, Y9
+	VDIVPS       Y14, Y0, Y0
+	VDIVPS       Y14, Y1, Y1
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           element_canonical
 	MOVQ         $0x7fff00007fff0000, R9
 	VMOVQ        R9, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
 
 element_canonical:
-	VPSRLD   $0x10, Y0, Y9
-	VPBLENDW $0xaa, Y1, Y9, Y9
+	VPSRLD   $0x10, Y0, Y10
+	VPBLENDW $0xaa, Y1, Y10, Y10
 	VPSLLD   $0x10, Y1, Y1
 	VPBLENDW $0xaa, Y1, Y0, Y0
-	VANDNPS  Y12, Y9, Y1
+	VANDNPS  Y13, Y10, Y1
 	VPSUBUSW Y1, Y0, Y0
 	VPSRLW   $0x0f, Y0, Y0
-	VPADDW   Y9, Y0, Y0
+	VPADDW   Y10, Y0, Y0
 	MOVQ     DI, R9
 
 element_destination:
@@ -3212,12 +3902,12 @@ TEXT ·sumMultiplyBFloat16AVX2(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	MOVQ         $0xffff0000ffff0000, R9
-	VMOVQ        R9, X11
-	VPBROADCASTQ X11, Y11
-	MOVQ         $0x0001000100010001, R9
 	VMOVQ        R9, X12
 	VPBROADCASTQ X12, Y12
-	VBROADCASTSS kernelArgs_factor32+0(DX), Y13
+	MOVQ         $0x0001000100010001, R9
+	VMOVQ        R9, X13
+	VPBROADCASTQ X13, Y13
+	VBROADCASTSS kernelArgs_factor32+0(DX), Y14
 	LEAQ         -128(CX), R9
 	CMPQ         AX, R9
 	JG           unrolled_done
@@ -3226,18 +3916,18 @@ unrolled_pass:
 	MOVQ    BX, R10
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
-	VMOVUPS (R11), Y0
-	VPSLLD  $0x10, Y0, Y0
-	VANDPS  (R11), Y11, Y1
-	VMOVUPS 32(R11), Y2
-	VPSLLD  $0x10, Y2, Y2
-	VANDPS  32(R11), Y11, Y3
-	VMOVUPS 64(R11), Y4
-	VPSLLD  $0x10, Y4, Y4
-	VANDPS  64(R11), Y11, Y5
-	VMOVUPS 96(R11), Y6
-	VPSLLD  $0x10, Y6, Y6
-	VANDPS  96(R11), Y11, Y7
+	VMOVUPS (R11), Y1
+	VPSLLD  $0x10, Y1, Y0
+	VANDPS  Y12, Y1, Y1
+	VMOVUPS 32(R11), Y3
+	VPSLLD  $0x10, Y3, Y2
+	VANDPS  Y12, Y3, Y3
+	VMOVUPS 64(R11), Y5
+	VPSLLD  $0x10, Y5, Y4
+	VANDPS  Y12, Y5, Y5
+	VMOVUPS 96(R11), Y7
+	VPSLLD  $0x10, Y7, Y6
+	VANDPS  Y12, Y7, Y7
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JE      unrolled_folded
@@ -3245,101 +3935,101 @@ unrolled_pass:
 unrolled_source:
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
-	VMOVUPS (R11), Y8
-	VPSLLD  $0x10, Y8, Y8
+	VMOVUPS (R11), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
 	VADDPS  Y8, Y0, Y0
-	VANDPS  (R11), Y11, Y8
-	VADDPS  Y8, Y1, Y1
-	VMOVUPS 32(R11), Y8
-	VPSLLD  $0x10, Y8, Y8
+	VADDPS  Y9, Y1, Y1
+	VMOVUPS 32(R11), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
 	VADDPS  Y8, Y2, Y2
-	VANDPS  32(R11), Y11, Y8
-	VADDPS  Y8, Y3, Y3
-	VMOVUPS 64(R11), Y8
-	VPSLLD  $0x10, Y8, Y8
+	VADDPS  Y9, Y3, Y3
+	VMOVUPS 64(R11), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
 	VADDPS  Y8, Y4, Y4
-	VANDPS  64(R11), Y11, Y8
-	VADDPS  Y8, Y5, Y5
-	VMOVUPS 96(R11), Y8
-	VPSLLD  $0x10, Y8, Y8
+	VADDPS  Y9, Y5, Y5
+	VMOVUPS 96(R11), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
 	VADDPS  Y8, Y6, Y6
-	VANDPS  96(R11), Y11, Y8
-	VADDPS  Y8, Y7, Y7
+	VADDPS  Y9, Y7, Y7
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JNE     unrolled_source
 
 unrolled_folded:
-	VMULPS       Y0, Y13, Y0
-	VMULPS       Y1, Y13, Y1
-	VMULPS       Y2, Y13, Y2
-	VMULPS       Y3, Y13, Y3
-	VMULPS       Y4, Y13, Y4
-	VMULPS       Y5, Y13, Y5
-	VMULPS       Y6, Y13, Y6
-	VMULPS       Y7, Y13, Y7
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VCMPPS       $0x03, Y3, Y2, Y10
-	VORPS        Y10, Y9, Y9
-	VCMPPS       $0x03, Y5, Y4, Y10
-	VORPS        Y10, Y9, Y9
-	VCMPPS       $0x03, Y7, Y6, Y10
-	VORPS        Y10, Y9, Y9
-	VTESTPS      Y9, Y9
+	VMULPS       Y0, Y14, Y0
+	VMULPS       Y1, Y14, Y1
+	VMULPS       Y2, Y14, Y2
+	VMULPS       Y3, Y14, Y3
+	VMULPS       Y4, Y14, Y4
+	VMULPS       Y5, Y14, Y5
+	VMULPS       Y6, Y14, Y6
+	VMULPS       Y7, Y14, Y7
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VCMPPS       $0x03, Y3, Y2, Y11
+	VORPS        Y11, Y10, Y10
+	VCMPPS       $0x03, Y5, Y4, Y11
+	VORPS        Y11, Y10, Y10
+	VCMPPS       $0x03, Y7, Y6, Y11
+	VORPS        Y11, Y10, Y10
+	VTESTPS      Y10, Y10
 	JZ           unrolled_canonical
 	MOVQ         $0x7fff00007fff0000, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
-	VCMPPS       $0x03, Y2, Y2, Y9
-	VBLENDVPS    Y9, Y8, Y2, Y2
-	VCMPPS       $0x03, Y3, Y3, Y9
-	VBLENDVPS    Y9, Y8, Y3, Y3
-	VCMPPS       $0x03, Y4, Y4, Y9
-	VBLENDVPS    Y9, Y8, Y4, Y4
-	VCMPPS       $0x03, Y5, Y5, Y9
-	VBLENDVPS    Y9, Y8, Y5, Y5
-	VCMPPS       $0x03, Y6, Y6, Y9
-	VBLENDVPS    Y9, Y8, Y6, Y6
-	VCMPPS       $0x03, Y7, Y7, Y9
-	VBLENDVPS    Y9, Y8, Y7, Y7
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+	VCMPPS       $0x03, Y2, Y2, Y10
+	VBLENDVPS    Y10, Y8, Y2, Y2
+	VCMPPS       $0x03, Y3, Y3, Y10
+	VBLENDVPS    Y10, Y8, Y3, Y3
+	VCMPPS       $0x03, Y4, Y4, Y10
+	VBLENDVPS    Y10, Y8, Y4, Y4
+	VCMPPS       $0x03, Y5, Y5, Y10
+	VBLENDVPS    Y10, Y8, Y5, Y5
+	VCMPPS       $0x03, Y6, Y6, Y10
+	VBLENDVPS    Y10, Y8, Y6, Y6
+	VCMPPS       $0x03, Y7, Y7, Y10
+	VBLENDVPS    Y10, Y8, Y7, Y7
 
 unrolled_canonical:
-	VPSRLD   $0x10, Y0, Y9
-	VPBLENDW $0xaa, Y1, Y9, Y9
+	VPSRLD   $0x10, Y0, Y10
+	VPSRLD   $0x10, Y2, Y11
+	VPBLENDW $0xaa, Y1, Y10, Y10
+	VPBLENDW $0xaa, Y3, Y11, Y11
 	VPSLLD   $0x10, Y1, Y1
-	VPBLENDW $0xaa, Y1, Y0, Y0
-	VANDNPS  Y12, Y9, Y1
-	VPSUBUSW Y1, Y0, Y0
-	VPSRLW   $0x0f, Y0, Y0
-	VPADDW   Y9, Y0, Y0
-	VPSRLD   $0x10, Y2, Y9
-	VPBLENDW $0xaa, Y3, Y9, Y9
 	VPSLLD   $0x10, Y3, Y3
+	VPBLENDW $0xaa, Y1, Y0, Y0
 	VPBLENDW $0xaa, Y3, Y2, Y2
-	VANDNPS  Y12, Y9, Y3
+	VANDNPS  Y13, Y10, Y1
+	VANDNPS  Y13, Y11, Y3
+	VPSUBUSW Y1, Y0, Y0
 	VPSUBUSW Y3, Y2, Y2
+	VPSRLW   $0x0f, Y0, Y0
 	VPSRLW   $0x0f, Y2, Y2
-	VPADDW   Y9, Y2, Y2
-	VPSRLD   $0x10, Y4, Y9
-	VPBLENDW $0xaa, Y5, Y9, Y9
+	VPADDW   Y10, Y0, Y0
+	VPADDW   Y11, Y2, Y2
+	VPSRLD   $0x10, Y4, Y10
+	VPSRLD   $0x10, Y6, Y11
+	VPBLENDW $0xaa, Y5, Y10, Y10
+	VPBLENDW $0xaa, Y7, Y11, Y11
 	VPSLLD   $0x10, Y5, Y5
-	VPBLENDW $0xaa, Y5, Y4, Y4
-	VANDNPS  Y12, Y9, Y5
-	VPSUBUSW Y5, Y4, Y4
-	VPSRLW   $0x0f, Y4, Y4
-	VPADDW   Y9, Y4, Y4
-	VPSRLD   $0x10, Y6, Y9
-	VPBLENDW $0xaa, Y7, Y9, Y9
 	VPSLLD   $0x10, Y7, Y7
+	VPBLENDW $0xaa, Y5, Y4, Y4
 	VPBLENDW $0xaa, Y7, Y6, Y6
-	VANDNPS  Y12, Y9, Y7
+	VANDNPS  Y13, Y10, Y5
+	VANDNPS  Y13, Y11, Y7
+	VPSUBUSW Y5, Y4, Y4
 	VPSUBUSW Y7, Y6, Y6
+	VPSRLW   $0x0f, Y4, Y4
 	VPSRLW   $0x0f, Y6, Y6
-	VPADDW   Y9, Y6, Y6
+	VPADDW   Y10, Y4, Y4
+	VPADDW   Y11, Y6, Y6
 	MOVQ     DI, R10
 
 unrolled_destination:
@@ -3364,9 +4054,9 @@ vector_pass:
 	MOVQ    BX, R10
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
-	VMOVUPS (R11), Y0
-	VPSLLD  $0x10, Y0, Y0
-	VANDPS  (R11), Y11, Y1
+	VMOVUPS (R11), Y1
+	VPSLLD  $0x10, Y1, Y0
+	VANDPS  Y12, Y1, Y1
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JE      vector_folded
@@ -3374,38 +4064,38 @@ vector_pass:
 vector_source:
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
-	VMOVUPS (R11), Y8
-	VPSLLD  $0x10, Y8, Y8
+	VMOVUPS (R11), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
 	VADDPS  Y8, Y0, Y0
-	VANDPS  (R11), Y11, Y8
-	VADDPS  Y8, Y1, Y1
+	VADDPS  Y9, Y1, Y1
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JNE     vector_source
 
 vector_folded:
-	VMULPS       Y0, Y13, Y0
-	VMULPS       Y1, Y13, Y1
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VTESTPS      Y9, Y9
+	VMULPS       Y0, Y14, Y0
+	VMULPS       Y1, Y14, Y1
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           vector_canonical
 	MOVQ         $0x7fff00007fff0000, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
 
 vector_canonical:
-	VPSRLD   $0x10, Y0, Y9
-	VPBLENDW $0xaa, Y1, Y9, Y9
+	VPSRLD   $0x10, Y0, Y10
+	VPBLENDW $0xaa, Y1, Y10, Y10
 	VPSLLD   $0x10, Y1, Y1
 	VPBLENDW $0xaa, Y1, Y0, Y0
-	VANDNPS  Y12, Y9, Y1
+	VANDNPS  Y13, Y10, Y1
 	VPSUBUSW Y1, Y0, Y0
 	VPSRLW   $0x0f, Y0, Y0
-	VPADDW   Y9, Y0, Y0
+	VPADDW   Y10, Y0, Y0
 	MOVQ     DI, R10
 
 vector_destination:
@@ -3419,6 +4109,71 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y1
+	VPSLLD  $0x10, Y1, Y0
+	VANDPS  Y12, Y1, Y1
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
+	VADDPS  Y8, Y0, Y0
+	VADDPS  Y9, Y1, Y1
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JNE     quadword_source
+
+quadword_folded:
+	VMULPS       Y0, Y14, Y0
+	VMULPS       Y1, Y14, Y1
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VTESTPS      Y10, Y10
+	JZ           quadword_canonical
+	MOVQ         $0x7fff00007fff0000, R10
+	VMOVQ        R10, X8
+	VPBROADCASTQ X8, Y8
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+
+quadword_canonical:
+	VPSRLD   $0x10, Y0, Y10
+	VPBLENDW $0xaa, Y1, Y10, Y10
+	VPSLLD   $0x10, Y1, Y1
+	VPBLENDW $0xaa, Y1, Y0, Y0
+	VANDNPS  Y13, Y10, Y1
+	VPSUBUSW Y1, Y0, Y0
+	VPSRLW   $0x0f, Y0, Y0
+	VPADDW   Y10, Y0, Y0
+	MOVQ     DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -2(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -3427,13 +4182,11 @@ element_pass:
 	MOVQ    BX, R9
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
-	MOVWLZX (R10), R11
-	VMOVD   R11, X8
-	VMOVUPS Y8, Y0
-	VPSLLD  $0x10, Y0, Y0
 	MOVWLZX (R10), R10
 	VMOVD   R10, X8
-	VANDPS  Y8, Y11, Y1
+	VMOVUPS Y8, Y1
+	VPSLLD  $0x10, Y1, Y0
+	VANDPS  Y12, Y1, Y1
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JE      element_folded
@@ -3441,41 +4194,40 @@ element_pass:
 element_source:
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
-	MOVWLZX (R10), R11
-	VMOVD   R11, X8
-	VPSLLD  $0x10, Y8, Y8
-	VADDPS  Y8, Y0, Y0
 	MOVWLZX (R10), R10
 	VMOVD   R10, X8
-	VANDPS  Y8, Y11, Y8
-	VADDPS  Y8, Y1, Y1
+	VMOVUPS Y8, Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
+	VADDPS  Y8, Y0, Y0
+	VADDPS  Y9, Y1, Y1
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JNE     element_source
 
 element_folded:
-	VMULPS       Y0, Y13, Y0
-	VMULPS       Y1, Y13, Y1
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VTESTPS      Y9, Y9
+	VMULPS       Y0, Y14, Y0
+	VMULPS       Y1, Y14, Y1
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           element_canonical
 	MOVQ         $0x7fff00007fff0000, R9
 	VMOVQ        R9, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
 
 element_canonical:
-	VPSRLD   $0x10, Y0, Y9
-	VPBLENDW $0xaa, Y1, Y9, Y9
+	VPSRLD   $0x10, Y0, Y10
+	VPBLENDW $0xaa, Y1, Y10, Y10
 	VPSLLD   $0x10, Y1, Y1
 	VPBLENDW $0xaa, Y1, Y0, Y0
-	VANDNPS  Y12, Y9, Y1
+	VANDNPS  Y13, Y10, Y1
 	VPSUBUSW Y1, Y0, Y0
 	VPSRLW   $0x0f, Y0, Y0
-	VPADDW   Y9, Y0, Y0
+	VPADDW   Y10, Y0, Y0
 	MOVQ     DI, R9
 
 element_destination:
@@ -3506,15 +4258,15 @@ TEXT ·premulSumBFloat16AVX2(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	MOVQ         $0xffff0000ffff0000, R9
-	VMOVQ        R9, X11
-	VPBROADCASTQ X11, Y11
-	MOVQ         $0x0001000100010001, R9
 	VMOVQ        R9, X12
 	VPBROADCASTQ X12, Y12
-	VBROADCASTSS kernelArgs_factor32+0(DX), Y13
+	MOVQ         $0x0001000100010001, R9
+	VMOVQ        R9, X13
+	VPBROADCASTQ X13, Y13
+	VBROADCASTSS kernelArgs_factor32+0(DX), Y14
 	MOVQ         $0x3f8000003f800000, R9
-	VMOVQ        R9, X14
-	VPBROADCASTQ X14, Y14
+	VMOVQ        R9, X15
+	VPBROADCASTQ X15, Y15
 	LEAQ         -128(CX), R9
 	CMPQ         AX, R9
 	JG           unrolled_done
@@ -3522,149 +4274,149 @@ TEXT ·premulSumBFloat16AVX2(SB), NOSPLIT, $0-8
 unrolled_pass:
 	MOVQ    BX, R10
 	XORQ    R11, R11
-	VMOVAPS Y13, Y15
+	VMOVAPS Y14, Y11
 	CMPQ    R11, kernelArgs_partial+8(DX)
 	JGE     unrolled_first_weighted
 	MOVQ    kernelArgs_partial+0(DX), R12
 	CMPB    (R12)(R11*1), $0x00
 	JE      unrolled_first_weighted
-	VMOVAPS Y14, Y15
+	VMOVAPS Y15, Y11
 
 unrolled_first_weighted:
 	MOVQ    (R10), R12
 	ADDQ    AX, R12
-	VMOVUPS (R12), Y0
-	VPSLLD  $0x10, Y0, Y0
-	VMULPS  Y0, Y15, Y0
-	VANDPS  (R12), Y11, Y1
-	VMULPS  Y1, Y15, Y1
-	VMOVUPS 32(R12), Y2
-	VPSLLD  $0x10, Y2, Y2
-	VMULPS  Y2, Y15, Y2
-	VANDPS  32(R12), Y11, Y3
-	VMULPS  Y3, Y15, Y3
-	VMOVUPS 64(R12), Y4
-	VPSLLD  $0x10, Y4, Y4
-	VMULPS  Y4, Y15, Y4
-	VANDPS  64(R12), Y11, Y5
-	VMULPS  Y5, Y15, Y5
-	VMOVUPS 96(R12), Y6
-	VPSLLD  $0x10, Y6, Y6
-	VMULPS  Y6, Y15, Y6
-	VANDPS  96(R12), Y11, Y7
-	VMULPS  Y7, Y15, Y7
+	VMOVUPS (R12), Y1
+	VPSLLD  $0x10, Y1, Y0
+	VANDPS  Y12, Y1, Y1
+	VMULPS  Y0, Y11, Y0
+	VMULPS  Y1, Y11, Y1
+	VMOVUPS 32(R12), Y3
+	VPSLLD  $0x10, Y3, Y2
+	VANDPS  Y12, Y3, Y3
+	VMULPS  Y2, Y11, Y2
+	VMULPS  Y3, Y11, Y3
+	VMOVUPS 64(R12), Y5
+	VPSLLD  $0x10, Y5, Y4
+	VANDPS  Y12, Y5, Y5
+	VMULPS  Y4, Y11, Y4
+	VMULPS  Y5, Y11, Y5
+	VMOVUPS 96(R12), Y7
+	VPSLLD  $0x10, Y7, Y6
+	VANDPS  Y12, Y7, Y7
+	VMULPS  Y6, Y11, Y6
+	VMULPS  Y7, Y11, Y7
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JE      unrolled_folded
 
 unrolled_source:
 	INCQ    R11
-	VMOVAPS Y13, Y15
+	VMOVAPS Y14, Y11
 	CMPQ    R11, kernelArgs_partial+8(DX)
 	JGE     unrolled_weighted
 	MOVQ    kernelArgs_partial+0(DX), R12
 	CMPB    (R12)(R11*1), $0x00
 	JE      unrolled_weighted
-	VMOVAPS Y14, Y15
+	VMOVAPS Y15, Y11
 
 unrolled_weighted:
 	MOVQ    (R10), R12
 	ADDQ    AX, R12
-	VMOVUPS (R12), Y8
-	VPSLLD  $0x10, Y8, Y8
-	VMULPS  Y8, Y15, Y8
+	VMOVUPS (R12), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
+	VMULPS  Y8, Y11, Y8
 	VADDPS  Y8, Y0, Y0
-	VANDPS  (R12), Y11, Y8
-	VMULPS  Y8, Y15, Y8
-	VADDPS  Y8, Y1, Y1
-	VMOVUPS 32(R12), Y8
-	VPSLLD  $0x10, Y8, Y8
-	VMULPS  Y8, Y15, Y8
+	VMULPS  Y9, Y11, Y9
+	VADDPS  Y9, Y1, Y1
+	VMOVUPS 32(R12), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
+	VMULPS  Y8, Y11, Y8
 	VADDPS  Y8, Y2, Y2
-	VANDPS  32(R12), Y11, Y8
-	VMULPS  Y8, Y15, Y8
-	VADDPS  Y8, Y3, Y3
-	VMOVUPS 64(R12), Y8
-	VPSLLD  $0x10, Y8, Y8
-	VMULPS  Y8, Y15, Y8
+	VMULPS  Y9, Y11, Y9
+	VADDPS  Y9, Y3, Y3
+	VMOVUPS 64(R12), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
+	VMULPS  Y8, Y11, Y8
 	VADDPS  Y8, Y4, Y4
-	VANDPS  64(R12), Y11, Y8
-	VMULPS  Y8, Y15, Y8
-	VADDPS  Y8, Y5, Y5
-	VMOVUPS 96(R12), Y8
-	VPSLLD  $0x10, Y8, Y8
-	VMULPS  Y8, Y15, Y8
+	VMULPS  Y9, Y11, Y9
+	VADDPS  Y9, Y5, Y5
+	VMOVUPS 96(R12), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
+	VMULPS  Y8, Y11, Y8
 	VADDPS  Y8, Y6, Y6
-	VANDPS  96(R12), Y11, Y8
-	VMULPS  Y8, Y15, Y8
-	VADDPS  Y8, Y7, Y7
+	VMULPS  Y9, Y11, Y9
+	VADDPS  Y9, Y7, Y7
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JNE     unrolled_source
 
 unrolled_folded:
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VCMPPS       $0x03, Y3, Y2, Y10
-	VORPS        Y10, Y9, Y9
-	VCMPPS       $0x03, Y5, Y4, Y10
-	VORPS        Y10, Y9, Y9
-	VCMPPS       $0x03, Y7, Y6, Y10
-	VORPS        Y10, Y9, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VCMPPS       $0x03, Y3, Y2, Y11
+	VORPS        Y11, Y10, Y10
+	VCMPPS       $0x03, Y5, Y4, Y11
+	VORPS        Y11, Y10, Y10
+	VCMPPS       $0x03, Y7, Y6, Y11
+	VORPS        Y11, Y10, Y10
+	VTESTPS      Y10, Y10
 	JZ           unrolled_canonical
 	MOVQ         $0x7fff00007fff0000, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
-	VCMPPS       $0x03, Y2, Y2, Y9
-	VBLENDVPS    Y9, Y8, Y2, Y2
-	VCMPPS       $0x03, Y3, Y3, Y9
-	VBLENDVPS    Y9, Y8, Y3, Y3
-	VCMPPS       $0x03, Y4, Y4, Y9
-	VBLENDVPS    Y9, Y8, Y4, Y4
-	VCMPPS       $0x03, Y5, Y5, Y9
-	VBLENDVPS    Y9, Y8, Y5, Y5
-	VCMPPS       $0x03, Y6, Y6, Y9
-	VBLENDVPS    Y9, Y8, Y6, Y6
-	VCMPPS       $0x03, Y7, Y7, Y9
-	VBLENDVPS    Y9, Y8, Y7, Y7
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+	VCMPPS       $0x03, Y2, Y2, Y10
+	VBLENDVPS    Y10, Y8, Y2, Y2
+	VCMPPS       $0x03, Y3, Y3, Y10
+	VBLENDVPS    Y10, Y8, Y3, Y3
+	VCMPPS       $0x03, Y4, Y4, Y10
+	VBLENDVPS    Y10, Y8, Y4, Y4
+	VCMPPS       $0x03, Y5, Y5, Y10
+	VBLENDVPS    Y10, Y8, Y5, Y5
+	VCMPPS       $0x03, Y6, Y6, Y10
+	VBLENDVPS    Y10, Y8, Y6, Y6
+	VCMPPS       $0x03, Y7, Y7, Y10
+	VBLENDVPS    Y10, Y8, Y7, Y7
 
 unrolled_canonical:
-	VPSRLD   $0x10, Y0, Y9
-	VPBLENDW $0xaa, Y1, Y9, Y9
+	VPSRLD   $0x10, Y0, Y10
+	VPSRLD   $0x10, Y2, Y11
+	VPBLENDW $0xaa, Y1, Y10, Y10
+	VPBLENDW $0xaa, Y3, Y11, Y11
 	VPSLLD   $0x10, Y1, Y1
-	VPBLENDW $0xaa, Y1, Y0, Y0
-	VANDNPS  Y12, Y9, Y1
-	VPSUBUSW Y1, Y0, Y0
-	VPSRLW   $0x0f, Y0, Y0
-	VPADDW   Y9, Y0, Y0
-	VPSRLD   $0x10, Y2, Y9
-	VPBLENDW $0xaa, Y3, Y9, Y9
 	VPSLLD   $0x10, Y3, Y3
+	VPBLENDW $0xaa, Y1, Y0, Y0
 	VPBLENDW $0xaa, Y3, Y2, Y2
-	VANDNPS  Y12, Y9, Y3
+	VANDNPS  Y13, Y10, Y1
+	VANDNPS  Y13, Y11, Y3
+	VPSUBUSW Y1, Y0, Y0
 	VPSUBUSW Y3, Y2, Y2
+	VPSRLW   $0x0f, Y0, Y0
 	VPSRLW   $0x0f, Y2, Y2
-	VPADDW   Y9, Y2, Y2
-	VPSRLD   $0x10, Y4, Y9
-	VPBLENDW $0xaa, Y5, Y9, Y9
+	VPADDW   Y10, Y0, Y0
+	VPADDW   Y11, Y2, Y2
+	VPSRLD   $0x10, Y4, Y10
+	VPSRLD   $0x10, Y6, Y11
+	VPBLENDW $0xaa, Y5, Y10, Y10
+	VPBLENDW $0xaa, Y7, Y11, Y11
 	VPSLLD   $0x10, Y5, Y5
-	VPBLENDW $0xaa, Y5, Y4, Y4
-	VANDNPS  Y12, Y9, Y5
-	VPSUBUSW Y5, Y4, Y4
-	VPSRLW   $0x0f, Y4, Y4
-	VPADDW   Y9, Y4, Y4
-	VPSRLD   $0x10, Y6, Y9
-	VPBLENDW $0xaa, Y7, Y9, Y9
 	VPSLLD   $0x10, Y7, Y7
+	VPBLENDW $0xaa, Y5, Y4, Y4
 	VPBLENDW $0xaa, Y7, Y6, Y6
-	VANDNPS  Y12, Y9, Y7
+	VANDNPS  Y13, Y10, Y5
+	VANDNPS  Y13, Y11, Y7
+	VPSUBUSW Y5, Y4, Y4
 	VPSUBUSW Y7, Y6, Y6
+	VPSRLW   $0x0f, Y4, Y4
 	VPSRLW   $0x0f, Y6, Y6
-	VPADDW   Y9, Y6, Y6
+	VPADDW   Y10, Y4, Y4
+	VPADDW   Y11, Y6, Y6
 	MOVQ     DI, R10
 
 unrolled_destination:
@@ -3688,71 +4440,71 @@ unrolled_done:
 vector_pass:
 	MOVQ    BX, R10
 	XORQ    R11, R11
-	VMOVAPS Y13, Y15
+	VMOVAPS Y14, Y11
 	CMPQ    R11, kernelArgs_partial+8(DX)
 	JGE     vector_first_weighted
 	MOVQ    kernelArgs_partial+0(DX), R12
 	CMPB    (R12)(R11*1), $0x00
 	JE      vector_first_weighted
-	VMOVAPS Y14, Y15
+	VMOVAPS Y15, Y11
 
 vector_first_weighted:
 	MOVQ    (R10), R12
 	ADDQ    AX, R12
-	VMOVUPS (R12), Y0
-	VPSLLD  $0x10, Y0, Y0
-	VMULPS  Y0, Y15, Y0
-	VANDPS  (R12), Y11, Y1
-	VMULPS  Y1, Y15, Y1
+	VMOVUPS (R12), Y1
+	VPSLLD  $0x10, Y1, Y0
+	VANDPS  Y12, Y1, Y1
+	VMULPS  Y0, Y11, Y0
+	VMULPS  Y1, Y11, Y1
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JE      vector_folded
 
 vector_source:
 	INCQ    R11
-	VMOVAPS Y13, Y15
+	VMOVAPS Y14, Y11
 	CMPQ    R11, kernelArgs_partial+8(DX)
 	JGE     vector_weighted
 	MOVQ    kernelArgs_partial+0(DX), R12
 	CMPB    (R12)(R11*1), $0x00
 	JE      vector_weighted
-	VMOVAPS Y14, Y15
+	VMOVAPS Y15, Y11
 
 vector_weighted:
 	MOVQ    (R10), R12
 	ADDQ    AX, R12
-	VMOVUPS (R12), Y8
-	VPSLLD  $0x10, Y8, Y8
-	VMULPS  Y8, Y15, Y8
+	VMOVUPS (R12), Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
+	VMULPS  Y8, Y11, Y8
 	VADDPS  Y8, Y0, Y0
-	VANDPS  (R12), Y11, Y8
-	VMULPS  Y8, Y15, Y8
-	VADDPS  Y8, Y1, Y1
+	VMULPS  Y9, Y11, Y9
+	VADDPS  Y9, Y1, Y1
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JNE     vector_source
 
 vector_folded:
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           vector_canonical
 	MOVQ         $0x7fff00007fff0000, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
 
 vector_canonical:
-	VPSRLD   $0x10, Y0, Y9
-	VPBLENDW $0xaa, Y1, Y9, Y9
+	VPSRLD   $0x10, Y0, Y10
+	VPBLENDW $0xaa, Y1, Y10, Y10
 	VPSLLD   $0x10, Y1, Y1
 	VPBLENDW $0xaa, Y1, Y0, Y0
-	VANDNPS  Y12, Y9, Y1
+	VANDNPS  Y13, Y10, Y1
 	VPSUBUSW Y1, Y0, Y0
 	VPSRLW   $0x0f, Y0, Y0
-	VPADDW   Y9, Y0, Y0
+	VPADDW   Y10, Y0, Y0
 	MOVQ     DI, R10
 
 vector_destination:
@@ -3766,6 +4518,93 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	XORQ    R11, R11
+	VMOVAPS Y14, Y11
+	CMPQ    R11, kernelArgs_partial+8(DX)
+	JGE     quadword_first_weighted
+	MOVQ    kernelArgs_partial+0(DX), R12
+	CMPB    (R12)(R11*1), $0x00
+	JE      quadword_first_weighted
+	VMOVAPS Y15, Y11
+
+quadword_first_weighted:
+	MOVQ    (R10), R12
+	ADDQ    AX, R12
+	VMOVQ   (R12), X8
+	VMOVUPS Y8, Y1
+	VPSLLD  $0x10, Y1, Y0
+	VANDPS  Y12, Y1, Y1
+	VMULPS  Y0, Y11, Y0
+	VMULPS  Y1, Y11, Y1
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	INCQ    R11
+	VMOVAPS Y14, Y11
+	CMPQ    R11, kernelArgs_partial+8(DX)
+	JGE     quadword_weighted
+	MOVQ    kernelArgs_partial+0(DX), R12
+	CMPB    (R12)(R11*1), $0x00
+	JE      quadword_weighted
+	VMOVAPS Y15, Y11
+
+quadword_weighted:
+	MOVQ    (R10), R12
+	ADDQ    AX, R12
+	VMOVQ   (R12), X8
+	VMOVUPS Y8, Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
+	VMULPS  Y8, Y11, Y8
+	VADDPS  Y8, Y0, Y0
+	VMULPS  Y9, Y11, Y9
+	VADDPS  Y9, Y1, Y1
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JNE     quadword_source
+
+quadword_folded:
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VTESTPS      Y10, Y10
+	JZ           quadword_canonical
+	MOVQ         $0x7fff00007fff0000, R10
+	VMOVQ        R10, X8
+	VPBROADCASTQ X8, Y8
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+
+quadword_canonical:
+	VPSRLD   $0x10, Y0, Y10
+	VPBLENDW $0xaa, Y1, Y10, Y10
+	VPSLLD   $0x10, Y1, Y1
+	VPBLENDW $0xaa, Y1, Y0, Y0
+	VANDNPS  Y13, Y10, Y1
+	VPSUBUSW Y1, Y0, Y0
+	VPSRLW   $0x0f, Y0, Y0
+	VPADDW   Y10, Y0, Y0
+	MOVQ     DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -2(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -3773,78 +4612,75 @@ vector_done:
 element_pass:
 	MOVQ    BX, R9
 	XORQ    R10, R10
-	VMOVAPS Y13, Y15
+	VMOVAPS Y14, Y11
 	CMPQ    R10, kernelArgs_partial+8(DX)
 	JGE     element_first_weighted
 	MOVQ    kernelArgs_partial+0(DX), R11
 	CMPB    (R11)(R10*1), $0x00
 	JE      element_first_weighted
-	VMOVAPS Y14, Y15
+	VMOVAPS Y15, Y11
 
 element_first_weighted:
 	MOVQ    (R9), R11
 	ADDQ    AX, R11
-	MOVWLZX (R11), R12
-	VMOVD   R12, X8
-	VMOVUPS Y8, Y0
-	VPSLLD  $0x10, Y0, Y0
-	VMULPS  Y0, Y15, Y0
 	MOVWLZX (R11), R11
 	VMOVD   R11, X8
-	VANDPS  Y8, Y11, Y1
-	VMULPS  Y1, Y15, Y1
+	VMOVUPS Y8, Y1
+	VPSLLD  $0x10, Y1, Y0
+	VANDPS  Y12, Y1, Y1
+	VMULPS  Y0, Y11, Y0
+	VMULPS  Y1, Y11, Y1
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JE      element_folded
 
 element_source:
 	INCQ    R10
-	VMOVAPS Y13, Y15
+	VMOVAPS Y14, Y11
 	CMPQ    R10, kernelArgs_partial+8(DX)
 	JGE     element_weighted
 	MOVQ    kernelArgs_partial+0(DX), R11
 	CMPB    (R11)(R10*1), $0x00
 	JE      element_weighted
-	VMOVAPS Y14, Y15
+	VMOVAPS Y15, Y11
 
 element_weighted:
 	MOVQ    (R9), R11
 	ADDQ    AX, R11
-	MOVWLZX (R11), R12
-	VMOVD   R12, X8
-	VPSLLD  $0x10, Y8, Y8
-	VMULPS  Y8, Y15, Y8
-	VADDPS  Y8, Y0, Y0
 	MOVWLZX (R11), R11
 	VMOVD   R11, X8
-	VANDPS  Y8, Y11, Y8
-	VMULPS  Y8, Y15, Y8
-	VADDPS  Y8, Y1, Y1
+	VMOVUPS Y8, Y9
+	VPSLLD  $0x10, Y9, Y8
+	VANDPS  Y12, Y9, Y9
+	VMULPS  Y8, Y11, Y8
+	VADDPS  Y8, Y0, Y0
+	VMULPS  Y9, Y11, Y9
+	VADDPS  Y9, Y1, Y1
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JNE     element_source
 
 element_folded:
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           element_canonical
 	MOVQ         $0x7fff00007fff0000, R9
 	VMOVQ        R9, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
 
 element_canonical:
-	VPSRLD   $0x10, Y0, Y9
-	VPBLENDW $0xaa, Y1, Y9, Y9
+	VPSRLD   $0x10, Y0, Y10
+	VPBLENDW $0xaa, Y1, Y10, Y10
 	VPSLLD   $0x10, Y1, Y1
 	VPBLENDW $0xaa, Y1, Y0, Y0
-	VANDNPS  Y12, Y9, Y1
+	VANDNPS  Y13, Y10, Y1
 	VPSUBUSW Y1, Y0, Y0
 	VPSRLW   $0x0f, Y0, Y0
-	VPADDW   Y9, Y0, Y0
+	VPADDW   Y10, Y0, Y0
 	MOVQ     DI, R9
 
 element_destination:
@@ -3902,22 +4738,22 @@ unrolled_source:
 	JNE    unrolled_source
 
 unrolled_folded:
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VCMPPS       $0x03, Y3, Y2, Y10
-	VORPS        Y10, Y9, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VCMPPS       $0x03, Y3, Y2, Y11
+	VORPS        Y11, Y10, Y10
+	VTESTPS      Y10, Y10
 	JZ           unrolled_canonical
 	MOVQ         $0x7fffffff7fffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
-	VCMPPS       $0x03, Y2, Y2, Y9
-	VBLENDVPS    Y9, Y8, Y2, Y2
-	VCMPPS       $0x03, Y3, Y3, Y9
-	VBLENDVPS    Y9, Y8, Y3, Y3
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+	VCMPPS       $0x03, Y2, Y2, Y10
+	VBLENDVPS    Y10, Y8, Y2, Y2
+	VCMPPS       $0x03, Y3, Y3, Y10
+	VBLENDVPS    Y10, Y8, Y3, Y3
 
 unrolled_canonical:
 	MOVQ DI, R10
@@ -3958,14 +4794,14 @@ vector_source:
 	JNE    vector_source
 
 vector_folded:
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           vector_canonical
 	MOVQ         $0x7fffffff7fffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 vector_canonical:
 	MOVQ DI, R10
@@ -3981,6 +4817,53 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ   (R10), R11
+	ADDQ   AX, R11
+	VMOVQ  (R11), X8
+	VADDPS Y8, Y0, Y0
+	ADDQ   $0x18, R10
+	CMPQ   R10, SI
+	JNE    quadword_source
+
+quadword_folded:
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
+	JZ           quadword_canonical
+	MOVQ         $0x7fffffff7fffffff, R10
+	VMOVQ        R10, X8
+	VPBROADCASTQ X8, Y8
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+
+quadword_canonical:
+	MOVQ DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -4(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -4005,14 +4888,14 @@ element_source:
 	JNE    element_source
 
 element_folded:
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           element_canonical
 	MOVQ         $0x7fffffff7fffffff, R9
 	VMOVQ        R9, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 element_canonical:
 	MOVQ DI, R9
@@ -4072,22 +4955,22 @@ unrolled_source:
 	JNE    unrolled_source
 
 unrolled_folded:
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VCMPPS       $0x03, Y3, Y2, Y10
-	VORPS        Y10, Y9, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VCMPPS       $0x03, Y3, Y2, Y11
+	VORPS        Y11, Y10, Y10
+	VTESTPS      Y10, Y10
 	JZ           unrolled_canonical
 	MOVQ         $0x7fffffff7fffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
-	VCMPPS       $0x03, Y2, Y2, Y9
-	VBLENDVPS    Y9, Y8, Y2, Y2
-	VCMPPS       $0x03, Y3, Y3, Y9
-	VBLENDVPS    Y9, Y8, Y3, Y3
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+	VCMPPS       $0x03, Y2, Y2, Y10
+	VBLENDVPS    Y10, Y8, Y2, Y2
+	VCMPPS       $0x03, Y3, Y3, Y10
+	VBLENDVPS    Y10, Y8, Y3, Y3
 
 unrolled_canonical:
 	MOVQ DI, R10
@@ -4128,14 +5011,14 @@ vector_source:
 	JNE    vector_source
 
 vector_folded:
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           vector_canonical
 	MOVQ         $0x7fffffff7fffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 vector_canonical:
 	MOVQ DI, R10
@@ -4151,6 +5034,53 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ   (R10), R11
+	ADDQ   AX, R11
+	VMOVQ  (R11), X8
+	VMULPS Y8, Y0, Y0
+	ADDQ   $0x18, R10
+	CMPQ   R10, SI
+	JNE    quadword_source
+
+quadword_folded:
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
+	JZ           quadword_canonical
+	MOVQ         $0x7fffffff7fffffff, R10
+	VMOVQ        R10, X8
+	VPBROADCASTQ X8, Y8
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+
+quadword_canonical:
+	MOVQ DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -4(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -4175,14 +5105,14 @@ element_source:
 	JNE    element_source
 
 element_folded:
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           element_canonical
 	MOVQ         $0x7fffffff7fffffff, R9
 	VMOVQ        R9, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 element_canonical:
 	MOVQ DI, R9
@@ -4234,42 +5164,42 @@ unrolled_source:
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
 	VMOVUPS (R11), Y8
-	VMINPS  Y8, Y0, Y9
+	VMINPS  Y8, Y0, Y10
 	VMINPS  Y0, Y8, Y0
-	VORPS   Y9, Y0, Y0
+	VORPS   Y10, Y0, Y0
 	VMOVUPS 32(R11), Y8
-	VMINPS  Y8, Y1, Y9
+	VMINPS  Y8, Y1, Y10
 	VMINPS  Y1, Y8, Y1
-	VORPS   Y9, Y1, Y1
+	VORPS   Y10, Y1, Y1
 	VMOVUPS 64(R11), Y8
-	VMINPS  Y8, Y2, Y9
+	VMINPS  Y8, Y2, Y10
 	VMINPS  Y2, Y8, Y2
-	VORPS   Y9, Y2, Y2
+	VORPS   Y10, Y2, Y2
 	VMOVUPS 96(R11), Y8
-	VMINPS  Y8, Y3, Y9
+	VMINPS  Y8, Y3, Y10
 	VMINPS  Y3, Y8, Y3
-	VORPS   Y9, Y3, Y3
+	VORPS   Y10, Y3, Y3
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JNE     unrolled_source
 
 unrolled_folded:
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VCMPPS       $0x03, Y3, Y2, Y10
-	VORPS        Y10, Y9, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VCMPPS       $0x03, Y3, Y2, Y11
+	VORPS        Y11, Y10, Y10
+	VTESTPS      Y10, Y10
 	JZ           unrolled_canonical
 	MOVQ         $0x7fffffff7fffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
-	VCMPPS       $0x03, Y2, Y2, Y9
-	VBLENDVPS    Y9, Y8, Y2, Y2
-	VCMPPS       $0x03, Y3, Y3, Y9
-	VBLENDVPS    Y9, Y8, Y3, Y3
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+	VCMPPS       $0x03, Y2, Y2, Y10
+	VBLENDVPS    Y10, Y8, Y2, Y2
+	VCMPPS       $0x03, Y3, Y3, Y10
+	VBLENDVPS    Y10, Y8, Y3, Y3
 
 unrolled_canonical:
 	MOVQ DI, R10
@@ -4305,22 +5235,22 @@ vector_source:
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
 	VMOVUPS (R11), Y8
-	VMINPS  Y8, Y0, Y9
+	VMINPS  Y8, Y0, Y10
 	VMINPS  Y0, Y8, Y0
-	VORPS   Y9, Y0, Y0
+	VORPS   Y10, Y0, Y0
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JNE     vector_source
 
 vector_folded:
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           vector_canonical
 	MOVQ         $0x7fffffff7fffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 vector_canonical:
 	MOVQ DI, R10
@@ -4336,6 +5266,55 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ   (R10), R11
+	ADDQ   AX, R11
+	VMOVQ  (R11), X8
+	VMINPS Y8, Y0, Y10
+	VMINPS Y0, Y8, Y0
+	VORPS  Y10, Y0, Y0
+	ADDQ   $0x18, R10
+	CMPQ   R10, SI
+	JNE    quadword_source
+
+quadword_folded:
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
+	JZ           quadword_canonical
+	MOVQ         $0x7fffffff7fffffff, R10
+	VMOVQ        R10, X8
+	VPBROADCASTQ X8, Y8
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+
+quadword_canonical:
+	MOVQ DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -4(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -4354,22 +5333,22 @@ element_source:
 	MOVQ   (R9), R10
 	ADDQ   AX, R10
 	VMOVD  (R10), X8
-	VMINPS Y8, Y0, Y9
+	VMINPS Y8, Y0, Y10
 	VMINPS Y0, Y8, Y0
-	VORPS  Y9, Y0, Y0
+	VORPS  Y10, Y0, Y0
 	ADDQ   $0x18, R9
 	CMPQ   R9, SI
 	JNE    element_source
 
 element_folded:
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           element_canonical
 	MOVQ         $0x7fffffff7fffffff, R9
 	VMOVQ        R9, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 element_canonical:
 	MOVQ DI, R9
@@ -4402,8 +5381,8 @@ TEXT ·maxFloat32AVX2(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	MOVQ         $0x8000000080000000, R9
-	VMOVQ        R9, X11
-	VPBROADCASTQ X11, Y11
+	VMOVQ        R9, X12
+	VPBROADCASTQ X12, Y12
 	LEAQ         -128(CX), R9
 	CMPQ         AX, R9
 	JG           unrolled_done
@@ -4412,10 +5391,10 @@ unrolled_pass:
 	MOVQ   BX, R10
 	MOVQ   (R10), R11
 	ADDQ   AX, R11
-	VXORPS (R11), Y11, Y0
-	VXORPS 32(R11), Y11, Y1
-	VXORPS 64(R11), Y11, Y2
-	VXORPS 96(R11), Y11, Y3
+	VXORPS (R11), Y12, Y0
+	VXORPS 32(R11), Y12, Y1
+	VXORPS 64(R11), Y12, Y2
+	VXORPS 96(R11), Y12, Y3
 	ADDQ   $0x18, R10
 	CMPQ   R10, SI
 	JE     unrolled_folded
@@ -4423,47 +5402,47 @@ unrolled_pass:
 unrolled_source:
 	MOVQ   (R10), R11
 	ADDQ   AX, R11
-	VXORPS (R11), Y11, Y8
-	VMINPS Y8, Y0, Y9
+	VXORPS (R11), Y12, Y8
+	VMINPS Y8, Y0, Y10
 	VMINPS Y0, Y8, Y0
-	VORPS  Y9, Y0, Y0
-	VXORPS 32(R11), Y11, Y8
-	VMINPS Y8, Y1, Y9
+	VORPS  Y10, Y0, Y0
+	VXORPS 32(R11), Y12, Y8
+	VMINPS Y8, Y1, Y10
 	VMINPS Y1, Y8, Y1
-	VORPS  Y9, Y1, Y1
-	VXORPS 64(R11), Y11, Y8
-	VMINPS Y8, Y2, Y9
+	VORPS  Y10, Y1, Y1
+	VXORPS 64(R11), Y12, Y8
+	VMINPS Y8, Y2, Y10
 	VMINPS Y2, Y8, Y2
-	VORPS  Y9, Y2, Y2
-	VXORPS 96(R11), Y11, Y8
-	VMINPS Y8, Y3, Y9
+	VORPS  Y10, Y2, Y2
+	VXORPS 96(R11), Y12, Y8
+	VMINPS Y8, Y3, Y10
 	VMINPS Y3, Y8, Y3
-	VORPS  Y9, Y3, Y3
+	VORPS  Y10, Y3, Y3
 	ADDQ   $0x18, R10
 	CMPQ   R10, SI
 	JNE    unrolled_source
 
 unrolled_folded:
-	VXORPS       Y0, Y11, Y0
-	VXORPS       Y1, Y11, Y1
-	VXORPS       Y2, Y11, Y2
-	VXORPS       Y3, Y11, Y3
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VCMPPS       $0x03, Y3, Y2, Y10
-	VORPS        Y10, Y9, Y9
-	VTESTPS      Y9, Y9
+	VXORPS       Y0, Y12, Y0
+	VXORPS       Y1, Y12, Y1
+	VXORPS       Y2, Y12, Y2
+	VXORPS       Y3, Y12, Y3
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VCMPPS       $0x03, Y3, Y2, Y11
+	VORPS        Y11, Y10, Y10
+	VTESTPS      Y10, Y10
 	JZ           unrolled_canonical
 	MOVQ         $0x7fffffff7fffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
-	VCMPPS       $0x03, Y2, Y2, Y9
-	VBLENDVPS    Y9, Y8, Y2, Y2
-	VCMPPS       $0x03, Y3, Y3, Y9
-	VBLENDVPS    Y9, Y8, Y3, Y3
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+	VCMPPS       $0x03, Y2, Y2, Y10
+	VBLENDVPS    Y10, Y8, Y2, Y2
+	VCMPPS       $0x03, Y3, Y3, Y10
+	VBLENDVPS    Y10, Y8, Y3, Y3
 
 unrolled_canonical:
 	MOVQ DI, R10
@@ -4490,7 +5469,7 @@ vector_pass:
 	MOVQ   BX, R10
 	MOVQ   (R10), R11
 	ADDQ   AX, R11
-	VXORPS (R11), Y11, Y0
+	VXORPS (R11), Y12, Y0
 	ADDQ   $0x18, R10
 	CMPQ   R10, SI
 	JE     vector_folded
@@ -4498,24 +5477,24 @@ vector_pass:
 vector_source:
 	MOVQ   (R10), R11
 	ADDQ   AX, R11
-	VXORPS (R11), Y11, Y8
-	VMINPS Y8, Y0, Y9
+	VXORPS (R11), Y12, Y8
+	VMINPS Y8, Y0, Y10
 	VMINPS Y0, Y8, Y0
-	VORPS  Y9, Y0, Y0
+	VORPS  Y10, Y0, Y0
 	ADDQ   $0x18, R10
 	CMPQ   R10, SI
 	JNE    vector_source
 
 vector_folded:
-	VXORPS       Y0, Y11, Y0
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VXORPS       Y0, Y12, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           vector_canonical
 	MOVQ         $0x7fffffff7fffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 vector_canonical:
 	MOVQ DI, R10
@@ -4531,6 +5510,57 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ   BX, R10
+	MOVQ   (R10), R11
+	ADDQ   AX, R11
+	VMOVQ  (R11), X8
+	VXORPS Y8, Y12, Y0
+	ADDQ   $0x18, R10
+	CMPQ   R10, SI
+	JE     quadword_folded
+
+quadword_source:
+	MOVQ   (R10), R11
+	ADDQ   AX, R11
+	VMOVQ  (R11), X8
+	VXORPS Y8, Y12, Y8
+	VMINPS Y8, Y0, Y10
+	VMINPS Y0, Y8, Y0
+	VORPS  Y10, Y0, Y0
+	ADDQ   $0x18, R10
+	CMPQ   R10, SI
+	JNE    quadword_source
+
+quadword_folded:
+	VXORPS       Y0, Y12, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
+	JZ           quadword_canonical
+	MOVQ         $0x7fffffff7fffffff, R10
+	VMOVQ        R10, X8
+	VPBROADCASTQ X8, Y8
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+
+quadword_canonical:
+	MOVQ DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -4(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -4540,7 +5570,7 @@ element_pass:
 	MOVQ   (R9), R10
 	ADDQ   AX, R10
 	VMOVD  (R10), X8
-	VXORPS Y8, Y11, Y0
+	VXORPS Y8, Y12, Y0
 	ADDQ   $0x18, R9
 	CMPQ   R9, SI
 	JE     element_folded
@@ -4549,24 +5579,24 @@ element_source:
 	MOVQ   (R9), R10
 	ADDQ   AX, R10
 	VMOVD  (R10), X8
-	VXORPS Y8, Y11, Y8
-	VMINPS Y8, Y0, Y9
+	VXORPS Y8, Y12, Y8
+	VMINPS Y8, Y0, Y10
 	VMINPS Y0, Y8, Y0
-	VORPS  Y9, Y0, Y0
+	VORPS  Y10, Y0, Y0
 	ADDQ   $0x18, R9
 	CMPQ   R9, SI
 	JNE    element_source
 
 element_folded:
-	VXORPS       Y0, Y11, Y0
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VXORPS       Y0, Y12, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           element_canonical
 	MOVQ         $0x7fffffff7fffffff, R9
 	VMOVQ        R9, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 element_canonical:
 	MOVQ DI, R9
@@ -4598,7 +5628,7 @@ TEXT ·sumDivideFloat32AVX2(SB), NOSPLIT, $0-8
 	ADDQ         DI, R8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
-	VBROADCASTSS kernelArgs_factor32+0(DX), Y11
+	VBROADCASTSS kernelArgs_factor32+0(DX), Y12
 	LEAQ         -128(CX), R9
 	CMPQ         AX, R9
 	JG           unrolled_done
@@ -4627,26 +5657,26 @@ unrolled_source:
 	JNE    unrolled_source
 
 unrolled_folded:
-	VDIVPS       Y11, Y0, Y0
-	VDIVPS       Y11, Y1, Y1
-	VDIVPS       Y11, Y2, Y2
-	VDIVPS       Y11, Y3, Y3
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VCMPPS       $0x03, Y3, Y2, Y10
-	VORPS        Y10, Y9, Y9
-	VTESTPS      Y9, Y9
+	VDIVPS       Y12, Y0, Y0
+	VDIVPS       Y12, Y1, Y1
+	VDIVPS       Y12, Y2, Y2
+	VDIVPS       Y12, Y3, Y3
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VCMPPS       $0x03, Y3, Y2, Y11
+	VORPS        Y11, Y10, Y10
+	VTESTPS      Y10, Y10
 	JZ           unrolled_canonical
 	MOVQ         $0x7fffffff7fffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
-	VCMPPS       $0x03, Y2, Y2, Y9
-	VBLENDVPS    Y9, Y8, Y2, Y2
-	VCMPPS       $0x03, Y3, Y3, Y9
-	VBLENDVPS    Y9, Y8, Y3, Y3
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+	VCMPPS       $0x03, Y2, Y2, Y10
+	VBLENDVPS    Y10, Y8, Y2, Y2
+	VCMPPS       $0x03, Y3, Y3, Y10
+	VBLENDVPS    Y10, Y8, Y3, Y3
 
 unrolled_canonical:
 	MOVQ DI, R10
@@ -4687,15 +5717,15 @@ vector_source:
 	JNE    vector_source
 
 vector_folded:
-	VDIVPS       Y11, Y0, Y0
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VDIVPS       Y12, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           vector_canonical
 	MOVQ         $0x7fffffff7fffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 vector_canonical:
 	MOVQ DI, R10
@@ -4711,6 +5741,54 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ   (R10), R11
+	ADDQ   AX, R11
+	VMOVQ  (R11), X8
+	VADDPS Y8, Y0, Y0
+	ADDQ   $0x18, R10
+	CMPQ   R10, SI
+	JNE    quadword_source
+
+quadword_folded:
+	VDIVPS       Y12, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
+	JZ           quadword_canonical
+	MOVQ         $0x7fffffff7fffffff, R10
+	VMOVQ        R10, X8
+	VPBROADCASTQ X8, Y8
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+
+quadword_canonical:
+	MOVQ DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -4(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -4735,15 +5813,15 @@ element_source:
 	JNE    element_source
 
 element_folded:
-	VDIVPS       Y11, Y0, Y0
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VDIVPS       Y12, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           element_canonical
 	MOVQ         $0x7fffffff7fffffff, R9
 	VMOVQ        R9, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 element_canonical:
 	MOVQ DI, R9
@@ -4775,7 +5853,7 @@ TEXT ·sumMultiplyFloat32AVX2(SB), NOSPLIT, $0-8
 	ADDQ         DI, R8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
-	VBROADCASTSS kernelArgs_factor32+0(DX), Y11
+	VBROADCASTSS kernelArgs_factor32+0(DX), Y12
 	LEAQ         -128(CX), R9
 	CMPQ         AX, R9
 	JG           unrolled_done
@@ -4804,26 +5882,26 @@ unrolled_source:
 	JNE    unrolled_source
 
 unrolled_folded:
-	VMULPS       Y0, Y11, Y0
-	VMULPS       Y1, Y11, Y1
-	VMULPS       Y2, Y11, Y2
-	VMULPS       Y3, Y11, Y3
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VCMPPS       $0x03, Y3, Y2, Y10
-	VORPS        Y10, Y9, Y9
-	VTESTPS      Y9, Y9
+	VMULPS       Y0, Y12, Y0
+	VMULPS       Y1, Y12, Y1
+	VMULPS       Y2, Y12, Y2
+	VMULPS       Y3, Y12, Y3
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VCMPPS       $0x03, Y3, Y2, Y11
+	VORPS        Y11, Y10, Y10
+	VTESTPS      Y10, Y10
 	JZ           unrolled_canonical
 	MOVQ         $0x7fffffff7fffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
-	VCMPPS       $0x03, Y2, Y2, Y9
-	VBLENDVPS    Y9, Y8, Y2, Y2
-	VCMPPS       $0x03, Y3, Y3, Y9
-	VBLENDVPS    Y9, Y8, Y3, Y3
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+	VCMPPS       $0x03, Y2, Y2, Y10
+	VBLENDVPS    Y10, Y8, Y2, Y2
+	VCMPPS       $0x03, Y3, Y3, Y10
+	VBLENDVPS    Y10, Y8, Y3, Y3
 
 unrolled_canonical:
 	MOVQ DI, R10
@@ -4864,15 +5942,15 @@ vector_source:
 	JNE    vector_source
 
 vector_folded:
-	VMULPS       Y0, Y11, Y0
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VMULPS       Y0, Y12, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           vector_canonical
 	MOVQ         $0x7fffffff7fffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 vector_canonical:
 	MOVQ DI, R10
@@ -4888,6 +5966,54 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ   (R10), R11
+	ADDQ   AX, R11
+	VMOVQ  (R11), X8
+	VADDPS Y8, Y0, Y0
+	ADDQ   $0x18, R10
+	CMPQ   R10, SI
+	JNE    quadword_source
+
+quadword_folded:
+	VMULPS       Y0, Y12, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
+	JZ           quadword_canonical
+	MOVQ         $0x7fffffff7fffffff, R10
+	VMOVQ        R10, X8
+	VPBROADCASTQ X8, Y8
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+
+quadword_canonical:
+	MOVQ DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -4(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -4912,15 +6038,15 @@ element_source:
 	JNE    element_source
 
 element_folded:
-	VMULPS       Y0, Y11, Y0
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VMULPS       Y0, Y12, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           element_canonical
 	MOVQ         $0x7fffffff7fffffff, R9
 	VMOVQ        R9, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 element_canonical:
 	MOVQ DI, R9
@@ -4952,10 +6078,10 @@ TEXT ·premulSumFloat32AVX2(SB), NOSPLIT, $0-8
 	ADDQ         DI, R8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
-	VBROADCASTSS kernelArgs_factor32+0(DX), Y11
+	VBROADCASTSS kernelArgs_factor32+0(DX), Y12
 	MOVQ         $0x3f8000003f800000, R9
-	VMOVQ        R9, X12
-	VPBROADCASTQ X12, Y12
+	VMOVQ        R9, X13
+	VPBROADCASTQ X13, Y13
 	LEAQ         -128(CX), R9
 	CMPQ         AX, R9
 	JG           unrolled_done
@@ -4963,67 +6089,67 @@ TEXT ·premulSumFloat32AVX2(SB), NOSPLIT, $0-8
 unrolled_pass:
 	MOVQ    BX, R10
 	XORQ    R11, R11
-	VMOVAPS Y11, Y13
+	VMOVAPS Y12, Y11
 	CMPQ    R11, kernelArgs_partial+8(DX)
 	JGE     unrolled_first_weighted
 	MOVQ    kernelArgs_partial+0(DX), R12
 	CMPB    (R12)(R11*1), $0x00
 	JE      unrolled_first_weighted
-	VMOVAPS Y12, Y13
+	VMOVAPS Y13, Y11
 
 unrolled_first_weighted:
 	MOVQ   (R10), R12
 	ADDQ   AX, R12
-	VMULPS (R12), Y13, Y0
-	VMULPS 32(R12), Y13, Y1
-	VMULPS 64(R12), Y13, Y2
-	VMULPS 96(R12), Y13, Y3
+	VMULPS (R12), Y11, Y0
+	VMULPS 32(R12), Y11, Y1
+	VMULPS 64(R12), Y11, Y2
+	VMULPS 96(R12), Y11, Y3
 	ADDQ   $0x18, R10
 	CMPQ   R10, SI
 	JE     unrolled_folded
 
 unrolled_source:
 	INCQ    R11
-	VMOVAPS Y11, Y13
+	VMOVAPS Y12, Y11
 	CMPQ    R11, kernelArgs_partial+8(DX)
 	JGE     unrolled_weighted
 	MOVQ    kernelArgs_partial+0(DX), R12
 	CMPB    (R12)(R11*1), $0x00
 	JE      unrolled_weighted
-	VMOVAPS Y12, Y13
+	VMOVAPS Y13, Y11
 
 unrolled_weighted:
 	MOVQ   (R10), R12
 	ADDQ   AX, R12
-	VMULPS (R12), Y13, Y8
+	VMULPS (R12), Y11, Y8
 	VADDPS Y8, Y0, Y0
-	VMULPS 32(R12), Y13, Y8
+	VMULPS 32(R12), Y11, Y8
 	VADDPS Y8, Y1, Y1
-	VMULPS 64(R12), Y13, Y8
+	VMULPS 64(R12), Y11, Y8
 	VADDPS Y8, Y2, Y2
-	VMULPS 96(R12), Y13, Y8
+	VMULPS 96(R12), Y11, Y8
 	VADDPS Y8, Y3, Y3
 	ADDQ   $0x18, R10
 	CMPQ   R10, SI
 	JNE    unrolled_source
 
 unrolled_folded:
-	VCMPPS       $0x03, Y1, Y0, Y9
-	VCMPPS       $0x03, Y3, Y2, Y10
-	VORPS        Y10, Y9, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y1, Y0, Y10
+	VCMPPS       $0x03, Y3, Y2, Y11
+	VORPS        Y11, Y10, Y10
+	VTESTPS      Y10, Y10
 	JZ           unrolled_canonical
 	MOVQ         $0x7fffffff7fffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPS       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
-	VCMPPS       $0x03, Y2, Y2, Y9
-	VBLENDVPS    Y9, Y8, Y2, Y2
-	VCMPPS       $0x03, Y3, Y3, Y9
-	VBLENDVPS    Y9, Y8, Y3, Y3
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPS       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+	VCMPPS       $0x03, Y2, Y2, Y10
+	VBLENDVPS    Y10, Y8, Y2, Y2
+	VCMPPS       $0x03, Y3, Y3, Y10
+	VBLENDVPS    Y10, Y8, Y3, Y3
 
 unrolled_canonical:
 	MOVQ DI, R10
@@ -5049,50 +6175,50 @@ unrolled_done:
 vector_pass:
 	MOVQ    BX, R10
 	XORQ    R11, R11
-	VMOVAPS Y11, Y13
+	VMOVAPS Y12, Y11
 	CMPQ    R11, kernelArgs_partial+8(DX)
 	JGE     vector_first_weighted
 	MOVQ    kernelArgs_partial+0(DX), R12
 	CMPB    (R12)(R11*1), $0x00
 	JE      vector_first_weighted
-	VMOVAPS Y12, Y13
+	VMOVAPS Y13, Y11
 
 vector_first_weighted:
 	MOVQ   (R10), R12
 	ADDQ   AX, R12
-	VMULPS (R12), Y13, Y0
+	VMULPS (R12), Y11, Y0
 	ADDQ   $0x18, R10
 	CMPQ   R10, SI
 	JE     vector_folded
 
 vector_source:
 	INCQ    R11
-	VMOVAPS Y11, Y13
+	VMOVAPS Y12, Y11
 	CMPQ    R11, kernelArgs_partial+8(DX)
 	JGE     vector_weighted
 	MOVQ    kernelArgs_partial+0(DX), R12
 	CMPB    (R12)(R11*1), $0x00
 	JE      vector_weighted
-	VMOVAPS Y12, Y13
+	VMOVAPS Y13, Y11
 
 vector_weighted:
 	MOVQ   (R10), R12
 	ADDQ   AX, R12
-	VMULPS (R12), Y13, Y8
+	VMULPS (R12), Y11, Y8
 	VADDPS Y8, Y0, Y0
 	ADDQ   $0x18, R10
 	CMPQ   R10, SI
 	JNE    vector_source
 
 vector_folded:
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           vector_canonical
 	MOVQ         $0x7fffffff7fffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 vector_canonical:
 	MOVQ DI, R10
@@ -5108,6 +6234,74 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	XORQ    R11, R11
+	VMOVAPS Y12, Y11
+	CMPQ    R11, kernelArgs_partial+8(DX)
+	JGE     quadword_first_weighted
+	MOVQ    kernelArgs_partial+0(DX), R12
+	CMPB    (R12)(R11*1), $0x00
+	JE      quadword_first_weighted
+	VMOVAPS Y13, Y11
+
+quadword_first_weighted:
+	MOVQ   (R10), R12
+	ADDQ   AX, R12
+	VMOVQ  (R12), X8
+	VMULPS Y8, Y11, Y0
+	ADDQ   $0x18, R10
+	CMPQ   R10, SI
+	JE     quadword_folded
+
+quadword_source:
+	INCQ    R11
+	VMOVAPS Y12, Y11
+	CMPQ    R11, kernelArgs_partial+8(DX)
+	JGE     quadword_weighted
+	MOVQ    kernelArgs_partial+0(DX), R12
+	CMPB    (R12)(R11*1), $0x00
+	JE      quadword_weighted
+	VMOVAPS Y13, Y11
+
+quadword_weighted:
+	MOVQ   (R10), R12
+	ADDQ   AX, R12
+	VMOVQ  (R12), X8
+	VMULPS Y8, Y11, Y8
+	VADDPS Y8, Y0, Y0
+	ADDQ   $0x18, R10
+	CMPQ   R10, SI
+	JNE    quadword_source
+
+quadword_folded:
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
+	JZ           quadword_canonical
+	MOVQ         $0x7fffffff7fffffff, R10
+	VMOVQ        R10, X8
+	VPBROADCASTQ X8, Y8
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+
+quadword_canonical:
+	MOVQ DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -4(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -5115,52 +6309,52 @@ vector_done:
 element_pass:
 	MOVQ    BX, R9
 	XORQ    R10, R10
-	VMOVAPS Y11, Y13
+	VMOVAPS Y12, Y11
 	CMPQ    R10, kernelArgs_partial+8(DX)
 	JGE     element_first_weighted
 	MOVQ    kernelArgs_partial+0(DX), R11
 	CMPB    (R11)(R10*1), $0x00
 	JE      element_first_weighted
-	VMOVAPS Y12, Y13
+	VMOVAPS Y13, Y11
 
 element_first_weighted:
 	MOVQ   (R9), R11
 	ADDQ   AX, R11
 	VMOVD  (R11), X8
-	VMULPS Y8, Y13, Y0
+	VMULPS Y8, Y11, Y0
 	ADDQ   $0x18, R9
 	CMPQ   R9, SI
 	JE     element_folded
 
 element_source:
 	INCQ    R10
-	VMOVAPS Y11, Y13
+	VMOVAPS Y12, Y11
 	CMPQ    R10, kernelArgs_partial+8(DX)
 	JGE     element_weighted
 	MOVQ    kernelArgs_partial+0(DX), R11
 	CMPB    (R11)(R10*1), $0x00
 	JE      element_weighted
-	VMOVAPS Y12, Y13
+	VMOVAPS Y13, Y11
 
 element_weighted:
 	MOVQ   (R9), R11
 	ADDQ   AX, R11
 	VMOVD  (R11), X8
-	VMULPS Y8, Y13, Y8
+	VMULPS Y8, Y11, Y8
 	VADDPS Y8, Y0, Y0
 	ADDQ   $0x18, R9
 	CMPQ   R9, SI
 	JNE    element_source
 
 element_folded:
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           element_canonical
 	MOVQ         $0x7fffffff7fffffff, R9
 	VMOVQ        R9, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPS       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPS       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 element_canonical:
 	MOVQ DI, R9
@@ -5220,22 +6414,22 @@ unrolled_source:
 	JNE    unrolled_source
 
 unrolled_folded:
-	VCMPPD       $0x03, Y1, Y0, Y9
-	VCMPPD       $0x03, Y3, Y2, Y10
-	VORPS        Y10, Y9, Y9
-	VTESTPS      Y9, Y9
+	VCMPPD       $0x03, Y1, Y0, Y10
+	VCMPPD       $0x03, Y3, Y2, Y11
+	VORPS        Y11, Y10, Y10
+	VTESTPS      Y10, Y10
 	JZ           unrolled_canonical
 	MOVQ         $0x7fffffffffffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPD       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
-	VCMPPD       $0x03, Y2, Y2, Y9
-	VBLENDVPS    Y9, Y8, Y2, Y2
-	VCMPPD       $0x03, Y3, Y3, Y9
-	VBLENDVPS    Y9, Y8, Y3, Y3
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPD       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+	VCMPPD       $0x03, Y2, Y2, Y10
+	VBLENDVPS    Y10, Y8, Y2, Y2
+	VCMPPD       $0x03, Y3, Y3, Y10
+	VBLENDVPS    Y10, Y8, Y3, Y3
 
 unrolled_canonical:
 	MOVQ DI, R10
@@ -5276,14 +6470,14 @@ vector_source:
 	JNE    vector_source
 
 vector_folded:
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           vector_canonical
 	MOVQ         $0x7fffffffffffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 vector_canonical:
 	MOVQ DI, R10
@@ -5301,9 +6495,9 @@ vector_destination:
 vector_done:
 	LEAQ -8(CX), CX
 	CMPQ AX, CX
-	JG   element_done
+	JG   quadword_done
 
-element_pass:
+quadword_pass:
 	MOVQ    BX, R9
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
@@ -5311,41 +6505,41 @@ element_pass:
 	VMOVUPS Y8, Y0
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
-	JE      element_folded
+	JE      quadword_folded
 
-element_source:
+quadword_source:
 	MOVQ   (R9), R10
 	ADDQ   AX, R10
 	VMOVQ  (R10), X8
 	VADDPD Y8, Y0, Y0
 	ADDQ   $0x18, R9
 	CMPQ   R9, SI
-	JNE    element_source
+	JNE    quadword_source
 
-element_folded:
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
-	JZ           element_canonical
+quadword_folded:
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
+	JZ           quadword_canonical
 	MOVQ         $0x7fffffffffffffff, R9
 	VMOVQ        R9, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
-element_canonical:
+quadword_canonical:
 	MOVQ DI, R9
 
-element_destination:
+quadword_destination:
 	MOVQ  (R9), R10
 	VMOVQ X0, (R10)(AX*1)
 	ADDQ  $0x18, R9
 	CMPQ  R9, R8
-	JNE   element_destination
+	JNE   quadword_destination
 	ADDQ  $0x00000008, AX
 	CMPQ  AX, CX
-	JLE   element_pass
+	JLE   quadword_pass
 
-element_done:
+quadword_done:
 	MOVQ AX, kernelArgs_start+0(DX)
 	VZEROUPPER
 	RET
@@ -5390,22 +6584,22 @@ unrolled_source:
 	JNE    unrolled_source
 
 unrolled_folded:
-	VCMPPD       $0x03, Y1, Y0, Y9
-	VCMPPD       $0x03, Y3, Y2, Y10
-	VORPS        Y10, Y9, Y9
-	VTESTPS      Y9, Y9
+	VCMPPD       $0x03, Y1, Y0, Y10
+	VCMPPD       $0x03, Y3, Y2, Y11
+	VORPS        Y11, Y10, Y10
+	VTESTPS      Y10, Y10
 	JZ           unrolled_canonical
 	MOVQ         $0x7fffffffffffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPD       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
-	VCMPPD       $0x03, Y2, Y2, Y9
-	VBLENDVPS    Y9, Y8, Y2, Y2
-	VCMPPD       $0x03, Y3, Y3, Y9
-	VBLENDVPS    Y9, Y8, Y3, Y3
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPD       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+	VCMPPD       $0x03, Y2, Y2, Y10
+	VBLENDVPS    Y10, Y8, Y2, Y2
+	VCMPPD       $0x03, Y3, Y3, Y10
+	VBLENDVPS    Y10, Y8, Y3, Y3
 
 unrolled_canonical:
 	MOVQ DI, R10
@@ -5446,14 +6640,14 @@ vector_source:
 	JNE    vector_source
 
 vector_folded:
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           vector_canonical
 	MOVQ         $0x7fffffffffffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 vector_canonical:
 	MOVQ DI, R10
@@ -5471,9 +6665,9 @@ vector_destination:
 vector_done:
 	LEAQ -8(CX), CX
 	CMPQ AX, CX
-	JG   element_done
+	JG   quadword_done
 
-element_pass:
+quadword_pass:
 	MOVQ    BX, R9
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
@@ -5481,41 +6675,41 @@ element_pass:
 	VMOVUPS Y8, Y0
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
-	JE      element_folded
+	JE      quadword_folded
 
-element_source:
+quadword_source:
 	MOVQ   (R9), R10
 	ADDQ   AX, R10
 	VMOVQ  (R10), X8
 	VMULPD Y8, Y0, Y0
 	ADDQ   $0x18, R9
 	CMPQ   R9, SI
-	JNE    element_source
+	JNE    quadword_source
 
-element_folded:
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
-	JZ           element_canonical
+quadword_folded:
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
+	JZ           quadword_canonical
 	MOVQ         $0x7fffffffffffffff, R9
 	VMOVQ        R9, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
-element_canonical:
+quadword_canonical:
 	MOVQ DI, R9
 
-element_destination:
+quadword_destination:
 	MOVQ  (R9), R10
 	VMOVQ X0, (R10)(AX*1)
 	ADDQ  $0x18, R9
 	CMPQ  R9, R8
-	JNE   element_destination
+	JNE   quadword_destination
 	ADDQ  $0x00000008, AX
 	CMPQ  AX, CX
-	JLE   element_pass
+	JLE   quadword_pass
 
-element_done:
+quadword_done:
 	MOVQ AX, kernelArgs_start+0(DX)
 	VZEROUPPER
 	RET
@@ -5552,42 +6746,42 @@ unrolled_source:
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
 	VMOVUPS (R11), Y8
-	VMINPD  Y8, Y0, Y9
+	VMINPD  Y8, Y0, Y10
 	VMINPD  Y0, Y8, Y0
-	VORPS   Y9, Y0, Y0
+	VORPS   Y10, Y0, Y0
 	VMOVUPS 32(R11), Y8
-	VMINPD  Y8, Y1, Y9
+	VMINPD  Y8, Y1, Y10
 	VMINPD  Y1, Y8, Y1
-	VORPS   Y9, Y1, Y1
+	VORPS   Y10, Y1, Y1
 	VMOVUPS 64(R11), Y8
-	VMINPD  Y8, Y2, Y9
+	VMINPD  Y8, Y2, Y10
 	VMINPD  Y2, Y8, Y2
-	VORPS   Y9, Y2, Y2
+	VORPS   Y10, Y2, Y2
 	VMOVUPS 96(R11), Y8
-	VMINPD  Y8, Y3, Y9
+	VMINPD  Y8, Y3, Y10
 	VMINPD  Y3, Y8, Y3
-	VORPS   Y9, Y3, Y3
+	VORPS   Y10, Y3, Y3
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JNE     unrolled_source
 
 unrolled_folded:
-	VCMPPD       $0x03, Y1, Y0, Y9
-	VCMPPD       $0x03, Y3, Y2, Y10
-	VORPS        Y10, Y9, Y9
-	VTESTPS      Y9, Y9
+	VCMPPD       $0x03, Y1, Y0, Y10
+	VCMPPD       $0x03, Y3, Y2, Y11
+	VORPS        Y11, Y10, Y10
+	VTESTPS      Y10, Y10
 	JZ           unrolled_canonical
 	MOVQ         $0x7fffffffffffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPD       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
-	VCMPPD       $0x03, Y2, Y2, Y9
-	VBLENDVPS    Y9, Y8, Y2, Y2
-	VCMPPD       $0x03, Y3, Y3, Y9
-	VBLENDVPS    Y9, Y8, Y3, Y3
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPD       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+	VCMPPD       $0x03, Y2, Y2, Y10
+	VBLENDVPS    Y10, Y8, Y2, Y2
+	VCMPPD       $0x03, Y3, Y3, Y10
+	VBLENDVPS    Y10, Y8, Y3, Y3
 
 unrolled_canonical:
 	MOVQ DI, R10
@@ -5623,22 +6817,22 @@ vector_source:
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
 	VMOVUPS (R11), Y8
-	VMINPD  Y8, Y0, Y9
+	VMINPD  Y8, Y0, Y10
 	VMINPD  Y0, Y8, Y0
-	VORPS   Y9, Y0, Y0
+	VORPS   Y10, Y0, Y0
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JNE     vector_source
 
 vector_folded:
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           vector_canonical
 	MOVQ         $0x7fffffffffffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 vector_canonical:
 	MOVQ DI, R10
@@ -5656,9 +6850,9 @@ vector_destination:
 vector_done:
 	LEAQ -8(CX), CX
 	CMPQ AX, CX
-	JG   element_done
+	JG   quadword_done
 
-element_pass:
+quadword_pass:
 	MOVQ    BX, R9
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
@@ -5666,43 +6860,43 @@ element_pass:
 	VMOVUPS Y8, Y0
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
-	JE      element_folded
+	JE      quadword_folded
 
-element_source:
+quadword_source:
 	MOVQ   (R9), R10
 	ADDQ   AX, R10
 	VMOVQ  (R10), X8
-	VMINPD Y8, Y0, Y9
+	VMINPD Y8, Y0, Y10
 	VMINPD Y0, Y8, Y0
-	VORPS  Y9, Y0, Y0
+	VORPS  Y10, Y0, Y0
 	ADDQ   $0x18, R9
 	CMPQ   R9, SI
-	JNE    element_source
+	JNE    quadword_source
 
-element_folded:
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
-	JZ           element_canonical
+quadword_folded:
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
+	JZ           quadword_canonical
 	MOVQ         $0x7fffffffffffffff, R9
 	VMOVQ        R9, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
-element_canonical:
+quadword_canonical:
 	MOVQ DI, R9
 
-element_destination:
+quadword_destination:
 	MOVQ  (R9), R10
 	VMOVQ X0, (R10)(AX*1)
 	ADDQ  $0x18, R9
 	CMPQ  R9, R8
-	JNE   element_destination
+	JNE   quadword_destination
 	ADDQ  $0x00000008, AX
 	CMPQ  AX, CX
-	JLE   element_pass
+	JLE   quadword_pass
 
-element_done:
+quadword_done:
 	MOVQ AX, kernelArgs_start+0(DX)
 	VZEROUPPER
 	RET
@@ -5720,8 +6914,8 @@ TEXT ·maxFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	MOVQ         $0x8000000000000000, R9
-	VMOVQ        R9, X11
-	VPBROADCASTQ X11, Y11
+	VMOVQ        R9, X12
+	VPBROADCASTQ X12, Y12
 	LEAQ         -128(CX), R9
 	CMPQ         AX, R9
 	JG           unrolled_done
@@ -5730,10 +6924,10 @@ unrolled_pass:
 	MOVQ   BX, R10
 	MOVQ   (R10), R11
 	ADDQ   AX, R11
-	VXORPS (R11), Y11, Y0
-	VXORPS 32(R11), Y11, Y1
-	VXORPS 64(R11), Y11, Y2
-	VXORPS 96(R11), Y11, Y3
+	VXORPS (R11), Y12, Y0
+	VXORPS 32(R11), Y12, Y1
+	VXORPS 64(R11), Y12, Y2
+	VXORPS 96(R11), Y12, Y3
 	ADDQ   $0x18, R10
 	CMPQ   R10, SI
 	JE     unrolled_folded
@@ -5741,47 +6935,47 @@ unrolled_pass:
 unrolled_source:
 	MOVQ   (R10), R11
 	ADDQ   AX, R11
-	VXORPS (R11), Y11, Y8
-	VMINPD Y8, Y0, Y9
+	VXORPS (R11), Y12, Y8
+	VMINPD Y8, Y0, Y10
 	VMINPD Y0, Y8, Y0
-	VORPS  Y9, Y0, Y0
-	VXORPS 32(R11), Y11, Y8
-	VMINPD Y8, Y1, Y9
+	VORPS  Y10, Y0, Y0
+	VXORPS 32(R11), Y12, Y8
+	VMINPD Y8, Y1, Y10
 	VMINPD Y1, Y8, Y1
-	VORPS  Y9, Y1, Y1
-	VXORPS 64(R11), Y11, Y8
-	VMINPD Y8, Y2, Y9
+	VORPS  Y10, Y1, Y1
+	VXORPS 64(R11), Y12, Y8
+	VMINPD Y8, Y2, Y10
 	VMINPD Y2, Y8, Y2
-	VORPS  Y9, Y2, Y2
-	VXORPS 96(R11), Y11, Y8
-	VMINPD Y8, Y3, Y9
+	VORPS  Y10, Y2, Y2
+	VXORPS 96(R11), Y12, Y8
+	VMINPD Y8, Y3, Y10
 	VMINPD Y3, Y8, Y3
-	VORPS  Y9, Y3, Y3
+	VORPS  Y10, Y3, Y3
 	ADDQ   $0x18, R10
 	CMPQ   R10, SI
 	JNE    unrolled_source
 
 unrolled_folded:
-	VXORPS       Y0, Y11, Y0
-	VXORPS       Y1, Y11, Y1
-	VXORPS       Y2, Y11, Y2
-	VXORPS       Y3, Y11, Y3
-	VCMPPD       $0x03, Y1, Y0, Y9
-	VCMPPD       $0x03, Y3, Y2, Y10
-	VORPS        Y10, Y9, Y9
-	VTESTPS      Y9, Y9
+	VXORPS       Y0, Y12, Y0
+	VXORPS       Y1, Y12, Y1
+	VXORPS       Y2, Y12, Y2
+	VXORPS       Y3, Y12, Y3
+	VCMPPD       $0x03, Y1, Y0, Y10
+	VCMPPD       $0x03, Y3, Y2, Y11
+	VORPS        Y11, Y10, Y10
+	VTESTPS      Y10, Y10
 	JZ           unrolled_canonical
 	MOVQ         $0x7fffffffffffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPD       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
-	VCMPPD       $0x03, Y2, Y2, Y9
-	VBLENDVPS    Y9, Y8, Y2, Y2
-	VCMPPD       $0x03, Y3, Y3, Y9
-	VBLENDVPS    Y9, Y8, Y3, Y3
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPD       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+	VCMPPD       $0x03, Y2, Y2, Y10
+	VBLENDVPS    Y10, Y8, Y2, Y2
+	VCMPPD       $0x03, Y3, Y3, Y10
+	VBLENDVPS    Y10, Y8, Y3, Y3
 
 unrolled_canonical:
 	MOVQ DI, R10
@@ -5808,7 +7002,7 @@ vector_pass:
 	MOVQ   BX, R10
 	MOVQ   (R10), R11
 	ADDQ   AX, R11
-	VXORPS (R11), Y11, Y0
+	VXORPS (R11), Y12, Y0
 	ADDQ   $0x18, R10
 	CMPQ   R10, SI
 	JE     vector_folded
@@ -5816,24 +7010,24 @@ vector_pass:
 vector_source:
 	MOVQ   (R10), R11
 	ADDQ   AX, R11
-	VXORPS (R11), Y11, Y8
-	VMINPD Y8, Y0, Y9
+	VXORPS (R11), Y12, Y8
+	VMINPD Y8, Y0, Y10
 	VMINPD Y0, Y8, Y0
-	VORPS  Y9, Y0, Y0
+	VORPS  Y10, Y0, Y0
 	ADDQ   $0x18, R10
 	CMPQ   R10, SI
 	JNE    vector_source
 
 vector_folded:
-	VXORPS       Y0, Y11, Y0
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VXORPS       Y0, Y12, Y0
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           vector_canonical
 	MOVQ         $0x7fffffffffffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 vector_canonical:
 	MOVQ DI, R10
@@ -5851,55 +7045,55 @@ vector_destination:
 vector_done:
 	LEAQ -8(CX), CX
 	CMPQ AX, CX
-	JG   element_done
+	JG   quadword_done
 
-element_pass:
+quadword_pass:
 	MOVQ   BX, R9
 	MOVQ   (R9), R10
 	ADDQ   AX, R10
 	VMOVQ  (R10), X8
-	VXORPS Y8, Y11, Y0
+	VXORPS Y8, Y12, Y0
 	ADDQ   $0x18, R9
 	CMPQ   R9, SI
-	JE     element_folded
+	JE     quadword_folded
 
-element_source:
+quadword_source:
 	MOVQ   (R9), R10
 	ADDQ   AX, R10
 	VMOVQ  (R10), X8
-	VXORPS Y8, Y11, Y8
-	VMINPD Y8, Y0, Y9
+	VXORPS Y8, Y12, Y8
+	VMINPD Y8, Y0, Y10
 	VMINPD Y0, Y8, Y0
-	VORPS  Y9, Y0, Y0
+	VORPS  Y10, Y0, Y0
 	ADDQ   $0x18, R9
 	CMPQ   R9, SI
-	JNE    element_source
+	JNE    quadword_source
 
-element_folded:
-	VXORPS       Y0, Y11, Y0
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
-	JZ           element_canonical
+quadword_folded:
+	VXORPS       Y0, Y12, Y0
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
+	JZ           quadword_canonical
 	MOVQ         $0x7fffffffffffffff, R9
 	VMOVQ        R9, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
-element_canonical:
+quadword_canonical:
 	MOVQ DI, R9
 
-element_destination:
+quadword_destination:
 	MOVQ  (R9), R10
 	VMOVQ X0, (R10)(AX*1)
 	ADDQ  $0x18, R9
 	CMPQ  R9, R8
-	JNE   element_destination
+	JNE   quadword_destination
 	ADDQ  $0x00000008, AX
 	CMPQ  AX, CX
-	JLE   element_pass
+	JLE   quadword_pass
 
-element_done:
+quadword_done:
 	MOVQ AX, kernelArgs_start+0(DX)
 	VZEROUPPER
 	RET
@@ -5916,7 +7110,7 @@ TEXT ·sumDivideFloat64AVX2(SB), NOSPLIT, $0-8
 	ADDQ         DI, R8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
-	VBROADCASTSD kernelArgs_factor64+0(DX), Y11
+	VBROADCASTSD kernelArgs_factor64+0(DX), Y12
 	LEAQ         -128(CX), R9
 	CMPQ         AX, R9
 	JG           unrolled_done
@@ -5945,26 +7139,26 @@ unrolled_source:
 	JNE    unrolled_source
 
 unrolled_folded:
-	VDIVPD       Y11, Y0, Y0
-	VDIVPD       Y11, Y1, Y1
-	VDIVPD       Y11, Y2, Y2
-	VDIVPD       Y11, Y3, Y3
-	VCMPPD       $0x03, Y1, Y0, Y9
-	VCMPPD       $0x03, Y3, Y2, Y10
-	VORPS        Y10, Y9, Y9
-	VTESTPS      Y9, Y9
+	VDIVPD       Y12, Y0, Y0
+	VDIVPD       Y12, Y1, Y1
+	VDIVPD       Y12, Y2, Y2
+	VDIVPD       Y12, Y3, Y3
+	VCMPPD       $0x03, Y1, Y0, Y10
+	VCMPPD       $0x03, Y3, Y2, Y11
+	VORPS        Y11, Y10, Y10
+	VTESTPS      Y10, Y10
 	JZ           unrolled_canonical
 	MOVQ         $0x7fffffffffffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPD       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
-	VCMPPD       $0x03, Y2, Y2, Y9
-	VBLENDVPS    Y9, Y8, Y2, Y2
-	VCMPPD       $0x03, Y3, Y3, Y9
-	VBLENDVPS    Y9, Y8, Y3, Y3
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPD       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+	VCMPPD       $0x03, Y2, Y2, Y10
+	VBLENDVPS    Y10, Y8, Y2, Y2
+	VCMPPD       $0x03, Y3, Y3, Y10
+	VBLENDVPS    Y10, Y8, Y3, Y3
 
 unrolled_canonical:
 	MOVQ DI, R10
@@ -6005,15 +7199,15 @@ vector_source:
 	JNE    vector_source
 
 vector_folded:
-	VDIVPD       Y11, Y0, Y0
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VDIVPD       Y12, Y0, Y0
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           vector_canonical
 	MOVQ         $0x7fffffffffffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 vector_canonical:
 	MOVQ DI, R10
@@ -6031,9 +7225,9 @@ vector_destination:
 vector_done:
 	LEAQ -8(CX), CX
 	CMPQ AX, CX
-	JG   element_done
+	JG   quadword_done
 
-element_pass:
+quadword_pass:
 	MOVQ    BX, R9
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
@@ -6041,42 +7235,42 @@ element_pass:
 	VMOVUPS Y8, Y0
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
-	JE      element_folded
+	JE      quadword_folded
 
-element_source:
+quadword_source:
 	MOVQ   (R9), R10
 	ADDQ   AX, R10
 	VMOVQ  (R10), X8
 	VADDPD Y8, Y0, Y0
 	ADDQ   $0x18, R9
 	CMPQ   R9, SI
-	JNE    element_source
+	JNE    quadword_source
 
-element_folded:
-	VDIVPD       Y11, Y0, Y0
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
-	JZ           element_canonical
+quadword_folded:
+	VDIVPD       Y12, Y0, Y0
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
+	JZ           quadword_canonical
 	MOVQ         $0x7fffffffffffffff, R9
 	VMOVQ        R9, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
-element_canonical:
+quadword_canonical:
 	MOVQ DI, R9
 
-element_destination:
+quadword_destination:
 	MOVQ  (R9), R10
 	VMOVQ X0, (R10)(AX*1)
 	ADDQ  $0x18, R9
 	CMPQ  R9, R8
-	JNE   element_destination
+	JNE   quadword_destination
 	ADDQ  $0x00000008, AX
 	CMPQ  AX, CX
-	JLE   element_pass
+	JLE   quadword_pass
 
-element_done:
+quadword_done:
 	MOVQ AX, kernelArgs_start+0(DX)
 	VZEROUPPER
 	RET
@@ -6093,7 +7287,7 @@ TEXT ·sumMultiplyFloat64AVX2(SB), NOSPLIT, $0-8
 	ADDQ         DI, R8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
-	VBROADCASTSD kernelArgs_factor64+0(DX), Y11
+	VBROADCASTSD kernelArgs_factor64+0(DX), Y12
 	LEAQ         -128(CX), R9
 	CMPQ         AX, R9
 	JG           unrolled_done
@@ -6122,26 +7316,26 @@ unrolled_source:
 	JNE    unrolled_source
 
 unrolled_folded:
-	VMULPD       Y0, Y11, Y0
-	VMULPD       Y1, Y11, Y1
-	VMULPD       Y2, Y11, Y2
-	VMULPD       Y3, Y11, Y3
-	VCMPPD       $0x03, Y1, Y0, Y9
-	VCMPPD       $0x03, Y3, Y2, Y10
-	VORPS        Y10, Y9, Y9
-	VTESTPS      Y9, Y9
+	VMULPD       Y0, Y12, Y0
+	VMULPD       Y1, Y12, Y1
+	VMULPD       Y2, Y12, Y2
+	VMULPD       Y3, Y12, Y3
+	VCMPPD       $0x03, Y1, Y0, Y10
+	VCMPPD       $0x03, Y3, Y2, Y11
+	VORPS        Y11, Y10, Y10
+	VTESTPS      Y10, Y10
 	JZ           unrolled_canonical
 	MOVQ         $0x7fffffffffffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPD       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
-	VCMPPD       $0x03, Y2, Y2, Y9
-	VBLENDVPS    Y9, Y8, Y2, Y2
-	VCMPPD       $0x03, Y3, Y3, Y9
-	VBLENDVPS    Y9, Y8, Y3, Y3
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPD       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+	VCMPPD       $0x03, Y2, Y2, Y10
+	VBLENDVPS    Y10, Y8, Y2, Y2
+	VCMPPD       $0x03, Y3, Y3, Y10
+	VBLENDVPS    Y10, Y8, Y3, Y3
 
 unrolled_canonical:
 	MOVQ DI, R10
@@ -6182,15 +7376,15 @@ vector_source:
 	JNE    vector_source
 
 vector_folded:
-	VMULPD       Y0, Y11, Y0
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VMULPD       Y0, Y12, Y0
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           vector_canonical
 	MOVQ         $0x7fffffffffffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 vector_canonical:
 	MOVQ DI, R10
@@ -6208,9 +7402,9 @@ vector_destination:
 vector_done:
 	LEAQ -8(CX), CX
 	CMPQ AX, CX
-	JG   element_done
+	JG   quadword_done
 
-element_pass:
+quadword_pass:
 	MOVQ    BX, R9
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
@@ -6218,42 +7412,42 @@ element_pass:
 	VMOVUPS Y8, Y0
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
-	JE      element_folded
+	JE      quadword_folded
 
-element_source:
+quadword_source:
 	MOVQ   (R9), R10
 	ADDQ   AX, R10
 	VMOVQ  (R10), X8
 	VADDPD Y8, Y0, Y0
 	ADDQ   $0x18, R9
 	CMPQ   R9, SI
-	JNE    element_source
+	JNE    quadword_source
 
-element_folded:
-	VMULPD       Y0, Y11, Y0
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
-	JZ           element_canonical
+quadword_folded:
+	VMULPD       Y0, Y12, Y0
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
+	JZ           quadword_canonical
 	MOVQ         $0x7fffffffffffffff, R9
 	VMOVQ        R9, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
-element_canonical:
+quadword_canonical:
 	MOVQ DI, R9
 
-element_destination:
+quadword_destination:
 	MOVQ  (R9), R10
 	VMOVQ X0, (R10)(AX*1)
 	ADDQ  $0x18, R9
 	CMPQ  R9, R8
-	JNE   element_destination
+	JNE   quadword_destination
 	ADDQ  $0x00000008, AX
 	CMPQ  AX, CX
-	JLE   element_pass
+	JLE   quadword_pass
 
-element_done:
+quadword_done:
 	MOVQ AX, kernelArgs_start+0(DX)
 	VZEROUPPER
 	RET
@@ -6270,10 +7464,10 @@ TEXT ·premulSumFloat64AVX2(SB), NOSPLIT, $0-8
 	ADDQ         DI, R8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
-	VBROADCASTSD kernelArgs_factor64+0(DX), Y11
+	VBROADCASTSD kernelArgs_factor64+0(DX), Y12
 	MOVQ         $0x3ff0000000000000, R9
-	VMOVQ        R9, X12
-	VPBROADCASTQ X12, Y12
+	VMOVQ        R9, X13
+	VPBROADCASTQ X13, Y13
 	LEAQ         -128(CX), R9
 	CMPQ         AX, R9
 	JG           unrolled_done
@@ -6281,67 +7475,67 @@ TEXT ·premulSumFloat64AVX2(SB), NOSPLIT, $0-8
 unrolled_pass:
 	MOVQ    BX, R10
 	XORQ    R11, R11
-	VMOVAPS Y11, Y13
+	VMOVAPS Y12, Y11
 	CMPQ    R11, kernelArgs_partial+8(DX)
 	JGE     unrolled_first_weighted
 	MOVQ    kernelArgs_partial+0(DX), R12
 	CMPB    (R12)(R11*1), $0x00
 	JE      unrolled_first_weighted
-	VMOVAPS Y12, Y13
+	VMOVAPS Y13, Y11
 
 unrolled_first_weighted:
 	MOVQ   (R10), R12
 	ADDQ   AX, R12
-	VMULPD (R12), Y13, Y0
-	VMULPD 32(R12), Y13, Y1
-	VMULPD 64(R12), Y13, Y2
-	VMULPD 96(R12), Y13, Y3
+	VMULPD (R12), Y11, Y0
+	VMULPD 32(R12), Y11, Y1
+	VMULPD 64(R12), Y11, Y2
+	VMULPD 96(R12), Y11, Y3
 	ADDQ   $0x18, R10
 	CMPQ   R10, SI
 	JE     unrolled_folded
 
 unrolled_source:
 	INCQ    R11
-	VMOVAPS Y11, Y13
+	VMOVAPS Y12, Y11
 	CMPQ    R11, kernelArgs_partial+8(DX)
 	JGE     unrolled_weighted
 	MOVQ    kernelArgs_partial+0(DX), R12
 	CMPB    (R12)(R11*1), $0x00
 	JE      unrolled_weighted
-	VMOVAPS Y12, Y13
+	VMOVAPS Y13, Y11
 
 unrolled_weighted:
 	MOVQ   (R10), R12
 	ADDQ   AX, R12
-	VMULPD (R12), Y13, Y8
+	VMULPD (R12), Y11, Y8
 	VADDPD Y8, Y0, Y0
-	VMULPD 32(R12), Y13, Y8
+	VMULPD 32(R12), Y11, Y8
 	VADDPD Y8, Y1, Y1
-	VMULPD 64(R12), Y13, Y8
+	VMULPD 64(R12), Y11, Y8
 	VADDPD Y8, Y2, Y2
-	VMULPD 96(R12), Y13, Y8
+	VMULPD 96(R12), Y11, Y8
 	VADDPD Y8, Y3, Y3
 	ADDQ   $0x18, R10
 	CMPQ   R10, SI
 	JNE    unrolled_source
 
 unrolled_folded:
-	VCMPPD       $0x03, Y1, Y0, Y9
-	VCMPPD       $0x03, Y3, Y2, Y10
-	VORPS        Y10, Y9, Y9
-	VTESTPS      Y9, Y9
+	VCMPPD       $0x03, Y1, Y0, Y10
+	VCMPPD       $0x03, Y3, Y2, Y11
+	VORPS        Y11, Y10, Y10
+	VTESTPS      Y10, Y10
 	JZ           unrolled_canonical
 	MOVQ         $0x7fffffffffffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
-	VCMPPD       $0x03, Y1, Y1, Y9
-	VBLENDVPS    Y9, Y8, Y1, Y1
-	VCMPPD       $0x03, Y2, Y2, Y9
-	VBLENDVPS    Y9, Y8, Y2, Y2
-	VCMPPD       $0x03, Y3, Y3, Y9
-	VBLENDVPS    Y9, Y8, Y3, Y3
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
+	VCMPPD       $0x03, Y1, Y1, Y10
+	VBLENDVPS    Y10, Y8, Y1, Y1
+	VCMPPD       $0x03, Y2, Y2, Y10
+	VBLENDVPS    Y10, Y8, Y2, Y2
+	VCMPPD       $0x03, Y3, Y3, Y10
+	VBLENDVPS    Y10, Y8, Y3, Y3
 
 unrolled_canonical:
 	MOVQ DI, R10
@@ -6367,50 +7561,50 @@ unrolled_done:
 vector_pass:
 	MOVQ    BX, R10
 	XORQ    R11, R11
-	VMOVAPS Y11, Y13
+	VMOVAPS Y12, Y11
 	CMPQ    R11, kernelArgs_partial+8(DX)
 	JGE     vector_first_weighted
 	MOVQ    kernelArgs_partial+0(DX), R12
 	CMPB    (R12)(R11*1), $0x00
 	JE      vector_first_weighted
-	VMOVAPS Y12, Y13
+	VMOVAPS Y13, Y11
 
 vector_first_weighted:
 	MOVQ   (R10), R12
 	ADDQ   AX, R12
-	VMULPD (R12), Y13, Y0
+	VMULPD (R12), Y11, Y0
 	ADDQ   $0x18, R10
 	CMPQ   R10, SI
 	JE     vector_folded
 
 vector_source:
 	INCQ    R11
-	VMOVAPS Y11, Y13
+	VMOVAPS Y12, Y11
 	CMPQ    R11, kernelArgs_partial+8(DX)
 	JGE     vector_weighted
 	MOVQ    kernelArgs_partial+0(DX), R12
 	CMPB    (R12)(R11*1), $0x00
 	JE      vector_weighted
-	VMOVAPS Y12, Y13
+	VMOVAPS Y13, Y11
 
 vector_weighted:
 	MOVQ   (R10), R12
 	ADDQ   AX, R12
-	VMULPD (R12), Y13, Y8
+	VMULPD (R12), Y11, Y8
 	VADDPD Y8, Y0, Y0
 	ADDQ   $0x18, R10
 	CMPQ   R10, SI
 	JNE    vector_source
 
 vector_folded:
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
 	JZ           vector_canonical
 	MOVQ         $0x7fffffffffffffff, R10
 	VMOVQ        R10, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
 vector_canonical:
 	MOVQ DI, R10
@@ -6428,72 +7622,72 @@ vector_destination:
 vector_done:
 	LEAQ -8(CX), CX
 	CMPQ AX, CX
-	JG   element_done
+	JG   quadword_done
 
-element_pass:
+quadword_pass:
 	MOVQ    BX, R9
 	XORQ    R10, R10
-	VMOVAPS Y11, Y13
+	VMOVAPS Y12, Y11
 	CMPQ    R10, kernelArgs_partial+8(DX)
-	JGE     element_first_weighted
+	JGE     quadword_first_weighted
 	MOVQ    kernelArgs_partial+0(DX), R11
 	CMPB    (R11)(R10*1), $0x00
-	JE      element_first_weighted
-	VMOVAPS Y12, Y13
+	JE      quadword_first_weighted
+	VMOVAPS Y13, Y11
 
-element_first_weighted:
+quadword_first_weighted:
 	MOVQ   (R9), R11
 	ADDQ   AX, R11
 	VMOVQ  (R11), X8
-	VMULPD Y8, Y13, Y0
+	VMULPD Y8, Y11, Y0
 	ADDQ   $0x18, R9
 	CMPQ   R9, SI
-	JE     element_folded
+	JE     quadword_folded
 
-element_source:
+quadword_source:
 	INCQ    R10
-	VMOVAPS Y11, Y13
+	VMOVAPS Y12, Y11
 	CMPQ    R10, kernelArgs_partial+8(DX)
-	JGE     element_weighted
+	JGE     quadword_weighted
 	MOVQ    kernelArgs_partial+0(DX), R11
 	CMPB    (R11)(R10*1), $0x00
-	JE      element_weighted
-	VMOVAPS Y12, Y13
+	JE      quadword_weighted
+	VMOVAPS Y13, Y11
 
-element_weighted:
+quadword_weighted:
 	MOVQ   (R9), R11
 	ADDQ   AX, R11
 	VMOVQ  (R11), X8
-	VMULPD Y8, Y13, Y8
+	VMULPD Y8, Y11, Y8
 	VADDPD Y8, Y0, Y0
 	ADDQ   $0x18, R9
 	CMPQ   R9, SI
-	JNE    element_source
+	JNE    quadword_source
 
-element_folded:
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VTESTPS      Y9, Y9
-	JZ           element_canonical
+quadword_folded:
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VTESTPS      Y10, Y10
+	JZ           quadword_canonical
 	MOVQ         $0x7fffffffffffffff, R9
 	VMOVQ        R9, X8
 	VPBROADCASTQ X8, Y8
-	VCMPPD       $0x03, Y0, Y0, Y9
-	VBLENDVPS    Y9, Y8, Y0, Y0
+	VCMPPD       $0x03, Y0, Y0, Y10
+	VBLENDVPS    Y10, Y8, Y0, Y0
 
-element_canonical:
+quadword_canonical:
 	MOVQ DI, R9
 
-element_destination:
+quadword_destination:
 	MOVQ  (R9), R10
 	VMOVQ X0, (R10)(AX*1)
 	ADDQ  $0x18, R9
 	CMPQ  R9, R8
-	JNE   element_destination
+	JNE   quadword_destination
 	ADDQ  $0x00000008, AX
 	CMPQ  AX, CX
-	JLE   element_pass
+	JLE   quadword_pass
 
-element_done:
+quadword_done:
 	MOVQ AX, kernelArgs_start+0(DX)
 	VZEROUPPER
 	RET
@@ -6589,6 +7783,43 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ   (R10), R11
+	ADDQ   AX, R11
+	VMOVQ  (R11), X8
+	VPADDB Y8, Y0, Y0
+	ADDQ   $0x18, R10
+	CMPQ   R10, SI
+	JNE    quadword_source
+
+quadword_folded:
+	MOVQ DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -1(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -6645,8 +7876,8 @@ TEXT ·productInt8AVX2(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	MOVQ         $0xff00ff00ff00ff00, R9
-	VMOVQ        R9, X11
-	VPBROADCASTQ X11, Y11
+	VMOVQ        R9, X12
+	VPBROADCASTQ X12, Y12
 	LEAQ         -128(CX), R9
 	CMPQ         AX, R9
 	JG           unrolled_done
@@ -6666,30 +7897,30 @@ unrolled_pass:
 unrolled_source:
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
-	VANDPS  (R11), Y11, Y9
-	VPSRLW  $0x08, Y0, Y10
-	VPMULLW Y10, Y9, Y9
+	VANDPS  (R11), Y12, Y10
+	VPSRLW  $0x08, Y0, Y11
+	VPMULLW Y11, Y10, Y10
 	VPMULLW (R11), Y0, Y0
-	VANDNPS Y0, Y11, Y0
-	VORPS   Y9, Y0, Y0
-	VANDPS  32(R11), Y11, Y9
-	VPSRLW  $0x08, Y1, Y10
-	VPMULLW Y10, Y9, Y9
+	VANDNPS Y0, Y12, Y0
+	VORPS   Y10, Y0, Y0
+	VANDPS  32(R11), Y12, Y10
+	VPSRLW  $0x08, Y1, Y11
+	VPMULLW Y11, Y10, Y10
 	VPMULLW 32(R11), Y1, Y1
-	VANDNPS Y1, Y11, Y1
-	VORPS   Y9, Y1, Y1
-	VANDPS  64(R11), Y11, Y9
-	VPSRLW  $0x08, Y2, Y10
-	VPMULLW Y10, Y9, Y9
+	VANDNPS Y1, Y12, Y1
+	VORPS   Y10, Y1, Y1
+	VANDPS  64(R11), Y12, Y10
+	VPSRLW  $0x08, Y2, Y11
+	VPMULLW Y11, Y10, Y10
 	VPMULLW 64(R11), Y2, Y2
-	VANDNPS Y2, Y11, Y2
-	VORPS   Y9, Y2, Y2
-	VANDPS  96(R11), Y11, Y9
-	VPSRLW  $0x08, Y3, Y10
-	VPMULLW Y10, Y9, Y9
+	VANDNPS Y2, Y12, Y2
+	VORPS   Y10, Y2, Y2
+	VANDPS  96(R11), Y12, Y10
+	VPSRLW  $0x08, Y3, Y11
+	VPMULLW Y11, Y10, Y10
 	VPMULLW 96(R11), Y3, Y3
-	VANDNPS Y3, Y11, Y3
-	VORPS   Y9, Y3, Y3
+	VANDNPS Y3, Y12, Y3
+	VORPS   Y10, Y3, Y3
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JNE     unrolled_source
@@ -6727,12 +7958,12 @@ vector_pass:
 vector_source:
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
-	VANDPS  (R11), Y11, Y9
-	VPSRLW  $0x08, Y0, Y10
-	VPMULLW Y10, Y9, Y9
+	VANDPS  (R11), Y12, Y10
+	VPSRLW  $0x08, Y0, Y11
+	VPMULLW Y11, Y10, Y10
 	VPMULLW (R11), Y0, Y0
-	VANDNPS Y0, Y11, Y0
-	VORPS   Y9, Y0, Y0
+	VANDNPS Y0, Y12, Y0
+	VORPS   Y10, Y0, Y0
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JNE     vector_source
@@ -6751,6 +7982,48 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VANDPS  Y8, Y12, Y10
+	VPSRLW  $0x08, Y0, Y11
+	VPMULLW Y11, Y10, Y10
+	VPMULLW Y8, Y0, Y0
+	VANDNPS Y0, Y12, Y0
+	VORPS   Y10, Y0, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JNE     quadword_source
+
+quadword_folded:
+	MOVQ DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -1(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -6771,12 +8044,12 @@ element_source:
 	ADDQ    AX, R10
 	MOVBLZX (R10), R10
 	VMOVD   R10, X8
-	VANDPS  Y8, Y11, Y9
-	VPSRLW  $0x08, Y0, Y10
-	VPMULLW Y10, Y9, Y9
+	VANDPS  Y8, Y12, Y10
+	VPSRLW  $0x08, Y0, Y11
+	VPMULLW Y11, Y10, Y10
 	VPMULLW Y8, Y0, Y0
-	VANDNPS Y0, Y11, Y0
-	VORPS   Y9, Y0, Y0
+	VANDNPS Y0, Y12, Y0
+	VORPS   Y10, Y0, Y0
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JNE     element_source
@@ -6890,6 +8163,43 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VPMINSB Y8, Y0, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JNE     quadword_source
+
+quadword_folded:
+	MOVQ DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -1(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -7024,6 +8334,43 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VPMAXSB Y8, Y0, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JNE     quadword_source
+
+quadword_folded:
+	MOVQ DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -1(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -7158,6 +8505,43 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VPMINUB Y8, Y0, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JNE     quadword_source
+
+quadword_folded:
+	MOVQ DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -1(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -7292,6 +8676,43 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VPMAXUB Y8, Y0, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JNE     quadword_source
+
+quadword_folded:
+	MOVQ DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -1(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -7426,6 +8847,43 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ   (R10), R11
+	ADDQ   AX, R11
+	VMOVQ  (R11), X8
+	VPADDW Y8, Y0, Y0
+	ADDQ   $0x18, R10
+	CMPQ   R10, SI
+	JNE    quadword_source
+
+quadword_folded:
+	MOVQ DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -2(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -7560,6 +9018,43 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VPMULLW Y8, Y0, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JNE     quadword_source
+
+quadword_folded:
+	MOVQ DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -2(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -7694,6 +9189,43 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VPMINSW Y8, Y0, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JNE     quadword_source
+
+quadword_folded:
+	MOVQ DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -2(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -7828,6 +9360,43 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VPMAXSW Y8, Y0, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JNE     quadword_source
+
+quadword_folded:
+	MOVQ DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -2(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -7962,6 +9531,43 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VPMINUW Y8, Y0, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JNE     quadword_source
+
+quadword_folded:
+	MOVQ DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -2(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -8096,6 +9702,43 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VPMAXUW Y8, Y0, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JNE     quadword_source
+
+quadword_folded:
+	MOVQ DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -2(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -8230,6 +9873,43 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ   (R10), R11
+	ADDQ   AX, R11
+	VMOVQ  (R11), X8
+	VPADDD Y8, Y0, Y0
+	ADDQ   $0x18, R10
+	CMPQ   R10, SI
+	JNE    quadword_source
+
+quadword_folded:
+	MOVQ DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -4(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -8362,6 +10042,43 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VPMULLD Y8, Y0, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JNE     quadword_source
+
+quadword_folded:
+	MOVQ DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -4(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -8494,6 +10211,43 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VPMINSD Y8, Y0, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JNE     quadword_source
+
+quadword_folded:
+	MOVQ DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -4(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -8626,6 +10380,43 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VPMAXSD Y8, Y0, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JNE     quadword_source
+
+quadword_folded:
+	MOVQ DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -4(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -8758,6 +10549,43 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VPMINUD Y8, Y0, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JNE     quadword_source
+
+quadword_folded:
+	MOVQ DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -4(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -8890,6 +10718,43 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VPMAXUD Y8, Y0, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JNE     quadword_source
+
+quadword_folded:
+	MOVQ DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -4(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -9024,9 +10889,9 @@ vector_destination:
 vector_done:
 	LEAQ -8(CX), CX
 	CMPQ AX, CX
-	JG   element_done
+	JG   quadword_done
 
-element_pass:
+quadword_pass:
 	MOVQ    BX, R9
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
@@ -9034,31 +10899,31 @@ element_pass:
 	VMOVUPS Y8, Y0
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
-	JE      element_folded
+	JE      quadword_folded
 
-element_source:
+quadword_source:
 	MOVQ   (R9), R10
 	ADDQ   AX, R10
 	VMOVQ  (R10), X8
 	VPADDQ Y8, Y0, Y0
 	ADDQ   $0x18, R9
 	CMPQ   R9, SI
-	JNE    element_source
+	JNE    quadword_source
 
-element_folded:
+quadword_folded:
 	MOVQ DI, R9
 
-element_destination:
+quadword_destination:
 	MOVQ  (R9), R10
 	VMOVQ X0, (R10)(AX*1)
 	ADDQ  $0x18, R9
 	CMPQ  R9, R8
-	JNE   element_destination
+	JNE   quadword_destination
 	ADDQ  $0x00000008, AX
 	CMPQ  AX, CX
-	JLE   element_pass
+	JLE   quadword_pass
 
-element_done:
+quadword_done:
 	MOVQ AX, kernelArgs_start+0(DX)
 	VZEROUPPER
 	RET
@@ -9095,41 +10960,41 @@ unrolled_source:
 	MOVQ     (R10), R11
 	ADDQ     AX, R11
 	VMOVUPS  (R11), Y8
-	VPSRLQ   $0x20, Y8, Y9
-	VPSRLQ   $0x20, Y0, Y10
-	VPMULUDQ Y0, Y9, Y9
-	VPMULUDQ Y8, Y10, Y10
-	VPADDQ   Y10, Y9, Y9
-	VPSLLQ   $0x20, Y9, Y9
+	VPSRLQ   $0x20, Y8, Y10
+	VPSRLQ   $0x20, Y0, Y11
+	VPMULUDQ Y0, Y10, Y10
+	VPMULUDQ Y8, Y11, Y11
+	VPADDQ   Y11, Y10, Y10
+	VPSLLQ   $0x20, Y10, Y10
 	VPMULUDQ Y8, Y0, Y0
-	VPADDQ   Y9, Y0, Y0
+	VPADDQ   Y10, Y0, Y0
 	VMOVUPS  32(R11), Y8
-	VPSRLQ   $0x20, Y8, Y9
-	VPSRLQ   $0x20, Y1, Y10
-	VPMULUDQ Y1, Y9, Y9
-	VPMULUDQ Y8, Y10, Y10
-	VPADDQ   Y10, Y9, Y9
-	VPSLLQ   $0x20, Y9, Y9
+	VPSRLQ   $0x20, Y8, Y10
+	VPSRLQ   $0x20, Y1, Y11
+	VPMULUDQ Y1, Y10, Y10
+	VPMULUDQ Y8, Y11, Y11
+	VPADDQ   Y11, Y10, Y10
+	VPSLLQ   $0x20, Y10, Y10
 	VPMULUDQ Y8, Y1, Y1
-	VPADDQ   Y9, Y1, Y1
+	VPADDQ   Y10, Y1, Y1
 	VMOVUPS  64(R11), Y8
-	VPSRLQ   $0x20, Y8, Y9
-	VPSRLQ   $0x20, Y2, Y10
-	VPMULUDQ Y2, Y9, Y9
-	VPMULUDQ Y8, Y10, Y10
-	VPADDQ   Y10, Y9, Y9
-	VPSLLQ   $0x20, Y9, Y9
+	VPSRLQ   $0x20, Y8, Y10
+	VPSRLQ   $0x20, Y2, Y11
+	VPMULUDQ Y2, Y10, Y10
+	VPMULUDQ Y8, Y11, Y11
+	VPADDQ   Y11, Y10, Y10
+	VPSLLQ   $0x20, Y10, Y10
 	VPMULUDQ Y8, Y2, Y2
-	VPADDQ   Y9, Y2, Y2
+	VPADDQ   Y10, Y2, Y2
 	VMOVUPS  96(R11), Y8
-	VPSRLQ   $0x20, Y8, Y9
-	VPSRLQ   $0x20, Y3, Y10
-	VPMULUDQ Y3, Y9, Y9
-	VPMULUDQ Y8, Y10, Y10
-	VPADDQ   Y10, Y9, Y9
-	VPSLLQ   $0x20, Y9, Y9
+	VPSRLQ   $0x20, Y8, Y10
+	VPSRLQ   $0x20, Y3, Y11
+	VPMULUDQ Y3, Y10, Y10
+	VPMULUDQ Y8, Y11, Y11
+	VPADDQ   Y11, Y10, Y10
+	VPSLLQ   $0x20, Y10, Y10
 	VPMULUDQ Y8, Y3, Y3
-	VPADDQ   Y9, Y3, Y3
+	VPADDQ   Y10, Y3, Y3
 	ADDQ     $0x18, R10
 	CMPQ     R10, SI
 	JNE      unrolled_source
@@ -9168,14 +11033,14 @@ vector_source:
 	MOVQ     (R10), R11
 	ADDQ     AX, R11
 	VMOVUPS  (R11), Y8
-	VPSRLQ   $0x20, Y8, Y9
-	VPSRLQ   $0x20, Y0, Y10
-	VPMULUDQ Y0, Y9, Y9
-	VPMULUDQ Y8, Y10, Y10
-	VPADDQ   Y10, Y9, Y9
-	VPSLLQ   $0x20, Y9, Y9
+	VPSRLQ   $0x20, Y8, Y10
+	VPSRLQ   $0x20, Y0, Y11
+	VPMULUDQ Y0, Y10, Y10
+	VPMULUDQ Y8, Y11, Y11
+	VPADDQ   Y11, Y10, Y10
+	VPSLLQ   $0x20, Y10, Y10
 	VPMULUDQ Y8, Y0, Y0
-	VPADDQ   Y9, Y0, Y0
+	VPADDQ   Y10, Y0, Y0
 	ADDQ     $0x18, R10
 	CMPQ     R10, SI
 	JNE      vector_source
@@ -9196,9 +11061,9 @@ vector_destination:
 vector_done:
 	LEAQ -8(CX), CX
 	CMPQ AX, CX
-	JG   element_done
+	JG   quadword_done
 
-element_pass:
+quadword_pass:
 	MOVQ    BX, R9
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
@@ -9206,38 +11071,38 @@ element_pass:
 	VMOVUPS Y8, Y0
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
-	JE      element_folded
+	JE      quadword_folded
 
-element_source:
+quadword_source:
 	MOVQ     (R9), R10
 	ADDQ     AX, R10
 	VMOVQ    (R10), X8
-	VPSRLQ   $0x20, Y8, Y9
-	VPSRLQ   $0x20, Y0, Y10
-	VPMULUDQ Y0, Y9, Y9
-	VPMULUDQ Y8, Y10, Y10
-	VPADDQ   Y10, Y9, Y9
-	VPSLLQ   $0x20, Y9, Y9
+	VPSRLQ   $0x20, Y8, Y10
+	VPSRLQ   $0x20, Y0, Y11
+	VPMULUDQ Y0, Y10, Y10
+	VPMULUDQ Y8, Y11, Y11
+	VPADDQ   Y11, Y10, Y10
+	VPSLLQ   $0x20, Y10, Y10
 	VPMULUDQ Y8, Y0, Y0
-	VPADDQ   Y9, Y0, Y0
+	VPADDQ   Y10, Y0, Y0
 	ADDQ     $0x18, R9
 	CMPQ     R9, SI
-	JNE      element_source
+	JNE      quadword_source
 
-element_folded:
+quadword_folded:
 	MOVQ DI, R9
 
-element_destination:
+quadword_destination:
 	MOVQ  (R9), R10
 	VMOVQ X0, (R10)(AX*1)
 	ADDQ  $0x18, R9
 	CMPQ  R9, R8
-	JNE   element_destination
+	JNE   quadword_destination
 	ADDQ  $0x00000008, AX
 	CMPQ  AX, CX
-	JLE   element_pass
+	JLE   quadword_pass
 
-element_done:
+quadword_done:
 	MOVQ AX, kernelArgs_start+0(DX)
 	VZEROUPPER
 	RET
@@ -9274,17 +11139,17 @@ unrolled_source:
 	MOVQ      (R10), R11
 	ADDQ      AX, R11
 	VMOVUPS   (R11), Y8
-	VPCMPGTQ  Y8, Y0, Y9
-	VBLENDVPD Y9, Y8, Y0, Y0
+	VPCMPGTQ  Y8, Y0, Y10
+	VBLENDVPD Y10, Y8, Y0, Y0
 	VMOVUPS   32(R11), Y8
-	VPCMPGTQ  Y8, Y1, Y9
-	VBLENDVPD Y9, Y8, Y1, Y1
+	VPCMPGTQ  Y8, Y1, Y10
+	VBLENDVPD Y10, Y8, Y1, Y1
 	VMOVUPS   64(R11), Y8
-	VPCMPGTQ  Y8, Y2, Y9
-	VBLENDVPD Y9, Y8, Y2, Y2
+	VPCMPGTQ  Y8, Y2, Y10
+	VBLENDVPD Y10, Y8, Y2, Y2
 	VMOVUPS   96(R11), Y8
-	VPCMPGTQ  Y8, Y3, Y9
-	VBLENDVPD Y9, Y8, Y3, Y3
+	VPCMPGTQ  Y8, Y3, Y10
+	VBLENDVPD Y10, Y8, Y3, Y3
 	ADDQ      $0x18, R10
 	CMPQ      R10, SI
 	JNE       unrolled_source
@@ -9323,8 +11188,8 @@ vector_source:
 	MOVQ      (R10), R11
 	ADDQ      AX, R11
 	VMOVUPS   (R11), Y8
-	VPCMPGTQ  Y8, Y0, Y9
-	VBLENDVPD Y9, Y8, Y0, Y0
+	VPCMPGTQ  Y8, Y0, Y10
+	VBLENDVPD Y10, Y8, Y0, Y0
 	ADDQ      $0x18, R10
 	CMPQ      R10, SI
 	JNE       vector_source
@@ -9345,9 +11210,9 @@ vector_destination:
 vector_done:
 	LEAQ -8(CX), CX
 	CMPQ AX, CX
-	JG   element_done
+	JG   quadword_done
 
-element_pass:
+quadword_pass:
 	MOVQ    BX, R9
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
@@ -9355,32 +11220,32 @@ element_pass:
 	VMOVUPS Y8, Y0
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
-	JE      element_folded
+	JE      quadword_folded
 
-element_source:
+quadword_source:
 	MOVQ      (R9), R10
 	ADDQ      AX, R10
 	VMOVQ     (R10), X8
-	VPCMPGTQ  Y8, Y0, Y9
-	VBLENDVPD Y9, Y8, Y0, Y0
+	VPCMPGTQ  Y8, Y0, Y10
+	VBLENDVPD Y10, Y8, Y0, Y0
 	ADDQ      $0x18, R9
 	CMPQ      R9, SI
-	JNE       element_source
+	JNE       quadword_source
 
-element_folded:
+quadword_folded:
 	MOVQ DI, R9
 
-element_destination:
+quadword_destination:
 	MOVQ  (R9), R10
 	VMOVQ X0, (R10)(AX*1)
 	ADDQ  $0x18, R9
 	CMPQ  R9, R8
-	JNE   element_destination
+	JNE   quadword_destination
 	ADDQ  $0x00000008, AX
 	CMPQ  AX, CX
-	JLE   element_pass
+	JLE   quadword_pass
 
-element_done:
+quadword_done:
 	MOVQ AX, kernelArgs_start+0(DX)
 	VZEROUPPER
 	RET
@@ -9417,17 +11282,17 @@ unrolled_source:
 	MOVQ      (R10), R11
 	ADDQ      AX, R11
 	VMOVUPS   (R11), Y8
-	VPCMPGTQ  Y0, Y8, Y9
-	VBLENDVPD Y9, Y8, Y0, Y0
+	VPCMPGTQ  Y0, Y8, Y10
+	VBLENDVPD Y10, Y8, Y0, Y0
 	VMOVUPS   32(R11), Y8
-	VPCMPGTQ  Y1, Y8, Y9
-	VBLENDVPD Y9, Y8, Y1, Y1
+	VPCMPGTQ  Y1, Y8, Y10
+	VBLENDVPD Y10, Y8, Y1, Y1
 	VMOVUPS   64(R11), Y8
-	VPCMPGTQ  Y2, Y8, Y9
-	VBLENDVPD Y9, Y8, Y2, Y2
+	VPCMPGTQ  Y2, Y8, Y10
+	VBLENDVPD Y10, Y8, Y2, Y2
 	VMOVUPS   96(R11), Y8
-	VPCMPGTQ  Y3, Y8, Y9
-	VBLENDVPD Y9, Y8, Y3, Y3
+	VPCMPGTQ  Y3, Y8, Y10
+	VBLENDVPD Y10, Y8, Y3, Y3
 	ADDQ      $0x18, R10
 	CMPQ      R10, SI
 	JNE       unrolled_source
@@ -9466,8 +11331,8 @@ vector_source:
 	MOVQ      (R10), R11
 	ADDQ      AX, R11
 	VMOVUPS   (R11), Y8
-	VPCMPGTQ  Y0, Y8, Y9
-	VBLENDVPD Y9, Y8, Y0, Y0
+	VPCMPGTQ  Y0, Y8, Y10
+	VBLENDVPD Y10, Y8, Y0, Y0
 	ADDQ      $0x18, R10
 	CMPQ      R10, SI
 	JNE       vector_source
@@ -9488,9 +11353,9 @@ vector_destination:
 vector_done:
 	LEAQ -8(CX), CX
 	CMPQ AX, CX
-	JG   element_done
+	JG   quadword_done
 
-element_pass:
+quadword_pass:
 	MOVQ    BX, R9
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
@@ -9498,32 +11363,32 @@ element_pass:
 	VMOVUPS Y8, Y0
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
-	JE      element_folded
+	JE      quadword_folded
 
-element_source:
+quadword_source:
 	MOVQ      (R9), R10
 	ADDQ      AX, R10
 	VMOVQ     (R10), X8
-	VPCMPGTQ  Y0, Y8, Y9
-	VBLENDVPD Y9, Y8, Y0, Y0
+	VPCMPGTQ  Y0, Y8, Y10
+	VBLENDVPD Y10, Y8, Y0, Y0
 	ADDQ      $0x18, R9
 	CMPQ      R9, SI
-	JNE       element_source
+	JNE       quadword_source
 
-element_folded:
+quadword_folded:
 	MOVQ DI, R9
 
-element_destination:
+quadword_destination:
 	MOVQ  (R9), R10
 	VMOVQ X0, (R10)(AX*1)
 	ADDQ  $0x18, R9
 	CMPQ  R9, R8
-	JNE   element_destination
+	JNE   quadword_destination
 	ADDQ  $0x00000008, AX
 	CMPQ  AX, CX
-	JLE   element_pass
+	JLE   quadword_pass
 
-element_done:
+quadword_done:
 	MOVQ AX, kernelArgs_start+0(DX)
 	VZEROUPPER
 	RET
@@ -9541,8 +11406,8 @@ TEXT ·minUint64AVX2(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	MOVQ         $0x8000000000000000, R9
-	VMOVQ        R9, X11
-	VPBROADCASTQ X11, Y11
+	VMOVQ        R9, X12
+	VPBROADCASTQ X12, Y12
 	LEAQ         -128(CX), R9
 	CMPQ         AX, R9
 	JG           unrolled_done
@@ -9551,10 +11416,10 @@ unrolled_pass:
 	MOVQ   BX, R10
 	MOVQ   (R10), R11
 	ADDQ   AX, R11
-	VXORPS (R11), Y11, Y0
-	VXORPS 32(R11), Y11, Y1
-	VXORPS 64(R11), Y11, Y2
-	VXORPS 96(R11), Y11, Y3
+	VXORPS (R11), Y12, Y0
+	VXORPS 32(R11), Y12, Y1
+	VXORPS 64(R11), Y12, Y2
+	VXORPS 96(R11), Y12, Y3
 	ADDQ   $0x18, R10
 	CMPQ   R10, SI
 	JE     unrolled_folded
@@ -9562,27 +11427,27 @@ unrolled_pass:
 unrolled_source:
 	MOVQ      (R10), R11
 	ADDQ      AX, R11
-	VXORPS    (R11), Y11, Y8
-	VPCMPGTQ  Y8, Y0, Y9
-	VBLENDVPD Y9, Y8, Y0, Y0
-	VXORPS    32(R11), Y11, Y8
-	VPCMPGTQ  Y8, Y1, Y9
-	VBLENDVPD Y9, Y8, Y1, Y1
-	VXORPS    64(R11), Y11, Y8
-	VPCMPGTQ  Y8, Y2, Y9
-	VBLENDVPD Y9, Y8, Y2, Y2
-	VXORPS    96(R11), Y11, Y8
-	VPCMPGTQ  Y8, Y3, Y9
-	VBLENDVPD Y9, Y8, Y3, Y3
+	VXORPS    (R11), Y12, Y8
+	VPCMPGTQ  Y8, Y0, Y10
+	VBLENDVPD Y10, Y8, Y0, Y0
+	VXORPS    32(R11), Y12, Y8
+	VPCMPGTQ  Y8, Y1, Y10
+	VBLENDVPD Y10, Y8, Y1, Y1
+	VXORPS    64(R11), Y12, Y8
+	VPCMPGTQ  Y8, Y2, Y10
+	VBLENDVPD Y10, Y8, Y2, Y2
+	VXORPS    96(R11), Y12, Y8
+	VPCMPGTQ  Y8, Y3, Y10
+	VBLENDVPD Y10, Y8, Y3, Y3
 	ADDQ      $0x18, R10
 	CMPQ      R10, SI
 	JNE       unrolled_source
 
 unrolled_folded:
-	VXORPS Y0, Y11, Y0
-	VXORPS Y1, Y11, Y1
-	VXORPS Y2, Y11, Y2
-	VXORPS Y3, Y11, Y3
+	VXORPS Y0, Y12, Y0
+	VXORPS Y1, Y12, Y1
+	VXORPS Y2, Y12, Y2
+	VXORPS Y3, Y12, Y3
 	MOVQ   DI, R10
 
 unrolled_destination:
@@ -9607,7 +11472,7 @@ vector_pass:
 	MOVQ   BX, R10
 	MOVQ   (R10), R11
 	ADDQ   AX, R11
-	VXORPS (R11), Y11, Y0
+	VXORPS (R11), Y12, Y0
 	ADDQ   $0x18, R10
 	CMPQ   R10, SI
 	JE     vector_folded
@@ -9615,15 +11480,15 @@ vector_pass:
 vector_source:
 	MOVQ      (R10), R11
 	ADDQ      AX, R11
-	VXORPS    (R11), Y11, Y8
-	VPCMPGTQ  Y8, Y0, Y9
-	VBLENDVPD Y9, Y8, Y0, Y0
+	VXORPS    (R11), Y12, Y8
+	VPCMPGTQ  Y8, Y0, Y10
+	VBLENDVPD Y10, Y8, Y0, Y0
 	ADDQ      $0x18, R10
 	CMPQ      R10, SI
 	JNE       vector_source
 
 vector_folded:
-	VXORPS Y0, Y11, Y0
+	VXORPS Y0, Y12, Y0
 	MOVQ   DI, R10
 
 vector_destination:
@@ -9639,44 +11504,44 @@ vector_destination:
 vector_done:
 	LEAQ -8(CX), CX
 	CMPQ AX, CX
-	JG   element_done
+	JG   quadword_done
 
-element_pass:
+quadword_pass:
 	MOVQ   BX, R9
 	MOVQ   (R9), R10
 	ADDQ   AX, R10
 	VMOVQ  (R10), X8
-	VXORPS Y8, Y11, Y0
+	VXORPS Y8, Y12, Y0
 	ADDQ   $0x18, R9
 	CMPQ   R9, SI
-	JE     element_folded
+	JE     quadword_folded
 
-element_source:
+quadword_source:
 	MOVQ      (R9), R10
 	ADDQ      AX, R10
 	VMOVQ     (R10), X8
-	VXORPS    Y8, Y11, Y8
-	VPCMPGTQ  Y8, Y0, Y9
-	VBLENDVPD Y9, Y8, Y0, Y0
+	VXORPS    Y8, Y12, Y8
+	VPCMPGTQ  Y8, Y0, Y10
+	VBLENDVPD Y10, Y8, Y0, Y0
 	ADDQ      $0x18, R9
 	CMPQ      R9, SI
-	JNE       element_source
+	JNE       quadword_source
 
-element_folded:
-	VXORPS Y0, Y11, Y0
+quadword_folded:
+	VXORPS Y0, Y12, Y0
 	MOVQ   DI, R9
 
-element_destination:
+quadword_destination:
 	MOVQ  (R9), R10
 	VMOVQ X0, (R10)(AX*1)
 	ADDQ  $0x18, R9
 	CMPQ  R9, R8
-	JNE   element_destination
+	JNE   quadword_destination
 	ADDQ  $0x00000008, AX
 	CMPQ  AX, CX
-	JLE   element_pass
+	JLE   quadword_pass
 
-element_done:
+quadword_done:
 	MOVQ AX, kernelArgs_start+0(DX)
 	VZEROUPPER
 	RET
@@ -9694,8 +11559,8 @@ TEXT ·maxUint64AVX2(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	MOVQ         $0x8000000000000000, R9
-	VMOVQ        R9, X11
-	VPBROADCASTQ X11, Y11
+	VMOVQ        R9, X12
+	VPBROADCASTQ X12, Y12
 	LEAQ         -128(CX), R9
 	CMPQ         AX, R9
 	JG           unrolled_done
@@ -9704,10 +11569,10 @@ unrolled_pass:
 	MOVQ   BX, R10
 	MOVQ   (R10), R11
 	ADDQ   AX, R11
-	VXORPS (R11), Y11, Y0
-	VXORPS 32(R11), Y11, Y1
-	VXORPS 64(R11), Y11, Y2
-	VXORPS 96(R11), Y11, Y3
+	VXORPS (R11), Y12, Y0
+	VXORPS 32(R11), Y12, Y1
+	VXORPS 64(R11), Y12, Y2
+	VXORPS 96(R11), Y12, Y3
 	ADDQ   $0x18, R10
 	CMPQ   R10, SI
 	JE     unrolled_folded
@@ -9715,27 +11580,27 @@ unrolled_pass:
 unrolled_source:
 	MOVQ      (R10), R11
 	ADDQ      AX, R11
-	VXORPS    (R11), Y11, Y8
-	VPCMPGTQ  Y0, Y8, Y9
-	VBLENDVPD Y9, Y8, Y0, Y0
-	VXORPS    32(R11), Y11, Y8
-	VPCMPGTQ  Y1, Y8, Y9
-	VBLENDVPD Y9, Y8, Y1, Y1
-	VXORPS    64(R11), Y11, Y8
-	VPCMPGTQ  Y2, Y8, Y9
-	VBLENDVPD Y9, Y8, Y2, Y2
-	VXORPS    96(R11), Y11, Y8
-	VPCMPGTQ  Y3, Y8, Y9
-	VBLENDVPD Y9, Y8, Y3, Y3
+	VXORPS    (R11), Y12, Y8
+	VPCMPGTQ  Y0, Y8, Y10
+	VBLENDVPD Y10, Y8, Y0, Y0
+	VXORPS    32(R11), Y12, Y8
+	VPCMPGTQ  Y1, Y8, Y10
+	VBLENDVPD Y10, Y8, Y1, Y1
+	VXORPS    64(R11), Y12, Y8
+	VPCMPGTQ  Y2, Y8, Y10
+	VBLENDVPD Y10, Y8, Y2, Y2
+	VXORPS    96(R11), Y12, Y8
+	VPCMPGTQ  Y3, Y8, Y10
+	VBLENDVPD Y10, Y8, Y3, Y3
 	ADDQ      $0x18, R10
 	CMPQ      R10, SI
 	JNE       unrolled_source
 
 unrolled_folded:
-	VXORPS Y0, Y11, Y0
-	VXORPS Y1, Y11, Y1
-	VXORPS Y2, Y11, Y2
-	VXORPS Y3, Y11, Y3
+	VXORPS Y0, Y12, Y0
+	VXORPS Y1, Y12, Y1
+	VXORPS Y2, Y12, Y2
+	VXORPS Y3, Y12, Y3
 	MOVQ   DI, R10
 
 unrolled_destination:
@@ -9760,7 +11625,7 @@ vector_pass:
 	MOVQ   BX, R10
 	MOVQ   (R10), R11
 	ADDQ   AX, R11
-	VXORPS (R11), Y11, Y0
+	VXORPS (R11), Y12, Y0
 	ADDQ   $0x18, R10
 	CMPQ   R10, SI
 	JE     vector_folded
@@ -9768,15 +11633,15 @@ vector_pass:
 vector_source:
 	MOVQ      (R10), R11
 	ADDQ      AX, R11
-	VXORPS    (R11), Y11, Y8
-	VPCMPGTQ  Y0, Y8, Y9
-	VBLENDVPD Y9, Y8, Y0, Y0
+	VXORPS    (R11), Y12, Y8
+	VPCMPGTQ  Y0, Y8, Y10
+	VBLENDVPD Y10, Y8, Y0, Y0
 	ADDQ      $0x18, R10
 	CMPQ      R10, SI
 	JNE       vector_source
 
 vector_folded:
-	VXORPS Y0, Y11, Y0
+	VXORPS Y0, Y12, Y0
 	MOVQ   DI, R10
 
 vector_destination:
@@ -9792,44 +11657,44 @@ vector_destination:
 vector_done:
 	LEAQ -8(CX), CX
 	CMPQ AX, CX
-	JG   element_done
+	JG   quadword_done
 
-element_pass:
+quadword_pass:
 	MOVQ   BX, R9
 	MOVQ   (R9), R10
 	ADDQ   AX, R10
 	VMOVQ  (R10), X8
-	VXORPS Y8, Y11, Y0
+	VXORPS Y8, Y12, Y0
 	ADDQ   $0x18, R9
 	CMPQ   R9, SI
-	JE     element_folded
+	JE     quadword_folded
 
-element_source:
+quadword_source:
 	MOVQ      (R9), R10
 	ADDQ      AX, R10
 	VMOVQ     (R10), X8
-	VXORPS    Y8, Y11, Y8
-	VPCMPGTQ  Y0, Y8, Y9
-	VBLENDVPD Y9, Y8, Y0, Y0
+	VXORPS    Y8, Y12, Y8
+	VPCMPGTQ  Y0, Y8, Y10
+	VBLENDVPD Y10, Y8, Y0, Y0
 	ADDQ      $0x18, R9
 	CMPQ      R9, SI
-	JNE       element_source
+	JNE       quadword_source
 
-element_folded:
-	VXORPS Y0, Y11, Y0
+quadword_folded:
+	VXORPS Y0, Y12, Y0
 	MOVQ   DI, R9
 
-element_destination:
+quadword_destination:
 	MOVQ  (R9), R10
 	VMOVQ X0, (R10)(AX*1)
 	ADDQ  $0x18, R9
 	CMPQ  R9, R8
-	JNE   element_destination
+	JNE   quadword_destination
 	ADDQ  $0x00000008, AX
 	CMPQ  AX, CX
-	JLE   element_pass
+	JLE   quadword_pass
 
-element_done:
+quadword_done:
 	MOVQ AX, kernelArgs_start+0(DX)
 	VZEROUPPER
 	RET
@@ -9925,6 +11790,43 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ   (R10), R11
+	ADDQ   AX, R11
+	VMOVQ  (R11), X8
+	VANDPS Y8, Y0, Y0
+	ADDQ   $0x18, R10
+	CMPQ   R10, SI
+	JNE    quadword_source
+
+quadword_folded:
+	MOVQ DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -1(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -10059,6 +11961,43 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ  (R10), R11
+	ADDQ  AX, R11
+	VMOVQ (R11), X8
+	VORPS Y8, Y0, Y0
+	ADDQ  $0x18, R10
+	CMPQ  R10, SI
+	JNE   quadword_source
+
+quadword_folded:
+	MOVQ DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -1(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -10193,6 +12132,43 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ   (R10), R11
+	ADDQ   AX, R11
+	VMOVQ  (R11), X8
+	VXORPS Y8, Y0, Y0
+	ADDQ   $0x18, R10
+	CMPQ   R10, SI
+	JNE    quadword_source
+
+quadword_folded:
+	MOVQ DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -1(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -10249,8 +12225,8 @@ TEXT ·andBoolAVX2(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	MOVQ         $0x0101010101010101, R9
-	VMOVQ        R9, X11
-	VPBROADCASTQ X11, Y11
+	VMOVQ        R9, X12
+	VPBROADCASTQ X12, Y12
 	LEAQ         -128(CX), R9
 	CMPQ         AX, R9
 	JG           unrolled_done
@@ -10279,10 +12255,10 @@ unrolled_source:
 	JNE     unrolled_source
 
 unrolled_folded:
-	VPMINUB Y0, Y11, Y0
-	VPMINUB Y1, Y11, Y1
-	VPMINUB Y2, Y11, Y2
-	VPMINUB Y3, Y11, Y3
+	VPMINUB Y0, Y12, Y0
+	VPMINUB Y1, Y12, Y1
+	VPMINUB Y2, Y12, Y2
+	VPMINUB Y3, Y12, Y3
 	MOVQ    DI, R10
 
 unrolled_destination:
@@ -10321,7 +12297,7 @@ vector_source:
 	JNE     vector_source
 
 vector_folded:
-	VPMINUB Y0, Y11, Y0
+	VPMINUB Y0, Y12, Y0
 	MOVQ    DI, R10
 
 vector_destination:
@@ -10335,6 +12311,44 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VPMINUB Y8, Y0, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JNE     quadword_source
+
+quadword_folded:
+	VPMINUB Y0, Y12, Y0
+	MOVQ    DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -1(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -10361,7 +12375,7 @@ element_source:
 	JNE     element_source
 
 element_folded:
-	VPMINUB Y0, Y11, Y0
+	VPMINUB Y0, Y12, Y0
 	MOVQ    DI, R9
 
 element_destination:
@@ -10392,8 +12406,8 @@ TEXT ·orBoolAVX2(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	MOVQ         $0x0101010101010101, R9
-	VMOVQ        R9, X11
-	VPBROADCASTQ X11, Y11
+	VMOVQ        R9, X12
+	VPBROADCASTQ X12, Y12
 	LEAQ         -128(CX), R9
 	CMPQ         AX, R9
 	JG           unrolled_done
@@ -10422,10 +12436,10 @@ unrolled_source:
 	JNE   unrolled_source
 
 unrolled_folded:
-	VPMINUB Y0, Y11, Y0
-	VPMINUB Y1, Y11, Y1
-	VPMINUB Y2, Y11, Y2
-	VPMINUB Y3, Y11, Y3
+	VPMINUB Y0, Y12, Y0
+	VPMINUB Y1, Y12, Y1
+	VPMINUB Y2, Y12, Y2
+	VPMINUB Y3, Y12, Y3
 	MOVQ    DI, R10
 
 unrolled_destination:
@@ -10464,7 +12478,7 @@ vector_source:
 	JNE   vector_source
 
 vector_folded:
-	VPMINUB Y0, Y11, Y0
+	VPMINUB Y0, Y12, Y0
 	MOVQ    DI, R10
 
 vector_destination:
@@ -10478,6 +12492,44 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VMOVUPS Y8, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ  (R10), R11
+	ADDQ  AX, R11
+	VMOVQ (R11), X8
+	VORPS Y8, Y0, Y0
+	ADDQ  $0x18, R10
+	CMPQ  R10, SI
+	JNE   quadword_source
+
+quadword_folded:
+	VPMINUB Y0, Y12, Y0
+	MOVQ    DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -1(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -10504,7 +12556,7 @@ element_source:
 	JNE     element_source
 
 element_folded:
-	VPMINUB Y0, Y11, Y0
+	VPMINUB Y0, Y12, Y0
 	MOVQ    DI, R9
 
 element_destination:
@@ -10535,8 +12587,8 @@ TEXT ·xorBoolAVX2(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	MOVQ         $0x0101010101010101, R9
-	VMOVQ        R9, X11
-	VPBROADCASTQ X11, Y11
+	VMOVQ        R9, X12
+	VPBROADCASTQ X12, Y12
 	LEAQ         -128(CX), R9
 	CMPQ         AX, R9
 	JG           unrolled_done
@@ -10545,10 +12597,10 @@ unrolled_pass:
 	MOVQ    BX, R10
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
-	VPMINUB (R11), Y11, Y0
-	VPMINUB 32(R11), Y11, Y1
-	VPMINUB 64(R11), Y11, Y2
-	VPMINUB 96(R11), Y11, Y3
+	VPMINUB (R11), Y12, Y0
+	VPMINUB 32(R11), Y12, Y1
+	VPMINUB 64(R11), Y12, Y2
+	VPMINUB 96(R11), Y12, Y3
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JE      unrolled_folded
@@ -10556,13 +12608,13 @@ unrolled_pass:
 unrolled_source:
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
-	VPMINUB (R11), Y11, Y8
+	VPMINUB (R11), Y12, Y8
 	VXORPS  Y8, Y0, Y0
-	VPMINUB 32(R11), Y11, Y8
+	VPMINUB 32(R11), Y12, Y8
 	VXORPS  Y8, Y1, Y1
-	VPMINUB 64(R11), Y11, Y8
+	VPMINUB 64(R11), Y12, Y8
 	VXORPS  Y8, Y2, Y2
-	VPMINUB 96(R11), Y11, Y8
+	VPMINUB 96(R11), Y12, Y8
 	VXORPS  Y8, Y3, Y3
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
@@ -10593,7 +12645,7 @@ vector_pass:
 	MOVQ    BX, R10
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
-	VPMINUB (R11), Y11, Y0
+	VPMINUB (R11), Y12, Y0
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
 	JE      vector_folded
@@ -10601,7 +12653,7 @@ vector_pass:
 vector_source:
 	MOVQ    (R10), R11
 	ADDQ    AX, R11
-	VPMINUB (R11), Y11, Y8
+	VPMINUB (R11), Y12, Y8
 	VXORPS  Y8, Y0, Y0
 	ADDQ    $0x18, R10
 	CMPQ    R10, SI
@@ -10621,6 +12673,44 @@ vector_destination:
 	JLE     vector_pass
 
 vector_done:
+	LEAQ -8(CX), R9
+	CMPQ AX, R9
+	JG   quadword_done
+
+quadword_pass:
+	MOVQ    BX, R10
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VPMINUB Y8, Y12, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JE      quadword_folded
+
+quadword_source:
+	MOVQ    (R10), R11
+	ADDQ    AX, R11
+	VMOVQ   (R11), X8
+	VPMINUB Y8, Y12, Y8
+	VXORPS  Y8, Y0, Y0
+	ADDQ    $0x18, R10
+	CMPQ    R10, SI
+	JNE     quadword_source
+
+quadword_folded:
+	MOVQ DI, R10
+
+quadword_destination:
+	MOVQ  (R10), R11
+	VMOVQ X0, (R11)(AX*1)
+	ADDQ  $0x18, R10
+	CMPQ  R10, R8
+	JNE   quadword_destination
+	ADDQ  $0x00000008, AX
+	CMPQ  AX, R9
+	JLE   quadword_pass
+
+quadword_done:
 	LEAQ -1(CX), CX
 	CMPQ AX, CX
 	JG   element_done
@@ -10631,7 +12721,7 @@ element_pass:
 	ADDQ    AX, R10
 	MOVBLZX (R10), R10
 	VMOVD   R10, X8
-	VPMINUB Y8, Y11, Y0
+	VPMINUB Y8, Y12, Y0
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JE      element_folded
@@ -10641,7 +12731,7 @@ element_source:
 	ADDQ    AX, R10
 	MOVBLZX (R10), R10
 	VMOVD   R10, X8
-	VPMINUB Y8, Y11, Y8
+	VPMINUB Y8, Y12, Y8
 	VXORPS  Y8, Y0, Y0
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
@@ -10669,7 +12759,7 @@ element_done:
 // Requires: AVX, AVX2, F16C, FMA3
 TEXT ·sumPairFloat16AVX2(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), DX
-	MOVQ         kernelArgs_start+0(DX), AX
+	XORQ         AX, AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	SUBQ         $0x00000080, CX
 	MOVQ         kernelArgs_srcs+0(DX), BX
@@ -10679,63 +12769,66 @@ TEXT ·sumPairFloat16AVX2(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_dsts+0(DX), DI
 	MOVQ         (DI), DI
 	MOVQ         $0x3f8000003f800000, R8
-	VMOVQ        R8, X11
-	VPBROADCASTQ X11, Y11
-	MOVQ         $0x3f8000003f800000, R8
 	VMOVQ        R8, X12
 	VPBROADCASTQ X12, Y12
 	MOVQ         $0x3f8000003f800000, R8
 	VMOVQ        R8, X13
 	VPBROADCASTQ X13, Y13
+	MOVQ         $0x3f8000003f800000, R8
+	VMOVQ        R8, X14
+	VPBROADCASTQ X14, Y14
 	CMPQ         kernelArgs_dsts+8(DX), $0x01
 	JNE          two_destinations
 
 one_pass:
-	VCVTPH2PS   (BX)(AX*1), Y0
-	VCVTPH2PS   16(BX)(AX*1), Y1
-	VCVTPH2PS   32(BX)(AX*1), Y2
-	VCVTPH2PS   48(BX)(AX*1), Y3
-	VCVTPH2PS   64(BX)(AX*1), Y4
-	VCVTPH2PS   80(BX)(AX*1), Y5
-	VCVTPH2PS   96(BX)(AX*1), Y6
-	VCVTPH2PS   112(BX)(AX*1), Y7
-	VCVTPH2PS   (SI)(AX*1), Y8
-	VFMADD231PS Y8, Y13, Y0
-	VCVTPH2PS   16(SI)(AX*1), Y8
-	VFMADD231PS Y8, Y13, Y1
-	VCVTPH2PS   32(SI)(AX*1), Y8
-	VFMADD231PS Y8, Y13, Y2
-	VCVTPH2PS   48(SI)(AX*1), Y8
-	VFMADD231PS Y8, Y13, Y3
-	VCVTPH2PS   64(SI)(AX*1), Y8
-	VFMADD231PS Y8, Y13, Y4
-	VCVTPH2PS   80(SI)(AX*1), Y8
-	VFMADD231PS Y8, Y13, Y5
-	VCVTPH2PS   96(SI)(AX*1), Y8
-	VFMADD231PS Y8, Y13, Y6
-	VCVTPH2PS   112(SI)(AX*1), Y8
-	VFMADD231PS Y8, Y13, Y7
-	VFMADD231PS Y0, Y1, Y11
-	VFMADD231PS Y2, Y3, Y12
-	VFMADD231PS Y4, Y5, Y11
-	VFMADD231PS Y6, Y7, Y12
+	VCVTPH2PS   (BX), Y0
+	VCVTPH2PS   16(BX), Y1
+	VCVTPH2PS   32(BX), Y2
+	VCVTPH2PS   48(BX), Y3
+	VCVTPH2PS   64(BX), Y4
+	VCVTPH2PS   80(BX), Y5
+	VCVTPH2PS   96(BX), Y6
+	VCVTPH2PS   112(BX), Y7
+	VCVTPH2PS   (SI), Y8
+	VFMADD231PS Y8, Y14, Y0
+	VCVTPH2PS   16(SI), Y8
+	VFMADD231PS Y8, Y14, Y1
+	VCVTPH2PS   32(SI), Y8
+	VFMADD231PS Y8, Y14, Y2
+	VCVTPH2PS   48(SI), Y8
+	VFMADD231PS Y8, Y14, Y3
+	VCVTPH2PS   64(SI), Y8
+	VFMADD231PS Y8, Y14, Y4
+	VCVTPH2PS   80(SI), Y8
+	VFMADD231PS Y8, Y14, Y5
+	VCVTPH2PS   96(SI), Y8
+	VFMADD231PS Y8, Y14, Y6
+	VCVTPH2PS   112(SI), Y8
+	VFMADD231PS Y8, Y14, Y7
+	VFMADD231PS Y0, Y1, Y12
+	VFMADD231PS Y2, Y3, Y13
+	VFMADD231PS Y4, Y5, Y12
+	VFMADD231PS Y6, Y7, Y13
 	VCVTPS2PH   $0x00, Y0, X0
-	VMOVUPS     X0, (DI)(AX*1)
 	VCVTPS2PH   $0x00, Y1, X1
-	VMOVUPS     X1, 16(DI)(AX*1)
 	VCVTPS2PH   $0x00, Y2, X2
-	VMOVUPS     X2, 32(DI)(AX*1)
 	VCVTPS2PH   $0x00, Y3, X3
-	VMOVUPS     X3, 48(DI)(AX*1)
 	VCVTPS2PH   $0x00, Y4, X4
-	VMOVUPS     X4, 64(DI)(AX*1)
 	VCVTPS2PH   $0x00, Y5, X5
-	VMOVUPS     X5, 80(DI)(AX*1)
 	VCVTPS2PH   $0x00, Y6, X6
-	VMOVUPS     X6, 96(DI)(AX*1)
 	VCVTPS2PH   $0x00, Y7, X7
-	VMOVUPS     X7, 112(DI)(AX*1)
+	VMOVUPS     X0, (DI)
+	VMOVUPS     X1, 16(DI)
+	VMOVUPS     X2, 32(DI)
+	VMOVUPS     X3, 48(DI)
+	VMOVUPS     X4, 64(DI)
+	VMOVUPS     X5, 80(DI)
+	VMOVUPS     X6, 96(DI)
+	VMOVUPS     X7, 112(DI)
+	ADDQ        $0x00000080, BX
+	ADDQ        $0x00000080, SI
 	ADDQ        $0x00000080, AX
+	ADDQ        $0x00000080, DI
 	CMPQ        AX, CX
 	JLE         one_pass
 	JMP         summed
@@ -10745,65 +12838,69 @@ two_destinations:
 	MOVQ 24(R8), R8
 
 two_pass:
-	VCVTPH2PS   (BX)(AX*1), Y0
-	VCVTPH2PS   16(BX)(AX*1), Y1
-	VCVTPH2PS   32(BX)(AX*1), Y2
-	VCVTPH2PS   48(BX)(AX*1), Y3
-	VCVTPH2PS   64(BX)(AX*1), Y4
-	VCVTPH2PS   80(BX)(AX*1), Y5
-	VCVTPH2PS   96(BX)(AX*1), Y6
-	VCVTPH2PS   112(BX)(AX*1), Y7
-	VCVTPH2PS   (SI)(AX*1), Y8
-	VFMADD231PS Y8, Y13, Y0
-	VCVTPH2PS   16(SI)(AX*1), Y8
-	VFMADD231PS Y8, Y13, Y1
-	VCVTPH2PS   32(SI)(AX*1), Y8
-	VFMADD231PS Y8, Y13, Y2
-	VCVTPH2PS   48(SI)(AX*1), Y8
-	VFMADD231PS Y8, Y13, Y3
-	VCVTPH2PS   64(SI)(AX*1), Y8
-	VFMADD231PS Y8, Y13, Y4
-	VCVTPH2PS   80(SI)(AX*1), Y8
-	VFMADD231PS Y8, Y13, Y5
-	VCVTPH2PS   96(SI)(AX*1), Y8
-	VFMADD231PS Y8, Y13, Y6
-	VCVTPH2PS   112(SI)(AX*1), Y8
-	VFMADD231PS Y8, Y13, Y7
-	VFMADD231PS Y0, Y1, Y11
-	VFMADD231PS Y2, Y3, Y12
-	VFMADD231PS Y4, Y5, Y11
-	VFMADD231PS Y6, Y7, Y12
+	VCVTPH2PS   (BX), Y0
+	VCVTPH2PS   16(BX), Y1
+	VCVTPH2PS   32(BX), Y2
+	VCVTPH2PS   48(BX), Y3
+	VCVTPH2PS   64(BX), Y4
+	VCVTPH2PS   80(BX), Y5
+	VCVTPH2PS   96(BX), Y6
+	VCVTPH2PS   112(BX), Y7
+	VCVTPH2PS   (SI), Y8
+	VFMADD231PS Y8, Y14, Y0
+	VCVTPH2PS   16(SI), Y8
+	VFMADD231PS Y8, Y14, Y1
+	VCVTPH2PS   32(SI), Y8
+	VFMADD231PS Y8, Y14, Y2
+	VCVTPH2PS   48(SI), Y8
+	VFMADD231PS Y8, Y14, Y3
+	VCVTPH2PS   64(SI), Y8
+	VFMADD231PS Y8, Y14, Y4
+	VCVTPH2PS   80(SI), Y8
+	VFMADD231PS Y8, Y14, Y5
+	VCVTPH2PS   96(SI), Y8
+	VFMADD231PS Y8, Y14, Y6
+	VCVTPH2PS   112(SI), Y8
+	VFMADD231PS Y8, Y14, Y7
+	VFMADD231PS Y0, Y1, Y12
+	VFMADD231PS Y2, Y3, Y13
+	VFMADD231PS Y4, Y5, Y12
+	VFMADD231PS Y6, Y7, Y13
 	VCVTPS2PH   $0x00, Y0, X0
-	VMOVUPS     X0, (DI)(AX*1)
-	VMOVUPS     X0, (R8)(AX*1)
 	VCVTPS2PH   $0x00, Y1, X1
-	VMOVUPS     X1, 16(DI)(AX*1)
-	VMOVUPS     X1, 16(R8)(AX*1)
 	VCVTPS2PH   $0x00, Y2, X2
-	VMOVUPS     X2, 32(DI)(AX*1)
-	VMOVUPS     X2, 32(R8)(AX*1)
 	VCVTPS2PH   $0x00, Y3, X3
-	VMOVUPS     X3, 48(DI)(AX*1)
-	VMOVUPS     X3, 48(R8)(AX*1)
 	VCVTPS2PH   $0x00, Y4, X4
-	VMOVUPS     X4, 64(DI)(AX*1)
-	VMOVUPS     X4, 64(R8)(AX*1)
 	VCVTPS2PH   $0x00, Y5, X5
-	VMOVUPS     X5, 80(DI)(AX*1)
-	VMOVUPS     X5, 80(R8)(AX*1)
 	VCVTPS2PH   $0x00, Y6, X6
-	VMOVUPS     X6, 96(DI)(AX*1)
-	VMOVUPS     X6, 96(R8)(AX*1)
 	VCVTPS2PH   $0x00, Y7, X7
-	VMOVUPS     X7, 112(DI)(AX*1)
-	VMOVUPS     X7, 112(R8)(AX*1)
+	VMOVUPS     X0, (DI)
+	VMOVUPS     X0, (R8)
+	VMOVUPS     X1, 16(DI)
+	VMOVUPS     X1, 16(R8)
+	VMOVUPS     X2, 32(DI)
+	VMOVUPS     X2, 32(R8)
+	VMOVUPS     X3, 48(DI)
+	VMOVUPS     X3, 48(R8)
+	VMOVUPS     X4, 64(DI)
+	VMOVUPS     X4, 64(R8)
+	VMOVUPS     X5, 80(DI)
+	VMOVUPS     X5, 80(R8)
+	VMOVUPS     X6, 96(DI)
+	VMOVUPS     X6, 96(R8)
+	VMOVUPS     X7, 112(DI)
+	VMOVUPS     X7, 112(R8)
+	ADDQ        $0x00000080, BX
+	ADDQ        $0x00000080, SI
 	ADDQ        $0x00000080, AX
+	ADDQ        $0x00000080, DI
+	ADDQ        $0x00000080, R8
 	CMPQ        AX, CX
 	JLE         two_pass
 
 summed:
-	VCMPPS  $0x03, Y12, Y11, Y9
-	VTESTPS Y9, Y9
+	VCMPPS  $0x03, Y13, Y12, Y10
+	VTESTPS Y10, Y10
 	JZ      done
 	MOVB    $0x01, kernelArgs_mayHaveNaN+0(DX)
 
@@ -10816,7 +12913,7 @@ done:
 // Requires: AVX, AVX2, FMA3
 TEXT ·sumPairBFloat16AVX2(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), DX
-	MOVQ         kernelArgs_start+0(DX), AX
+	XORQ         AX, AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	SUBQ         $0x00000080, CX
 	MOVQ         kernelArgs_srcs+0(DX), BX
@@ -10826,12 +12923,9 @@ TEXT ·sumPairBFloat16AVX2(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_dsts+0(DX), DI
 	MOVQ         (DI), DI
 	MOVQ         $0xffff0000ffff0000, R8
-	VMOVQ        R8, X11
-	VPBROADCASTQ X11, Y11
-	MOVQ         $0x0001000100010001, R8
 	VMOVQ        R8, X12
 	VPBROADCASTQ X12, Y12
-	MOVQ         $0x3f8000003f800000, R8
+	MOVQ         $0x0001000100010001, R8
 	VMOVQ        R8, X13
 	VPBROADCASTQ X13, Y13
 	MOVQ         $0x3f8000003f800000, R8
@@ -10844,79 +12938,82 @@ TEXT ·sumPairBFloat16AVX2(SB), NOSPLIT, $0-8
 	JNE          two_destinations
 
 one_pass:
-	VMOVUPS     (BX)(AX*1), Y0
-	VPSLLD      $0x10, Y0, Y0
-	VANDPS      (BX)(AX*1), Y11, Y1
-	VMOVUPS     32(BX)(AX*1), Y2
-	VPSLLD      $0x10, Y2, Y2
-	VANDPS      32(BX)(AX*1), Y11, Y3
-	VMOVUPS     64(BX)(AX*1), Y4
-	VPSLLD      $0x10, Y4, Y4
-	VANDPS      64(BX)(AX*1), Y11, Y5
-	VMOVUPS     96(BX)(AX*1), Y6
-	VPSLLD      $0x10, Y6, Y6
-	VANDPS      96(BX)(AX*1), Y11, Y7
-	VMOVUPS     (SI)(AX*1), Y8
-	VPSLLD      $0x10, Y8, Y8
+	VMOVUPS     (BX), Y1
+	VPSLLD      $0x10, Y1, Y0
+	VANDPS      Y12, Y1, Y1
+	VMOVUPS     32(BX), Y3
+	VPSLLD      $0x10, Y3, Y2
+	VANDPS      Y12, Y3, Y3
+	VMOVUPS     64(BX), Y5
+	VPSLLD      $0x10, Y5, Y4
+	VANDPS      Y12, Y5, Y5
+	VMOVUPS     96(BX), Y7
+	VPSLLD      $0x10, Y7, Y6
+	VANDPS      Y12, Y7, Y7
+	VMOVUPS     (SI), Y9
+	VPSLLD      $0x10, Y9, Y8
+	VANDPS      Y12, Y9, Y9
 	VADDPS      Y8, Y0, Y0
-	VANDPS      (SI)(AX*1), Y11, Y8
-	VADDPS      Y8, Y1, Y1
-	VMOVUPS     32(SI)(AX*1), Y8
-	VPSLLD      $0x10, Y8, Y8
+	VADDPS      Y9, Y1, Y1
+	VMOVUPS     32(SI), Y9
+	VPSLLD      $0x10, Y9, Y8
+	VANDPS      Y12, Y9, Y9
 	VADDPS      Y8, Y2, Y2
-	VANDPS      32(SI)(AX*1), Y11, Y8
-	VADDPS      Y8, Y3, Y3
-	VMOVUPS     64(SI)(AX*1), Y8
-	VPSLLD      $0x10, Y8, Y8
+	VADDPS      Y9, Y3, Y3
+	VMOVUPS     64(SI), Y9
+	VPSLLD      $0x10, Y9, Y8
+	VANDPS      Y12, Y9, Y9
 	VADDPS      Y8, Y4, Y4
-	VANDPS      64(SI)(AX*1), Y11, Y8
-	VADDPS      Y8, Y5, Y5
-	VMOVUPS     96(SI)(AX*1), Y8
-	VPSLLD      $0x10, Y8, Y8
+	VADDPS      Y9, Y5, Y5
+	VMOVUPS     96(SI), Y9
+	VPSLLD      $0x10, Y9, Y8
+	VANDPS      Y12, Y9, Y9
 	VADDPS      Y8, Y6, Y6
-	VANDPS      96(SI)(AX*1), Y11, Y8
-	VADDPS      Y8, Y7, Y7
-	VFMADD231PS Y0, Y1, Y13
-	VFMADD231PS Y2, Y3, Y14
-	VFMADD231PS Y4, Y5, Y13
-	VFMADD231PS Y6, Y7, Y14
-	VPSRLD      $0x10, Y0, Y9
-	VPBLENDW    $0xaa, Y1, Y9, Y9
+	VADDPS      Y9, Y7, Y7
+	VFMADD231PS Y0, Y1, Y14
+	VFMADD231PS Y2, Y3, Y15
+	VFMADD231PS Y4, Y5, Y14
+	VFMADD231PS Y6, Y7, Y15
+	VPSRLD      $0x10, Y0, Y10
+	VPSRLD      $0x10, Y2, Y11
+	VPBLENDW    $0xaa, Y1, Y10, Y10
+	VPBLENDW    $0xaa, Y3, Y11, Y11
 	VPSLLD      $0x10, Y1, Y1
-	VPBLENDW    $0xaa, Y1, Y0, Y0
-	VANDNPS     Y12, Y9, Y1
-	VPSUBUSW    Y1, Y0, Y0
-	VPSRLW      $0x0f, Y0, Y0
-	VPADDW      Y9, Y0, Y0
-	VMOVUPS     Y0, (DI)(AX*1)
-	VPSRLD      $0x10, Y2, Y9
-	VPBLENDW    $0xaa, Y3, Y9, Y9
 	VPSLLD      $0x10, Y3, Y3
+	VPBLENDW    $0xaa, Y1, Y0, Y0
 	VPBLENDW    $0xaa, Y3, Y2, Y2
-	VANDNPS     Y12, Y9, Y3
+	VANDNPS     Y13, Y10, Y1
+	VANDNPS     Y13, Y11, Y3
+	VPSUBUSW    Y1, Y0, Y0
 	VPSUBUSW    Y3, Y2, Y2
+	VPSRLW      $0x0f, Y0, Y0
 	VPSRLW      $0x0f, Y2, Y2
-	VPADDW      Y9, Y2, Y2
-	VMOVUPS     Y2, 32(DI)(AX*1)
-	VPSRLD      $0x10, Y4, Y9
-	VPBLENDW    $0xaa, Y5, Y9, Y9
+	VPADDW      Y10, Y0, Y0
+	VPADDW      Y11, Y2, Y2
+	VPSRLD      $0x10, Y4, Y10
+	VPSRLD      $0x10, Y6, Y11
+	VPBLENDW    $0xaa, Y5, Y10, Y10
+	VPBLENDW    $0xaa, Y7, Y11, Y11
 	VPSLLD      $0x10, Y5, Y5
-	VPBLENDW    $0xaa, Y5, Y4, Y4
-	VANDNPS     Y12, Y9, Y5
-	VPSUBUSW    Y5, Y4, Y4
-	VPSRLW      $0x0f, Y4, Y4
-	VPADDW      Y9, Y4, Y4
-	VMOVUPS     Y4, 64(DI)(AX*1)
-	VPSRLD      $0x10, Y6, Y9
-	VPBLENDW    $0xaa, Y7, Y9, Y9
 	VPSLLD      $0x10, Y7, Y7
+	VPBLENDW    $0xaa, Y5, Y4, Y4
 	VPBLENDW    $0xaa, Y7, Y6, Y6
-	VANDNPS     Y12, Y9, Y7
+	VANDNPS     Y13, Y10, Y5
+	VANDNPS     Y13, Y11, Y7
+	VPSUBUSW    Y5, Y4, Y4
 	VPSUBUSW    Y7, Y6, Y6
+	VPSRLW      $0x0f, Y4, Y4
 	VPSRLW      $0x0f, Y6, Y6
-	VPADDW      Y9, Y6, Y6
-	VMOVUPS     Y6, 96(DI)(AX*1)
+	VPADDW      Y10, Y4, Y4
+	VPADDW      Y11, Y6, Y6
+	VMOVUPS     Y0, (DI)
+	VMOVUPS     Y2, 32(DI)
+	VMOVUPS     Y4, 64(DI)
+	VMOVUPS     Y6, 96(DI)
+	ADDQ        $0x00000080, BX
+	ADDQ        $0x00000080, SI
 	ADDQ        $0x00000080, AX
+	ADDQ        $0x00000080, DI
 	CMPQ        AX, CX
 	JLE         one_pass
 	JMP         summed
@@ -10926,89 +13023,93 @@ two_destinations:
 	MOVQ 24(R8), R8
 
 two_pass:
-	VMOVUPS     (BX)(AX*1), Y0
-	VPSLLD      $0x10, Y0, Y0
-	VANDPS      (BX)(AX*1), Y11, Y1
-	VMOVUPS     32(BX)(AX*1), Y2
-	VPSLLD      $0x10, Y2, Y2
-	VANDPS      32(BX)(AX*1), Y11, Y3
-	VMOVUPS     64(BX)(AX*1), Y4
-	VPSLLD      $0x10, Y4, Y4
-	VANDPS      64(BX)(AX*1), Y11, Y5
-	VMOVUPS     96(BX)(AX*1), Y6
-	VPSLLD      $0x10, Y6, Y6
-	VANDPS      96(BX)(AX*1), Y11, Y7
-	VMOVUPS     (SI)(AX*1), Y8
-	VPSLLD      $0x10, Y8, Y8
+	VMOVUPS     (BX), Y1
+	VPSLLD      $0x10, Y1, Y0
+	VANDPS      Y12, Y1, Y1
+	VMOVUPS     32(BX), Y3
+	VPSLLD      $0x10, Y3, Y2
+	VANDPS      Y12, Y3, Y3
+	VMOVUPS     64(BX), Y5
+	VPSLLD      $0x10, Y5, Y4
+	VANDPS      Y12, Y5, Y5
+	VMOVUPS     96(BX), Y7
+	VPSLLD      $0x10, Y7, Y6
+	VANDPS      Y12, Y7, Y7
+	VMOVUPS     (SI), Y9
+	VPSLLD      $0x10, Y9, Y8
+	VANDPS      Y12, Y9, Y9
 	VADDPS      Y8, Y0, Y0
-	VANDPS      (SI)(AX*1), Y11, Y8
-	VADDPS      Y8, Y1, Y1
-	VMOVUPS     32(SI)(AX*1), Y8
-	VPSLLD      $0x10, Y8, Y8
+	VADDPS      Y9, Y1, Y1
+	VMOVUPS     32(SI), Y9
+	VPSLLD      $0x10, Y9, Y8
+	VANDPS      Y12, Y9, Y9
 	VADDPS      Y8, Y2, Y2
-	VANDPS      32(SI)(AX*1), Y11, Y8
-	VADDPS      Y8, Y3, Y3
-	VMOVUPS     64(SI)(AX*1), Y8
-	VPSLLD      $0x10, Y8, Y8
+	VADDPS      Y9, Y3, Y3
+	VMOVUPS     64(SI), Y9
+	VPSLLD      $0x10, Y9, Y8
+	VANDPS      Y12, Y9, Y9
 	VADDPS      Y8, Y4, Y4
-	VANDPS      64(SI)(AX*1), Y11, Y8
-	VADDPS      Y8, Y5, Y5
-	VMOVUPS     96(SI)(AX*1), Y8
-	VPSLLD      $0x10, Y8, Y8
+	VADDPS      Y9, Y5, Y5
+	VMOVUPS     96(SI), Y9
+	VPSLLD      $0x10, Y9, Y8
+	VANDPS      Y12, Y9, Y9
 	VADDPS      Y8, Y6, Y6
-	VANDPS      96(SI)(AX*1), Y11, Y8
-	VADDPS      Y8, Y7, Y7
-	VFMADD231PS Y0, Y1, Y13
-	VFMADD231PS Y2, Y3, Y14
-	VFMADD231PS Y4, Y5, Y13
-	VFMADD231PS Y6, Y7, Y14
-	VPSRLD      $0x10, Y0, Y9
-	VPBLENDW    $0xaa, Y1, Y9, Y9
+	VADDPS      Y9, Y7, Y7
+	VFMADD231PS Y0, Y1, Y14
+	VFMADD231PS Y2, Y3, Y15
+	VFMADD231PS Y4, Y5, Y14
+	VFMADD231PS Y6, Y7, Y15
+	VPSRLD      $0x10, Y0, Y10
+	VPSRLD      $0x10, Y2, Y11
+	VPBLENDW    $0xaa, Y1, Y10, Y10
+	VPBLENDW    $0xaa, Y3, Y11, Y11
 	VPSLLD      $0x10, Y1, Y1
-	VPBLENDW    $0xaa, Y1, Y0, Y0
-	VANDNPS     Y12, Y9, Y1
-	VPSUBUSW    Y1, Y0, Y0
-	VPSRLW      $0x0f, Y0, Y0
-	VPADDW      Y9, Y0, Y0
-	VMOVUPS     Y0, (DI)(AX*1)
-	VMOVUPS     Y0, (R8)(AX*1)
-	VPSRLD      $0x10, Y2, Y9
-	VPBLENDW    $0xaa, Y3, Y9, Y9
 	VPSLLD      $0x10, Y3, Y3
+	VPBLENDW    $0xaa, Y1, Y0, Y0
 	VPBLENDW    $0xaa, Y3, Y2, Y2
-	VANDNPS     Y12, Y9, Y3
+	VANDNPS     Y13, Y10, Y1
+	VANDNPS     Y13, Y11, Y3
+	VPSUBUSW    Y1, Y0, Y0
 	VPSUBUSW    Y3, Y2, Y2
+	VPSRLW      $0x0f, Y0, Y0
 	VPSRLW      $0x0f, Y2, Y2
-	VPADDW      Y9, Y2, Y2
-	VMOVUPS     Y2, 32(DI)(AX*1)
-	VMOVUPS     Y2, 32(R8)(AX*1)
-	VPSRLD      $0x10, Y4, Y9
-	VPBLENDW    $0xaa, Y5, Y9, Y9
+	VPADDW      Y10, Y0, Y0
+	VPADDW      Y11, Y2, Y2
+	VPSRLD      $0x10, Y4, Y10
+	VPSRLD      $0x10, Y6, Y11
+	VPBLENDW    $0xaa, Y5, Y10, Y10
+	VPBLENDW    $0xaa, Y7, Y11, Y11
 	VPSLLD      $0x10, Y5, Y5
-	VPBLENDW    $0xaa, Y5, Y4, Y4
-	VANDNPS     Y12, Y9, Y5
-	VPSUBUSW    Y5, Y4, Y4
-	VPSRLW      $0x0f, Y4, Y4
-	VPADDW      Y9, Y4, Y4
-	VMOVUPS     Y4, 64(DI)(AX*1)
-	VMOVUPS     Y4, 64(R8)(AX*1)
-	VPSRLD      $0x10, Y6, Y9
-	VPBLENDW    $0xaa, Y7, Y9, Y9
 	VPSLLD      $0x10, Y7, Y7
+	VPBLENDW    $0xaa, Y5, Y4, Y4
 	VPBLENDW    $0xaa, Y7, Y6, Y6
-	VANDNPS     Y12, Y9, Y7
+	VANDNPS     Y13, Y10, Y5
+	VANDNPS     Y13, Y11, Y7
+	VPSUBUSW    Y5, Y4, Y4
 	VPSUBUSW    Y7, Y6, Y6
+	VPSRLW      $0x0f, Y4, Y4
 	VPSRLW      $0x0f, Y6, Y6
-	VPADDW      Y9, Y6, Y6
-	VMOVUPS     Y6, 96(DI)(AX*1)
-	VMOVUPS     Y6, 96(R8)(AX*1)
+	VPADDW      Y10, Y4, Y4
+	VPADDW      Y11, Y6, Y6
+	VMOVUPS     Y0, (DI)
+	VMOVUPS     Y0, (R8)
+	VMOVUPS     Y2, 32(DI)
+	VMOVUPS     Y2, 32(R8)
+	VMOVUPS     Y4, 64(DI)
+	VMOVUPS     Y4, 64(R8)
+	VMOVUPS     Y6, 96(DI)
+	VMOVUPS     Y6, 96(R8)
+	ADDQ        $0x00000080, BX
+	ADDQ        $0x00000080, SI
 	ADDQ        $0x00000080, AX
+	ADDQ        $0x00000080, DI
+	ADDQ        $0x00000080, R8
 	CMPQ        AX, CX
 	JLE         two_pass
 
 summed:
-	VCMPPS  $0x03, Y14, Y13, Y9
-	VTESTPS Y9, Y9
+	VCMPPS  $0x03, Y15, Y14, Y10
+	VTESTPS Y10, Y10
 	JZ      done
 	MOVB    $0x01, kernelArgs_mayHaveNaN+0(DX)
 
@@ -11021,7 +13122,7 @@ done:
 // Requires: AVX, AVX2
 TEXT ·sumPairFloat32AVX2(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), DX
-	MOVQ         kernelArgs_start+0(DX), AX
+	XORQ         AX, AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	SUBQ         $0x00000080, CX
 	MOVQ         kernelArgs_srcs+0(DX), BX
@@ -11030,9 +13131,6 @@ TEXT ·sumPairFloat32AVX2(SB), NOSPLIT, $0-8
 	MOVQ         24(SI), SI
 	MOVQ         kernelArgs_dsts+0(DX), DI
 	MOVQ         (DI), DI
-	MOVQ         $0x3f8000003f800000, R8
-	VMOVQ        R8, X11
-	VPBROADCASTQ X11, Y11
 	MOVQ         $0x3f8000003f800000, R8
 	VMOVQ        R8, X12
 	VPBROADCASTQ X12, Y12
@@ -11043,23 +13141,26 @@ TEXT ·sumPairFloat32AVX2(SB), NOSPLIT, $0-8
 	JNE          two_destinations
 
 one_pass:
-	VMOVUPS (BX)(AX*1), Y0
-	VMOVUPS 32(BX)(AX*1), Y1
-	VMOVUPS 64(BX)(AX*1), Y2
-	VMOVUPS 96(BX)(AX*1), Y3
-	VADDPS  (SI)(AX*1), Y0, Y0
-	VADDPS  32(SI)(AX*1), Y1, Y1
-	VADDPS  64(SI)(AX*1), Y2, Y2
-	VADDPS  96(SI)(AX*1), Y3, Y3
-	VADDPS  Y0, Y11, Y11
-	VADDPS  Y1, Y12, Y12
-	VADDPS  Y2, Y11, Y11
-	VADDPS  Y3, Y12, Y12
-	VMOVUPS Y0, (DI)(AX*1)
-	VMOVUPS Y1, 32(DI)(AX*1)
-	VMOVUPS Y2, 64(DI)(AX*1)
-	VMOVUPS Y3, 96(DI)(AX*1)
+	VMOVUPS (BX), Y0
+	VMOVUPS 32(BX), Y1
+	VMOVUPS 64(BX), Y2
+	VMOVUPS 96(BX), Y3
+	VADDPS  (SI), Y0, Y0
+	VADDPS  32(SI), Y1, Y1
+	VADDPS  64(SI), Y2, Y2
+	VADDPS  96(SI), Y3, Y3
+	VADDPS  Y0, Y12, Y12
+	VADDPS  Y1, Y13, Y13
+	VADDPS  Y2, Y12, Y12
+	VADDPS  Y3, Y13, Y13
+	VMOVUPS Y0, (DI)
+	VMOVUPS Y1, 32(DI)
+	VMOVUPS Y2, 64(DI)
+	VMOVUPS Y3, 96(DI)
+	ADDQ    $0x00000080, BX
+	ADDQ    $0x00000080, SI
 	ADDQ    $0x00000080, AX
+	ADDQ    $0x00000080, DI
 	CMPQ    AX, CX
 	JLE     one_pass
 	JMP     summed
@@ -11069,33 +13170,37 @@ two_destinations:
 	MOVQ 24(R8), R8
 
 two_pass:
-	VMOVUPS (BX)(AX*1), Y0
-	VMOVUPS 32(BX)(AX*1), Y1
-	VMOVUPS 64(BX)(AX*1), Y2
-	VMOVUPS 96(BX)(AX*1), Y3
-	VADDPS  (SI)(AX*1), Y0, Y0
-	VADDPS  32(SI)(AX*1), Y1, Y1
-	VADDPS  64(SI)(AX*1), Y2, Y2
-	VADDPS  96(SI)(AX*1), Y3, Y3
-	VADDPS  Y0, Y11, Y11
-	VADDPS  Y1, Y12, Y12
-	VADDPS  Y2, Y11, Y11
-	VADDPS  Y3, Y12, Y12
-	VMOVUPS Y0, (DI)(AX*1)
-	VMOVUPS Y0, (R8)(AX*1)
-	VMOVUPS Y1, 32(DI)(AX*1)
-	VMOVUPS Y1, 32(R8)(AX*1)
-	VMOVUPS Y2, 64(DI)(AX*1)
-	VMOVUPS Y2, 64(R8)(AX*1)
-	VMOVUPS Y3, 96(DI)(AX*1)
-	VMOVUPS Y3, 96(R8)(AX*1)
+	VMOVUPS (BX), Y0
+	VMOVUPS 32(BX), Y1
+	VMOVUPS 64(BX), Y2
+	VMOVUPS 96(BX), Y3
+	VADDPS  (SI), Y0, Y0
+	VADDPS  32(SI), Y1, Y1
+	VADDPS  64(SI), Y2, Y2
+	VADDPS  96(SI), Y3, Y3
+	VADDPS  Y0, Y12, Y12
+	VADDPS  Y1, Y13, Y13
+	VADDPS  Y2, Y12, Y12
+	VADDPS  Y3, Y13, Y13
+	VMOVUPS Y0, (DI)
+	VMOVUPS Y0, (R8)
+	VMOVUPS Y1, 32(DI)
+	VMOVUPS Y1, 32(R8)
+	VMOVUPS Y2, 64(DI)
+	VMOVUPS Y2, 64(R8)
+	VMOVUPS Y3, 96(DI)
+	VMOVUPS Y3, 96(R8)
+	ADDQ    $0x00000080, BX
+	ADDQ    $0x00000080, SI
 	ADDQ    $0x00000080, AX
+	ADDQ    $0x00000080, DI
+	ADDQ    $0x00000080, R8
 	CMPQ    AX, CX
 	JLE     two_pass
 
 summed:
-	VCMPPS  $0x03, Y12, Y11, Y9
-	VTESTPS Y9, Y9
+	VCMPPS  $0x03, Y13, Y12, Y10
+	VTESTPS Y10, Y10
 	JZ      done
 	MOVB    $0x01, kernelArgs_mayHaveNaN+0(DX)
 
@@ -11108,7 +13213,7 @@ done:
 // Requires: AVX, AVX2
 TEXT ·sumPairFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), DX
-	MOVQ         kernelArgs_start+0(DX), AX
+	XORQ         AX, AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	SUBQ         $0x00000080, CX
 	MOVQ         kernelArgs_srcs+0(DX), BX
@@ -11117,9 +13222,6 @@ TEXT ·sumPairFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ         24(SI), SI
 	MOVQ         kernelArgs_dsts+0(DX), DI
 	MOVQ         (DI), DI
-	MOVQ         $0x3ff0000000000000, R8
-	VMOVQ        R8, X11
-	VPBROADCASTQ X11, Y11
 	MOVQ         $0x3ff0000000000000, R8
 	VMOVQ        R8, X12
 	VPBROADCASTQ X12, Y12
@@ -11130,23 +13232,26 @@ TEXT ·sumPairFloat64AVX2(SB), NOSPLIT, $0-8
 	JNE          two_destinations
 
 one_pass:
-	VMOVUPS (BX)(AX*1), Y0
-	VMOVUPS 32(BX)(AX*1), Y1
-	VMOVUPS 64(BX)(AX*1), Y2
-	VMOVUPS 96(BX)(AX*1), Y3
-	VADDPD  (SI)(AX*1), Y0, Y0
-	VADDPD  32(SI)(AX*1), Y1, Y1
-	VADDPD  64(SI)(AX*1), Y2, Y2
-	VADDPD  96(SI)(AX*1), Y3, Y3
-	VADDPD  Y0, Y11, Y11
-	VADDPD  Y1, Y12, Y12
-	VADDPD  Y2, Y11, Y11
-	VADDPD  Y3, Y12, Y12
-	VMOVUPS Y0, (DI)(AX*1)
-	VMOVUPS Y1, 32(DI)(AX*1)
-	VMOVUPS Y2, 64(DI)(AX*1)
-	VMOVUPS Y3, 96(DI)(AX*1)
+	VMOVUPS (BX), Y0
+	VMOVUPS 32(BX), Y1
+	VMOVUPS 64(BX), Y2
+	VMOVUPS 96(BX), Y3
+	VADDPD  (SI), Y0, Y0
+	VADDPD  32(SI), Y1, Y1
+	VADDPD  64(SI), Y2, Y2
+	VADDPD  96(SI), Y3, Y3
+	VADDPD  Y0, Y12, Y12
+	VADDPD  Y1, Y13, Y13
+	VADDPD  Y2, Y12, Y12
+	VADDPD  Y3, Y13, Y13
+	VMOVUPS Y0, (DI)
+	VMOVUPS Y1, 32(DI)
+	VMOVUPS Y2, 64(DI)
+	VMOVUPS Y3, 96(DI)
+	ADDQ    $0x00000080, BX
+	ADDQ    $0x00000080, SI
 	ADDQ    $0x00000080, AX
+	ADDQ    $0x00000080, DI
 	CMPQ    AX, CX
 	JLE     one_pass
 	JMP     summed
@@ -11156,33 +13261,37 @@ two_destinations:
 	MOVQ 24(R8), R8
 
 two_pass:
-	VMOVUPS (BX)(AX*1), Y0
-	VMOVUPS 32(BX)(AX*1), Y1
-	VMOVUPS 64(BX)(AX*1), Y2
-	VMOVUPS 96(BX)(AX*1), Y3
-	VADDPD  (SI)(AX*1), Y0, Y0
-	VADDPD  32(SI)(AX*1), Y1, Y1
-	VADDPD  64(SI)(AX*1), Y2, Y2
-	VADDPD  96(SI)(AX*1), Y3, Y3
-	VADDPD  Y0, Y11, Y11
-	VADDPD  Y1, Y12, Y12
-	VADDPD  Y2, Y11, Y11
-	VADDPD  Y3, Y12, Y12
-	VMOVUPS Y0, (DI)(AX*1)
-	VMOVUPS Y0, (R8)(AX*1)
-	VMOVUPS Y1, 32(DI)(AX*1)
-	VMOVUPS Y1, 32(R8)(AX*1)
-	VMOVUPS Y2, 64(DI)(AX*1)
-	VMOVUPS Y2, 64(R8)(AX*1)
-	VMOVUPS Y3, 96(DI)(AX*1)
-	VMOVUPS Y3, 96(R8)(AX*1)
+	VMOVUPS (BX), Y0
+	VMOVUPS 32(BX), Y1
+	VMOVUPS 64(BX), Y2
+	VMOVUPS 96(BX), Y3
+	VADDPD  (SI), Y0, Y0
+	VADDPD  32(SI), Y1, Y1
+	VADDPD  64(SI), Y2, Y2
+	VADDPD  96(SI), Y3, Y3
+	VADDPD  Y0, Y12, Y12
+	VADDPD  Y1, Y13, Y13
+	VADDPD  Y2, Y12, Y12
+	VADDPD  Y3, Y13, Y13
+	VMOVUPS Y0, (DI)
+	VMOVUPS Y0, (R8)
+	VMOVUPS Y1, 32(DI)
+	VMOVUPS Y1, 32(R8)
+	VMOVUPS Y2, 64(DI)
+	VMOVUPS Y2, 64(R8)
+	VMOVUPS Y3, 96(DI)
+	VMOVUPS Y3, 96(R8)
+	ADDQ    $0x00000080, BX
+	ADDQ    $0x00000080, SI
 	ADDQ    $0x00000080, AX
+	ADDQ    $0x00000080, DI
+	ADDQ    $0x00000080, R8
 	CMPQ    AX, CX
 	JLE     two_pass
 
 summed:
-	VCMPPD  $0x03, Y12, Y11, Y9
-	VTESTPS Y9, Y9
+	VCMPPD  $0x03, Y13, Y12, Y10
+	VTESTPS Y10, Y10
 	JZ      done
 	MOVB    $0x01, kernelArgs_mayHaveNaN+0(DX)
 
@@ -11483,37 +13592,37 @@ unrolled_source:
 	MOVQ      (R9), R10
 	ADDQ      AX, R10
 	VCVTPH2PS (R10), Z8
-	VMINPS    Z8, Z0, Z9
+	VMINPS    Z8, Z0, Z10
 	VMINPS    Z0, Z8, Z0
-	VORPS     Z9, Z0, Z0
+	VORPS     Z10, Z0, Z0
 	VCVTPH2PS 32(R10), Z8
-	VMINPS    Z8, Z1, Z9
+	VMINPS    Z8, Z1, Z10
 	VMINPS    Z1, Z8, Z1
-	VORPS     Z9, Z1, Z1
+	VORPS     Z10, Z1, Z1
 	VCVTPH2PS 64(R10), Z8
-	VMINPS    Z8, Z2, Z9
+	VMINPS    Z8, Z2, Z10
 	VMINPS    Z2, Z8, Z2
-	VORPS     Z9, Z2, Z2
+	VORPS     Z10, Z2, Z2
 	VCVTPH2PS 96(R10), Z8
-	VMINPS    Z8, Z3, Z9
+	VMINPS    Z8, Z3, Z10
 	VMINPS    Z3, Z8, Z3
-	VORPS     Z9, Z3, Z3
+	VORPS     Z10, Z3, Z3
 	VCVTPH2PS 128(R10), Z8
-	VMINPS    Z8, Z4, Z9
+	VMINPS    Z8, Z4, Z10
 	VMINPS    Z4, Z8, Z4
-	VORPS     Z9, Z4, Z4
+	VORPS     Z10, Z4, Z4
 	VCVTPH2PS 160(R10), Z8
-	VMINPS    Z8, Z5, Z9
+	VMINPS    Z8, Z5, Z10
 	VMINPS    Z5, Z8, Z5
-	VORPS     Z9, Z5, Z5
+	VORPS     Z10, Z5, Z5
 	VCVTPH2PS 192(R10), Z8
-	VMINPS    Z8, Z6, Z9
+	VMINPS    Z8, Z6, Z10
 	VMINPS    Z6, Z8, Z6
-	VORPS     Z9, Z6, Z6
+	VORPS     Z10, Z6, Z6
 	VCVTPH2PS 224(R10), Z8
-	VMINPS    Z8, Z7, Z9
+	VMINPS    Z8, Z7, Z10
 	VMINPS    Z7, Z8, Z7
-	VORPS     Z9, Z7, Z7
+	VORPS     Z10, Z7, Z7
 	ADDQ      $0x18, R9
 	CMPQ      R9, SI
 	JNE       unrolled_source
@@ -11594,8 +13703,8 @@ TEXT ·maxFloat16AVX512(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	MOVQ         $0x8000000080000000, R9
-	VMOVQ        R9, X11
-	VPBROADCASTQ X11, Z11
+	VMOVQ        R9, X12
+	VPBROADCASTQ X12, Z12
 	LEAQ         -256(CX), CX
 	CMPQ         AX, CX
 	JG           unrolled_done
@@ -11605,21 +13714,21 @@ unrolled_pass:
 	MOVQ      (R9), R10
 	ADDQ      AX, R10
 	VCVTPH2PS (R10), Z0
-	VXORPS    Z0, Z11, Z0
+	VXORPS    Z0, Z12, Z0
 	VCVTPH2PS 32(R10), Z1
-	VXORPS    Z1, Z11, Z1
+	VXORPS    Z1, Z12, Z1
 	VCVTPH2PS 64(R10), Z2
-	VXORPS    Z2, Z11, Z2
+	VXORPS    Z2, Z12, Z2
 	VCVTPH2PS 96(R10), Z3
-	VXORPS    Z3, Z11, Z3
+	VXORPS    Z3, Z12, Z3
 	VCVTPH2PS 128(R10), Z4
-	VXORPS    Z4, Z11, Z4
+	VXORPS    Z4, Z12, Z4
 	VCVTPH2PS 160(R10), Z5
-	VXORPS    Z5, Z11, Z5
+	VXORPS    Z5, Z12, Z5
 	VCVTPH2PS 192(R10), Z6
-	VXORPS    Z6, Z11, Z6
+	VXORPS    Z6, Z12, Z6
 	VCVTPH2PS 224(R10), Z7
-	VXORPS    Z7, Z11, Z7
+	VXORPS    Z7, Z12, Z7
 	ADDQ      $0x18, R9
 	CMPQ      R9, SI
 	JE        unrolled_folded
@@ -11628,58 +13737,58 @@ unrolled_source:
 	MOVQ      (R9), R10
 	ADDQ      AX, R10
 	VCVTPH2PS (R10), Z8
-	VXORPS    Z8, Z11, Z8
-	VMINPS    Z8, Z0, Z9
+	VXORPS    Z8, Z12, Z8
+	VMINPS    Z8, Z0, Z10
 	VMINPS    Z0, Z8, Z0
-	VORPS     Z9, Z0, Z0
+	VORPS     Z10, Z0, Z0
 	VCVTPH2PS 32(R10), Z8
-	VXORPS    Z8, Z11, Z8
-	VMINPS    Z8, Z1, Z9
+	VXORPS    Z8, Z12, Z8
+	VMINPS    Z8, Z1, Z10
 	VMINPS    Z1, Z8, Z1
-	VORPS     Z9, Z1, Z1
+	VORPS     Z10, Z1, Z1
 	VCVTPH2PS 64(R10), Z8
-	VXORPS    Z8, Z11, Z8
-	VMINPS    Z8, Z2, Z9
+	VXORPS    Z8, Z12, Z8
+	VMINPS    Z8, Z2, Z10
 	VMINPS    Z2, Z8, Z2
-	VORPS     Z9, Z2, Z2
+	VORPS     Z10, Z2, Z2
 	VCVTPH2PS 96(R10), Z8
-	VXORPS    Z8, Z11, Z8
-	VMINPS    Z8, Z3, Z9
+	VXORPS    Z8, Z12, Z8
+	VMINPS    Z8, Z3, Z10
 	VMINPS    Z3, Z8, Z3
-	VORPS     Z9, Z3, Z3
+	VORPS     Z10, Z3, Z3
 	VCVTPH2PS 128(R10), Z8
-	VXORPS    Z8, Z11, Z8
-	VMINPS    Z8, Z4, Z9
+	VXORPS    Z8, Z12, Z8
+	VMINPS    Z8, Z4, Z10
 	VMINPS    Z4, Z8, Z4
-	VORPS     Z9, Z4, Z4
+	VORPS     Z10, Z4, Z4
 	VCVTPH2PS 160(R10), Z8
-	VXORPS    Z8, Z11, Z8
-	VMINPS    Z8, Z5, Z9
+	VXORPS    Z8, Z12, Z8
+	VMINPS    Z8, Z5, Z10
 	VMINPS    Z5, Z8, Z5
-	VORPS     Z9, Z5, Z5
+	VORPS     Z10, Z5, Z5
 	VCVTPH2PS 192(R10), Z8
-	VXORPS    Z8, Z11, Z8
-	VMINPS    Z8, Z6, Z9
+	VXORPS    Z8, Z12, Z8
+	VMINPS    Z8, Z6, Z10
 	VMINPS    Z6, Z8, Z6
-	VORPS     Z9, Z6, Z6
+	VORPS     Z10, Z6, Z6
 	VCVTPH2PS 224(R10), Z8
-	VXORPS    Z8, Z11, Z8
-	VMINPS    Z8, Z7, Z9
+	VXORPS    Z8, Z12, Z8
+	VMINPS    Z8, Z7, Z10
 	VMINPS    Z7, Z8, Z7
-	VORPS     Z9, Z7, Z7
+	VORPS     Z10, Z7, Z7
 	ADDQ      $0x18, R9
 	CMPQ      R9, SI
 	JNE       unrolled_source
 
 unrolled_folded:
-	VXORPS       Z0, Z11, Z0
-	VXORPS       Z1, Z11, Z1
-	VXORPS       Z2, Z11, Z2
-	VXORPS       Z3, Z11, Z3
-	VXORPS       Z4, Z11, Z4
-	VXORPS       Z5, Z11, Z5
-	VXORPS       Z6, Z11, Z6
-	VXORPS       Z7, Z11, Z7
+	VXORPS       Z0, Z12, Z0
+	VXORPS       Z1, Z12, Z1
+	VXORPS       Z2, Z12, Z2
+	VXORPS       Z3, Z12, Z3
+	VXORPS       Z4, Z12, Z4
+	VXORPS       Z5, Z12, Z5
+	VXORPS       Z6, Z12, Z6
+	VXORPS       Z7, Z12, Z7
 	VCMPPS       $0x03, Z1, Z0, K1
 	VCMPPS       $0x03, Z3, Z2, K2
 	KORW         K2, K1, K1
@@ -11754,7 +13863,7 @@ TEXT ·sumDivideFloat16AVX512(SB), NOSPLIT, $0-8
 	ADDQ         DI, R8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
-	VBROADCASTSS kernelArgs_factor32+0(DX), Z11
+	VBROADCASTSS kernelArgs_factor32+0(DX), Z12
 	LEAQ         -256(CX), CX
 	CMPQ         AX, CX
 	JG           unrolled_done
@@ -11799,14 +13908,14 @@ unrolled_source:
 	JNE       unrolled_source
 
 unrolled_folded:
-	VDIVPS       Z11, Z0, Z0
-	VDIVPS       Z11, Z1, Z1
-	VDIVPS       Z11, Z2, Z2
-	VDIVPS       Z11, Z3, Z3
-	VDIVPS       Z11, Z4, Z4
-	VDIVPS       Z11, Z5, Z5
-	VDIVPS       Z11, Z6, Z6
-	VDIVPS       Z11, Z7, Z7
+	VDIVPS       Z12, Z0, Z0
+	VDIVPS       Z12, Z1, Z1
+	VDIVPS       Z12, Z2, Z2
+	VDIVPS       Z12, Z3, Z3
+	VDIVPS       Z12, Z4, Z4
+	VDIVPS       Z12, Z5, Z5
+	VDIVPS       Z12, Z6, Z6
+	VDIVPS       Z12, Z7, Z7
 	VCMPPS       $0x03, Z1, Z0, K1
 	VCMPPS       $0x03, Z3, Z2, K2
 	KORW         K2, K1, K1
@@ -11881,7 +13990,7 @@ TEXT ·sumMultiplyFloat16AVX512(SB), NOSPLIT, $0-8
 	ADDQ         DI, R8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
-	VBROADCASTSS kernelArgs_factor32+0(DX), Z11
+	VBROADCASTSS kernelArgs_factor32+0(DX), Z12
 	LEAQ         -256(CX), CX
 	CMPQ         AX, CX
 	JG           unrolled_done
@@ -11926,14 +14035,14 @@ unrolled_source:
 	JNE       unrolled_source
 
 unrolled_folded:
-	VMULPS       Z0, Z11, Z0
-	VMULPS       Z1, Z11, Z1
-	VMULPS       Z2, Z11, Z2
-	VMULPS       Z3, Z11, Z3
-	VMULPS       Z4, Z11, Z4
-	VMULPS       Z5, Z11, Z5
-	VMULPS       Z6, Z11, Z6
-	VMULPS       Z7, Z11, Z7
+	VMULPS       Z0, Z12, Z0
+	VMULPS       Z1, Z12, Z1
+	VMULPS       Z2, Z12, Z2
+	VMULPS       Z3, Z12, Z3
+	VMULPS       Z4, Z12, Z4
+	VMULPS       Z5, Z12, Z5
+	VMULPS       Z6, Z12, Z6
+	VMULPS       Z7, Z12, Z7
 	VCMPPS       $0x03, Z1, Z0, K1
 	VCMPPS       $0x03, Z3, Z2, K2
 	KORW         K2, K1, K1
@@ -12008,10 +14117,10 @@ TEXT ·premulSumFloat16AVX512(SB), NOSPLIT, $0-8
 	ADDQ         DI, R8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
-	VBROADCASTSS kernelArgs_factor32+0(DX), Z11
+	VBROADCASTSS kernelArgs_factor32+0(DX), Z12
 	MOVQ         $0x3f8000003f800000, R9
-	VMOVQ        R9, X12
-	VPBROADCASTQ X12, Z12
+	VMOVQ        R9, X13
+	VPBROADCASTQ X13, Z13
 	LEAQ         -256(CX), CX
 	CMPQ         AX, CX
 	JG           unrolled_done
@@ -12019,73 +14128,73 @@ TEXT ·premulSumFloat16AVX512(SB), NOSPLIT, $0-8
 unrolled_pass:
 	MOVQ    BX, R9
 	XORQ    R10, R10
-	VMOVAPS Z11, Z13
+	VMOVAPS Z12, Z11
 	CMPQ    R10, kernelArgs_partial+8(DX)
 	JGE     unrolled_first_weighted
 	MOVQ    kernelArgs_partial+0(DX), R11
 	CMPB    (R11)(R10*1), $0x00
 	JE      unrolled_first_weighted
-	VMOVAPS Z12, Z13
+	VMOVAPS Z13, Z11
 
 unrolled_first_weighted:
 	MOVQ      (R9), R11
 	ADDQ      AX, R11
 	VCVTPH2PS (R11), Z0
-	VMULPS    Z0, Z13, Z0
+	VMULPS    Z0, Z11, Z0
 	VCVTPH2PS 32(R11), Z1
-	VMULPS    Z1, Z13, Z1
+	VMULPS    Z1, Z11, Z1
 	VCVTPH2PS 64(R11), Z2
-	VMULPS    Z2, Z13, Z2
+	VMULPS    Z2, Z11, Z2
 	VCVTPH2PS 96(R11), Z3
-	VMULPS    Z3, Z13, Z3
+	VMULPS    Z3, Z11, Z3
 	VCVTPH2PS 128(R11), Z4
-	VMULPS    Z4, Z13, Z4
+	VMULPS    Z4, Z11, Z4
 	VCVTPH2PS 160(R11), Z5
-	VMULPS    Z5, Z13, Z5
+	VMULPS    Z5, Z11, Z5
 	VCVTPH2PS 192(R11), Z6
-	VMULPS    Z6, Z13, Z6
+	VMULPS    Z6, Z11, Z6
 	VCVTPH2PS 224(R11), Z7
-	VMULPS    Z7, Z13, Z7
+	VMULPS    Z7, Z11, Z7
 	ADDQ      $0x18, R9
 	CMPQ      R9, SI
 	JE        unrolled_folded
 
 unrolled_source:
 	INCQ    R10
-	VMOVAPS Z11, Z13
+	VMOVAPS Z12, Z11
 	CMPQ    R10, kernelArgs_partial+8(DX)
 	JGE     unrolled_weighted
 	MOVQ    kernelArgs_partial+0(DX), R11
 	CMPB    (R11)(R10*1), $0x00
 	JE      unrolled_weighted
-	VMOVAPS Z12, Z13
+	VMOVAPS Z13, Z11
 
 unrolled_weighted:
 	MOVQ      (R9), R11
 	ADDQ      AX, R11
 	VCVTPH2PS (R11), Z8
-	VMULPS    Z8, Z13, Z8
+	VMULPS    Z8, Z11, Z8
 	VADDPS    Z8, Z0, Z0
 	VCVTPH2PS 32(R11), Z8
-	VMULPS    Z8, Z13, Z8
+	VMULPS    Z8, Z11, Z8
 	VADDPS    Z8, Z1, Z1
 	VCVTPH2PS 64(R11), Z8
-	VMULPS    Z8, Z13, Z8
+	VMULPS    Z8, Z11, Z8
 	VADDPS    Z8, Z2, Z2
 	VCVTPH2PS 96(R11), Z8
-	VMULPS    Z8, Z13, Z8
+	VMULPS    Z8, Z11, Z8
 	VADDPS    Z8, Z3, Z3
 	VCVTPH2PS 128(R11), Z8
-	VMULPS    Z8, Z13, Z8
+	VMULPS    Z8, Z11, Z8
 	VADDPS    Z8, Z4, Z4
 	VCVTPH2PS 160(R11), Z8
-	VMULPS    Z8, Z13, Z8
+	VMULPS    Z8, Z11, Z8
 	VADDPS    Z8, Z5, Z5
 	VCVTPH2PS 192(R11), Z8
-	VMULPS    Z8, Z13, Z8
+	VMULPS    Z8, Z11, Z8
 	VADDPS    Z8, Z6, Z6
 	VCVTPH2PS 224(R11), Z8
-	VMULPS    Z8, Z13, Z8
+	VMULPS    Z8, Z11, Z8
 	VADDPS    Z8, Z7, Z7
 	ADDQ      $0x18, R9
 	CMPQ      R9, SI
@@ -12167,11 +14276,11 @@ TEXT ·sumBFloat16AVX512(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	MOVQ         $0xffff0000ffff0000, R9
-	VMOVQ        R9, X11
-	VPBROADCASTQ X11, Z11
-	MOVQ         $0x0001000100010001, R9
 	VMOVQ        R9, X12
 	VPBROADCASTQ X12, Z12
+	MOVQ         $0x0001000100010001, R9
+	VMOVQ        R9, X13
+	VPBROADCASTQ X13, Z13
 	MOVL         $0xaaaaaaaa, R9
 	KMOVD        R9, K3
 	LEAQ         -256(CX), CX
@@ -12182,18 +14291,18 @@ unrolled_pass:
 	MOVQ    BX, R9
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
-	VMOVUPS (R10), Z0
-	VPSLLD  $0x10, Z0, Z0
-	VANDPS  (R10), Z11, Z1
-	VMOVUPS 64(R10), Z2
-	VPSLLD  $0x10, Z2, Z2
-	VANDPS  64(R10), Z11, Z3
-	VMOVUPS 128(R10), Z4
-	VPSLLD  $0x10, Z4, Z4
-	VANDPS  128(R10), Z11, Z5
-	VMOVUPS 192(R10), Z6
-	VPSLLD  $0x10, Z6, Z6
-	VANDPS  192(R10), Z11, Z7
+	VMOVUPS (R10), Z1
+	VPSLLD  $0x10, Z1, Z0
+	VANDPS  Z12, Z1, Z1
+	VMOVUPS 64(R10), Z3
+	VPSLLD  $0x10, Z3, Z2
+	VANDPS  Z12, Z3, Z3
+	VMOVUPS 128(R10), Z5
+	VPSLLD  $0x10, Z5, Z4
+	VANDPS  Z12, Z5, Z5
+	VMOVUPS 192(R10), Z7
+	VPSLLD  $0x10, Z7, Z6
+	VANDPS  Z12, Z7, Z7
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JE      unrolled_folded
@@ -12201,26 +14310,26 @@ unrolled_pass:
 unrolled_source:
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
-	VMOVUPS (R10), Z8
-	VPSLLD  $0x10, Z8, Z8
+	VMOVUPS (R10), Z9
+	VPSLLD  $0x10, Z9, Z8
+	VANDPS  Z12, Z9, Z9
 	VADDPS  Z8, Z0, Z0
-	VANDPS  (R10), Z11, Z8
-	VADDPS  Z8, Z1, Z1
-	VMOVUPS 64(R10), Z8
-	VPSLLD  $0x10, Z8, Z8
+	VADDPS  Z9, Z1, Z1
+	VMOVUPS 64(R10), Z9
+	VPSLLD  $0x10, Z9, Z8
+	VANDPS  Z12, Z9, Z9
 	VADDPS  Z8, Z2, Z2
-	VANDPS  64(R10), Z11, Z8
-	VADDPS  Z8, Z3, Z3
-	VMOVUPS 128(R10), Z8
-	VPSLLD  $0x10, Z8, Z8
+	VADDPS  Z9, Z3, Z3
+	VMOVUPS 128(R10), Z9
+	VPSLLD  $0x10, Z9, Z8
+	VANDPS  Z12, Z9, Z9
 	VADDPS  Z8, Z4, Z4
-	VANDPS  128(R10), Z11, Z8
-	VADDPS  Z8, Z5, Z5
-	VMOVUPS 192(R10), Z8
-	VPSLLD  $0x10, Z8, Z8
+	VADDPS  Z9, Z5, Z5
+	VMOVUPS 192(R10), Z9
+	VPSLLD  $0x10, Z9, Z8
+	VANDPS  Z12, Z9, Z9
 	VADDPS  Z8, Z6, Z6
-	VANDPS  192(R10), Z11, Z8
-	VADDPS  Z8, Z7, Z7
+	VADDPS  Z9, Z7, Z7
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JNE     unrolled_source
@@ -12256,38 +14365,38 @@ unrolled_folded:
 	VMOVAPS      Z8, K1, Z7
 
 unrolled_canonical:
-	VPSRLD    $0x10, Z0, Z9
-	VMOVDQU16 Z1, K3, Z9
+	VPSRLD    $0x10, Z0, Z10
+	VPSRLD    $0x10, Z2, Z11
+	VMOVDQU16 Z1, K3, Z10
+	VMOVDQU16 Z3, K3, Z11
 	VPSLLD    $0x10, Z1, Z1
-	VMOVDQU16 Z1, K3, Z0
-	VANDNPS   Z12, Z9, Z1
-	VPSUBUSW  Z1, Z0, Z0
-	VPSRLW    $0x0f, Z0, Z0
-	VPADDW    Z9, Z0, Z0
-	VPSRLD    $0x10, Z2, Z9
-	VMOVDQU16 Z3, K3, Z9
 	VPSLLD    $0x10, Z3, Z3
+	VMOVDQU16 Z1, K3, Z0
 	VMOVDQU16 Z3, K3, Z2
-	VANDNPS   Z12, Z9, Z3
+	VANDNPS   Z13, Z10, Z1
+	VANDNPS   Z13, Z11, Z3
+	VPSUBUSW  Z1, Z0, Z0
 	VPSUBUSW  Z3, Z2, Z2
+	VPSRLW    $0x0f, Z0, Z0
 	VPSRLW    $0x0f, Z2, Z2
-	VPADDW    Z9, Z2, Z2
-	VPSRLD    $0x10, Z4, Z9
-	VMOVDQU16 Z5, K3, Z9
+	VPADDW    Z10, Z0, Z0
+	VPADDW    Z11, Z2, Z2
+	VPSRLD    $0x10, Z4, Z10
+	VPSRLD    $0x10, Z6, Z11
+	VMOVDQU16 Z5, K3, Z10
+	VMOVDQU16 Z7, K3, Z11
 	VPSLLD    $0x10, Z5, Z5
-	VMOVDQU16 Z5, K3, Z4
-	VANDNPS   Z12, Z9, Z5
-	VPSUBUSW  Z5, Z4, Z4
-	VPSRLW    $0x0f, Z4, Z4
-	VPADDW    Z9, Z4, Z4
-	VPSRLD    $0x10, Z6, Z9
-	VMOVDQU16 Z7, K3, Z9
 	VPSLLD    $0x10, Z7, Z7
+	VMOVDQU16 Z5, K3, Z4
 	VMOVDQU16 Z7, K3, Z6
-	VANDNPS   Z12, Z9, Z7
+	VANDNPS   Z13, Z10, Z5
+	VANDNPS   Z13, Z11, Z7
+	VPSUBUSW  Z5, Z4, Z4
 	VPSUBUSW  Z7, Z6, Z6
+	VPSRLW    $0x0f, Z4, Z4
 	VPSRLW    $0x0f, Z6, Z6
-	VPADDW    Z9, Z6, Z6
+	VPADDW    Z10, Z4, Z4
+	VPADDW    Z11, Z6, Z6
 	MOVQ      DI, R9
 
 unrolled_destination:
@@ -12321,11 +14430,11 @@ TEXT ·productBFloat16AVX512(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	MOVQ         $0xffff0000ffff0000, R9
-	VMOVQ        R9, X11
-	VPBROADCASTQ X11, Z11
-	MOVQ         $0x0001000100010001, R9
 	VMOVQ        R9, X12
 	VPBROADCASTQ X12, Z12
+	MOVQ         $0x0001000100010001, R9
+	VMOVQ        R9, X13
+	VPBROADCASTQ X13, Z13
 	MOVL         $0xaaaaaaaa, R9
 	KMOVD        R9, K3
 	LEAQ         -256(CX), CX
@@ -12336,18 +14445,18 @@ unrolled_pass:
 	MOVQ    BX, R9
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
-	VMOVUPS (R10), Z0
-	VPSLLD  $0x10, Z0, Z0
-	VANDPS  (R10), Z11, Z1
-	VMOVUPS 64(R10), Z2
-	VPSLLD  $0x10, Z2, Z2
-	VANDPS  64(R10), Z11, Z3
-	VMOVUPS 128(R10), Z4
-	VPSLLD  $0x10, Z4, Z4
-	VANDPS  128(R10), Z11, Z5
-	VMOVUPS 192(R10), Z6
-	VPSLLD  $0x10, Z6, Z6
-	VANDPS  192(R10), Z11, Z7
+	VMOVUPS (R10), Z1
+	VPSLLD  $0x10, Z1, Z0
+	VANDPS  Z12, Z1, Z1
+	VMOVUPS 64(R10), Z3
+	VPSLLD  $0x10, Z3, Z2
+	VANDPS  Z12, Z3, Z3
+	VMOVUPS 128(R10), Z5
+	VPSLLD  $0x10, Z5, Z4
+	VANDPS  Z12, Z5, Z5
+	VMOVUPS 192(R10), Z7
+	VPSLLD  $0x10, Z7, Z6
+	VANDPS  Z12, Z7, Z7
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JE      unrolled_folded
@@ -12355,26 +14464,26 @@ unrolled_pass:
 unrolled_source:
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
-	VMOVUPS (R10), Z8
-	VPSLLD  $0x10, Z8, Z8
+	VMOVUPS (R10), Z9
+	VPSLLD  $0x10, Z9, Z8
+	VANDPS  Z12, Z9, Z9
 	VMULPS  Z8, Z0, Z0
-	VANDPS  (R10), Z11, Z8
-	VMULPS  Z8, Z1, Z1
-	VMOVUPS 64(R10), Z8
-	VPSLLD  $0x10, Z8, Z8
+	VMULPS  Z9, Z1, Z1
+	VMOVUPS 64(R10), Z9
+	VPSLLD  $0x10, Z9, Z8
+	VANDPS  Z12, Z9, Z9
 	VMULPS  Z8, Z2, Z2
-	VANDPS  64(R10), Z11, Z8
-	VMULPS  Z8, Z3, Z3
-	VMOVUPS 128(R10), Z8
-	VPSLLD  $0x10, Z8, Z8
+	VMULPS  Z9, Z3, Z3
+	VMOVUPS 128(R10), Z9
+	VPSLLD  $0x10, Z9, Z8
+	VANDPS  Z12, Z9, Z9
 	VMULPS  Z8, Z4, Z4
-	VANDPS  128(R10), Z11, Z8
-	VMULPS  Z8, Z5, Z5
-	VMOVUPS 192(R10), Z8
-	VPSLLD  $0x10, Z8, Z8
+	VMULPS  Z9, Z5, Z5
+	VMOVUPS 192(R10), Z9
+	VPSLLD  $0x10, Z9, Z8
+	VANDPS  Z12, Z9, Z9
 	VMULPS  Z8, Z6, Z6
-	VANDPS  192(R10), Z11, Z8
-	VMULPS  Z8, Z7, Z7
+	VMULPS  Z9, Z7, Z7
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JNE     unrolled_source
@@ -12410,38 +14519,38 @@ unrolled_folded:
 	VMOVAPS      Z8, K1, Z7
 
 unrolled_canonical:
-	VPSRLD    $0x10, Z0, Z9
-	VMOVDQU16 Z1, K3, Z9
+	VPSRLD    $0x10, Z0, Z10
+	VPSRLD    $0x10, Z2, Z11
+	VMOVDQU16 Z1, K3, Z10
+	VMOVDQU16 Z3, K3, Z11
 	VPSLLD    $0x10, Z1, Z1
-	VMOVDQU16 Z1, K3, Z0
-	VANDNPS   Z12, Z9, Z1
-	VPSUBUSW  Z1, Z0, Z0
-	VPSRLW    $0x0f, Z0, Z0
-	VPADDW    Z9, Z0, Z0
-	VPSRLD    $0x10, Z2, Z9
-	VMOVDQU16 Z3, K3, Z9
 	VPSLLD    $0x10, Z3, Z3
+	VMOVDQU16 Z1, K3, Z0
 	VMOVDQU16 Z3, K3, Z2
-	VANDNPS   Z12, Z9, Z3
+	VANDNPS   Z13, Z10, Z1
+	VANDNPS   Z13, Z11, Z3
+	VPSUBUSW  Z1, Z0, Z0
 	VPSUBUSW  Z3, Z2, Z2
+	VPSRLW    $0x0f, Z0, Z0
 	VPSRLW    $0x0f, Z2, Z2
-	VPADDW    Z9, Z2, Z2
-	VPSRLD    $0x10, Z4, Z9
-	VMOVDQU16 Z5, K3, Z9
+	VPADDW    Z10, Z0, Z0
+	VPADDW    Z11, Z2, Z2
+	VPSRLD    $0x10, Z4, Z10
+	VPSRLD    $0x10, Z6, Z11
+	VMOVDQU16 Z5, K3, Z10
+	VMOVDQU16 Z7, K3, Z11
 	VPSLLD    $0x10, Z5, Z5
-	VMOVDQU16 Z5, K3, Z4
-	VANDNPS   Z12, Z9, Z5
-	VPSUBUSW  Z5, Z4, Z4
-	VPSRLW    $0x0f, Z4, Z4
-	VPADDW    Z9, Z4, Z4
-	VPSRLD    $0x10, Z6, Z9
-	VMOVDQU16 Z7, K3, Z9
 	VPSLLD    $0x10, Z7, Z7
+	VMOVDQU16 Z5, K3, Z4
 	VMOVDQU16 Z7, K3, Z6
-	VANDNPS   Z12, Z9, Z7
+	VANDNPS   Z13, Z10, Z5
+	VANDNPS   Z13, Z11, Z7
+	VPSUBUSW  Z5, Z4, Z4
 	VPSUBUSW  Z7, Z6, Z6
+	VPSRLW    $0x0f, Z4, Z4
 	VPSRLW    $0x0f, Z6, Z6
-	VPADDW    Z9, Z6, Z6
+	VPADDW    Z10, Z4, Z4
+	VPADDW    Z11, Z6, Z6
 	MOVQ      DI, R9
 
 unrolled_destination:
@@ -12475,11 +14584,11 @@ TEXT ·minBFloat16AVX512(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	MOVQ         $0xffff0000ffff0000, R9
-	VMOVQ        R9, X11
-	VPBROADCASTQ X11, Z11
-	MOVQ         $0x0001000100010001, R9
 	VMOVQ        R9, X12
 	VPBROADCASTQ X12, Z12
+	MOVQ         $0x0001000100010001, R9
+	VMOVQ        R9, X13
+	VPBROADCASTQ X13, Z13
 	MOVL         $0xaaaaaaaa, R9
 	KMOVD        R9, K3
 	LEAQ         -256(CX), CX
@@ -12490,18 +14599,18 @@ unrolled_pass:
 	MOVQ    BX, R9
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
-	VMOVUPS (R10), Z0
-	VPSLLD  $0x10, Z0, Z0
-	VANDPS  (R10), Z11, Z1
-	VMOVUPS 64(R10), Z2
-	VPSLLD  $0x10, Z2, Z2
-	VANDPS  64(R10), Z11, Z3
-	VMOVUPS 128(R10), Z4
-	VPSLLD  $0x10, Z4, Z4
-	VANDPS  128(R10), Z11, Z5
-	VMOVUPS 192(R10), Z6
-	VPSLLD  $0x10, Z6, Z6
-	VANDPS  192(R10), Z11, Z7
+	VMOVUPS (R10), Z1
+	VPSLLD  $0x10, Z1, Z0
+	VANDPS  Z12, Z1, Z1
+	VMOVUPS 64(R10), Z3
+	VPSLLD  $0x10, Z3, Z2
+	VANDPS  Z12, Z3, Z3
+	VMOVUPS 128(R10), Z5
+	VPSLLD  $0x10, Z5, Z4
+	VANDPS  Z12, Z5, Z5
+	VMOVUPS 192(R10), Z7
+	VPSLLD  $0x10, Z7, Z6
+	VANDPS  Z12, Z7, Z7
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JE      unrolled_folded
@@ -12509,42 +14618,42 @@ unrolled_pass:
 unrolled_source:
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
-	VMOVUPS (R10), Z8
-	VPSLLD  $0x10, Z8, Z8
-	VMINPS  Z8, Z0, Z9
+	VMOVUPS (R10), Z9
+	VPSLLD  $0x10, Z9, Z8
+	VANDPS  Z12, Z9, Z9
+	VMINPS  Z8, Z0, Z10
 	VMINPS  Z0, Z8, Z0
-	VORPS   Z9, Z0, Z0
-	VANDPS  (R10), Z11, Z8
-	VMINPS  Z8, Z1, Z9
-	VMINPS  Z1, Z8, Z1
-	VORPS   Z9, Z1, Z1
-	VMOVUPS 64(R10), Z8
-	VPSLLD  $0x10, Z8, Z8
-	VMINPS  Z8, Z2, Z9
+	VORPS   Z10, Z0, Z0
+	VMINPS  Z9, Z1, Z10
+	VMINPS  Z1, Z9, Z1
+	VORPS   Z10, Z1, Z1
+	VMOVUPS 64(R10), Z9
+	VPSLLD  $0x10, Z9, Z8
+	VANDPS  Z12, Z9, Z9
+	VMINPS  Z8, Z2, Z10
 	VMINPS  Z2, Z8, Z2
-	VORPS   Z9, Z2, Z2
-	VANDPS  64(R10), Z11, Z8
-	VMINPS  Z8, Z3, Z9
-	VMINPS  Z3, Z8, Z3
-	VORPS   Z9, Z3, Z3
-	VMOVUPS 128(R10), Z8
-	VPSLLD  $0x10, Z8, Z8
-	VMINPS  Z8, Z4, Z9
+	VORPS   Z10, Z2, Z2
+	VMINPS  Z9, Z3, Z10
+	VMINPS  Z3, Z9, Z3
+	VORPS   Z10, Z3, Z3
+	VMOVUPS 128(R10), Z9
+	VPSLLD  $0x10, Z9, Z8
+	VANDPS  Z12, Z9, Z9
+	VMINPS  Z8, Z4, Z10
 	VMINPS  Z4, Z8, Z4
-	VORPS   Z9, Z4, Z4
-	VANDPS  128(R10), Z11, Z8
-	VMINPS  Z8, Z5, Z9
-	VMINPS  Z5, Z8, Z5
-	VORPS   Z9, Z5, Z5
-	VMOVUPS 192(R10), Z8
-	VPSLLD  $0x10, Z8, Z8
-	VMINPS  Z8, Z6, Z9
+	VORPS   Z10, Z4, Z4
+	VMINPS  Z9, Z5, Z10
+	VMINPS  Z5, Z9, Z5
+	VORPS   Z10, Z5, Z5
+	VMOVUPS 192(R10), Z9
+	VPSLLD  $0x10, Z9, Z8
+	VANDPS  Z12, Z9, Z9
+	VMINPS  Z8, Z6, Z10
 	VMINPS  Z6, Z8, Z6
-	VORPS   Z9, Z6, Z6
-	VANDPS  192(R10), Z11, Z8
-	VMINPS  Z8, Z7, Z9
-	VMINPS  Z7, Z8, Z7
-	VORPS   Z9, Z7, Z7
+	VORPS   Z10, Z6, Z6
+	VMINPS  Z9, Z7, Z10
+	VMINPS  Z7, Z9, Z7
+	VORPS   Z10, Z7, Z7
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JNE     unrolled_source
@@ -12580,38 +14689,38 @@ unrolled_folded:
 	VMOVAPS      Z8, K1, Z7
 
 unrolled_canonical:
-	VPSRLD    $0x10, Z0, Z9
-	VMOVDQU16 Z1, K3, Z9
+	VPSRLD    $0x10, Z0, Z10
+	VPSRLD    $0x10, Z2, Z11
+	VMOVDQU16 Z1, K3, Z10
+	VMOVDQU16 Z3, K3, Z11
 	VPSLLD    $0x10, Z1, Z1
-	VMOVDQU16 Z1, K3, Z0
-	VANDNPS   Z12, Z9, Z1
-	VPSUBUSW  Z1, Z0, Z0
-	VPSRLW    $0x0f, Z0, Z0
-	VPADDW    Z9, Z0, Z0
-	VPSRLD    $0x10, Z2, Z9
-	VMOVDQU16 Z3, K3, Z9
 	VPSLLD    $0x10, Z3, Z3
+	VMOVDQU16 Z1, K3, Z0
 	VMOVDQU16 Z3, K3, Z2
-	VANDNPS   Z12, Z9, Z3
+	VANDNPS   Z13, Z10, Z1
+	VANDNPS   Z13, Z11, Z3
+	VPSUBUSW  Z1, Z0, Z0
 	VPSUBUSW  Z3, Z2, Z2
+	VPSRLW    $0x0f, Z0, Z0
 	VPSRLW    $0x0f, Z2, Z2
-	VPADDW    Z9, Z2, Z2
-	VPSRLD    $0x10, Z4, Z9
-	VMOVDQU16 Z5, K3, Z9
+	VPADDW    Z10, Z0, Z0
+	VPADDW    Z11, Z2, Z2
+	VPSRLD    $0x10, Z4, Z10
+	VPSRLD    $0x10, Z6, Z11
+	VMOVDQU16 Z5, K3, Z10
+	VMOVDQU16 Z7, K3, Z11
 	VPSLLD    $0x10, Z5, Z5
-	VMOVDQU16 Z5, K3, Z4
-	VANDNPS   Z12, Z9, Z5
-	VPSUBUSW  Z5, Z4, Z4
-	VPSRLW    $0x0f, Z4, Z4
-	VPADDW    Z9, Z4, Z4
-	VPSRLD    $0x10, Z6, Z9
-	VMOVDQU16 Z7, K3, Z9
 	VPSLLD    $0x10, Z7, Z7
+	VMOVDQU16 Z5, K3, Z4
 	VMOVDQU16 Z7, K3, Z6
-	VANDNPS   Z12, Z9, Z7
+	VANDNPS   Z13, Z10, Z5
+	VANDNPS   Z13, Z11, Z7
+	VPSUBUSW  Z5, Z4, Z4
 	VPSUBUSW  Z7, Z6, Z6
+	VPSRLW    $0x0f, Z4, Z4
 	VPSRLW    $0x0f, Z6, Z6
-	VPADDW    Z9, Z6, Z6
+	VPADDW    Z10, Z4, Z4
+	VPADDW    Z11, Z6, Z6
 	MOVQ      DI, R9
 
 unrolled_destination:
@@ -12645,16 +14754,16 @@ TEXT ·maxBFloat16AVX512(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	MOVQ         $0xffff0000ffff0000, R9
-	VMOVQ        R9, X11
-	VPBROADCASTQ X11, Z11
-	MOVQ         $0x0001000100010001, R9
 	VMOVQ        R9, X12
 	VPBROADCASTQ X12, Z12
+	MOVQ         $0x0001000100010001, R9
+	VMOVQ        R9, X13
+	VPBROADCASTQ X13, Z13
 	MOVL         $0xaaaaaaaa, R9
 	KMOVD        R9, K3
 	MOVQ         $0x8000000080000000, R9
-	VMOVQ        R9, X13
-	VPBROADCASTQ X13, Z13
+	VMOVQ        R9, X14
+	VPBROADCASTQ X14, Z14
 	LEAQ         -256(CX), CX
 	CMPQ         AX, CX
 	JG           unrolled_done
@@ -12663,26 +14772,26 @@ unrolled_pass:
 	MOVQ    BX, R9
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
-	VMOVUPS (R10), Z0
-	VPSLLD  $0x10, Z0, Z0
-	VXORPS  Z0, Z13, Z0
-	VANDPS  (R10), Z11, Z1
-	VXORPS  Z1, Z13, Z1
-	VMOVUPS 64(R10), Z2
-	VPSLLD  $0x10, Z2, Z2
-	VXORPS  Z2, Z13, Z2
-	VANDPS  64(R10), Z11, Z3
-	VXORPS  Z3, Z13, Z3
-	VMOVUPS 128(R10), Z4
-	VPSLLD  $0x10, Z4, Z4
-	VXORPS  Z4, Z13, Z4
-	VANDPS  128(R10), Z11, Z5
-	VXORPS  Z5, Z13, Z5
-	VMOVUPS 192(R10), Z6
-	VPSLLD  $0x10, Z6, Z6
-	VXORPS  Z6, Z13, Z6
-	VANDPS  192(R10), Z11, Z7
-	VXORPS  Z7, Z13, Z7
+	VMOVUPS (R10), Z1
+	VPSLLD  $0x10, Z1, Z0
+	VANDPS  Z12, Z1, Z1
+	VXORPS  Z0, Z14, Z0
+	VXORPS  Z1, Z14, Z1
+	VMOVUPS 64(R10), Z3
+	VPSLLD  $0x10, Z3, Z2
+	VANDPS  Z12, Z3, Z3
+	VXORPS  Z2, Z14, Z2
+	VXORPS  Z3, Z14, Z3
+	VMOVUPS 128(R10), Z5
+	VPSLLD  $0x10, Z5, Z4
+	VANDPS  Z12, Z5, Z5
+	VXORPS  Z4, Z14, Z4
+	VXORPS  Z5, Z14, Z5
+	VMOVUPS 192(R10), Z7
+	VPSLLD  $0x10, Z7, Z6
+	VANDPS  Z12, Z7, Z7
+	VXORPS  Z6, Z14, Z6
+	VXORPS  Z7, Z14, Z7
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JE      unrolled_folded
@@ -12690,63 +14799,63 @@ unrolled_pass:
 unrolled_source:
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
-	VMOVUPS (R10), Z8
-	VPSLLD  $0x10, Z8, Z8
-	VXORPS  Z8, Z13, Z8
-	VMINPS  Z8, Z0, Z9
+	VMOVUPS (R10), Z9
+	VPSLLD  $0x10, Z9, Z8
+	VANDPS  Z12, Z9, Z9
+	VXORPS  Z8, Z14, Z8
+	VMINPS  Z8, Z0, Z10
 	VMINPS  Z0, Z8, Z0
-	VORPS   Z9, Z0, Z0
-	VANDPS  (R10), Z11, Z8
-	VXORPS  Z8, Z13, Z8
-	VMINPS  Z8, Z1, Z9
-	VMINPS  Z1, Z8, Z1
-	VORPS   Z9, Z1, Z1
-	VMOVUPS 64(R10), Z8
-	VPSLLD  $0x10, Z8, Z8
-	VXORPS  Z8, Z13, Z8
-	VMINPS  Z8, Z2, Z9
+	VORPS   Z10, Z0, Z0
+	VXORPS  Z9, Z14, Z9
+	VMINPS  Z9, Z1, Z10
+	VMINPS  Z1, Z9, Z1
+	VORPS   Z10, Z1, Z1
+	VMOVUPS 64(R10), Z9
+	VPSLLD  $0x10, Z9, Z8
+	VANDPS  Z12, Z9, Z9
+	VXORPS  Z8, Z14, Z8
+	VMINPS  Z8, Z2, Z10
 	VMINPS  Z2, Z8, Z2
-	VORPS   Z9, Z2, Z2
-	VANDPS  64(R10), Z11, Z8
-	VXORPS  Z8, Z13, Z8
-	VMINPS  Z8, Z3, Z9
-	VMINPS  Z3, Z8, Z3
-	VORPS   Z9, Z3, Z3
-	VMOVUPS 128(R10), Z8
-	VPSLLD  $0x10, Z8, Z8
-	VXORPS  Z8, Z13, Z8
-	VMINPS  Z8, Z4, Z9
+	VORPS   Z10, Z2, Z2
+	VXORPS  Z9, Z14, Z9
+	VMINPS  Z9, Z3, Z10
+	VMINPS  Z3, Z9, Z3
+	VORPS   Z10, Z3, Z3
+	VMOVUPS 128(R10), Z9
+	VPSLLD  $0x10, Z9, Z8
+	VANDPS  Z12, Z9, Z9
+	VXORPS  Z8, Z14, Z8
+	VMINPS  Z8, Z4, Z10
 	VMINPS  Z4, Z8, Z4
-	VORPS   Z9, Z4, Z4
-	VANDPS  128(R10), Z11, Z8
-	VXORPS  Z8, Z13, Z8
-	VMINPS  Z8, Z5, Z9
-	VMINPS  Z5, Z8, Z5
-	VORPS   Z9, Z5, Z5
-	VMOVUPS 192(R10), Z8
-	VPSLLD  $0x10, Z8, Z8
-	VXORPS  Z8, Z13, Z8
-	VMINPS  Z8, Z6, Z9
+	VORPS   Z10, Z4, Z4
+	VXORPS  Z9, Z14, Z9
+	VMINPS  Z9, Z5, Z10
+	VMINPS  Z5, Z9, Z5
+	VORPS   Z10, Z5, Z5
+	VMOVUPS 192(R10), Z9
+	VPSLLD  $0x10, Z9, Z8
+	VANDPS  Z12, Z9, Z9
+	VXORPS  Z8, Z14, Z8
+	VMINPS  Z8, Z6, Z10
 	VMINPS  Z6, Z8, Z6
-	VORPS   Z9, Z6, Z6
-	VANDPS  192(R10), Z11, Z8
-	VXORPS  Z8, Z13, Z8
-	VMINPS  Z8, Z7, Z9
-	VMINPS  Z7, Z8, Z7
-	VORPS   Z9, Z7, Z7
+	VORPS   Z10, Z6, Z6
+	VXORPS  Z9, Z14, Z9
+	VMINPS  Z9, Z7, Z10
+	VMINPS  Z7, Z9, Z7
+	VORPS   Z10, Z7, Z7
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JNE     unrolled_source
 
 unrolled_folded:
-	VXORPS       Z0, Z13, Z0
-	VXORPS       Z1, Z13, Z1
-	VXORPS       Z2, Z13, Z2
-	VXORPS       Z3, Z13, Z3
-	VXORPS       Z4, Z13, Z4
-	VXORPS       Z5, Z13, Z5
-	VXORPS       Z6, Z13, Z6
-	VXORPS       Z7, Z13, Z7
+	VXORPS       Z0, Z14, Z0
+	VXORPS       Z1, Z14, Z1
+	VXORPS       Z2, Z14, Z2
+	VXORPS       Z3, Z14, Z3
+	VXORPS       Z4, Z14, Z4
+	VXORPS       Z5, Z14, Z5
+	VXORPS       Z6, Z14, Z6
+	VXORPS       Z7, Z14, Z7
 	VCMPPS       $0x03, Z1, Z0, K1
 	VCMPPS       $0x03, Z3, Z2, K2
 	KORW         K2, K1, K1
@@ -12777,38 +14886,38 @@ unrolled_folded:
 	VMOVAPS      Z8, K1, Z7
 
 unrolled_canonical:
-	VPSRLD    $0x10, Z0, Z9
-	VMOVDQU16 Z1, K3, Z9
+	VPSRLD    $0x10, Z0, Z10
+	VPSRLD    $0x10, Z2, Z11
+	VMOVDQU16 Z1, K3, Z10
+	VMOVDQU16 Z3, K3, Z11
 	VPSLLD    $0x10, Z1, Z1
-	VMOVDQU16 Z1, K3, Z0
-	VANDNPS   Z12, Z9, Z1
-	VPSUBUSW  Z1, Z0, Z0
-	VPSRLW    $0x0f, Z0, Z0
-	VPADDW    Z9, Z0, Z0
-	VPSRLD    $0x10, Z2, Z9
-	VMOVDQU16 Z3, K3, Z9
 	VPSLLD    $0x10, Z3, Z3
+	VMOVDQU16 Z1, K3, Z0
 	VMOVDQU16 Z3, K3, Z2
-	VANDNPS   Z12, Z9, Z3
+	VANDNPS   Z13, Z10, Z1
+	VANDNPS   Z13, Z11, Z3
+	VPSUBUSW  Z1, Z0, Z0
 	VPSUBUSW  Z3, Z2, Z2
+	VPSRLW    $0x0f, Z0, Z0
 	VPSRLW    $0x0f, Z2, Z2
-	VPADDW    Z9, Z2, Z2
-	VPSRLD    $0x10, Z4, Z9
-	VMOVDQU16 Z5, K3, Z9
+	VPADDW    Z10, Z0, Z0
+	VPADDW    Z11, Z2, Z2
+	VPSRLD    $0x10, Z4, Z10
+	VPSRLD    $0x10, Z6, Z11
+	VMOVDQU16 Z5, K3, Z10
+	VMOVDQU16 Z7, K3, Z11
 	VPSLLD    $0x10, Z5, Z5
-	VMOVDQU16 Z5, K3, Z4
-	VANDNPS   Z12, Z9, Z5
-	VPSUBUSW  Z5, Z4, Z4
-	VPSRLW    $0x0f, Z4, Z4
-	VPADDW    Z9, Z4, Z4
-	VPSRLD    $0x10, Z6, Z9
-	VMOVDQU16 Z7, K3, Z9
 	VPSLLD    $0x10, Z7, Z7
+	VMOVDQU16 Z5, K3, Z4
 	VMOVDQU16 Z7, K3, Z6
-	VANDNPS   Z12, Z9, Z7
+	VANDNPS   Z13, Z10, Z5
+	VANDNPS   Z13, Z11, Z7
+	VPSUBUSW  Z5, Z4, Z4
 	VPSUBUSW  Z7, Z6, Z6
+	VPSRLW    $0x0f, Z4, Z4
 	VPSRLW    $0x0f, Z6, Z6
-	VPADDW    Z9, Z6, Z6
+	VPADDW    Z10, Z4, Z4
+	VPADDW    Z11, Z6, Z6
 	MOVQ      DI, R9
 
 unrolled_destination:
@@ -12842,14 +14951,14 @@ TEXT ·sumDivideBFloat16AVX512(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	MOVQ         $0xffff0000ffff0000, R9
-	VMOVQ        R9, X11
-	VPBROADCASTQ X11, Z11
-	MOVQ         $0x0001000100010001, R9
 	VMOVQ        R9, X12
 	VPBROADCASTQ X12, Z12
+	MOVQ         $0x0001000100010001, R9
+	VMOVQ        R9, X13
+	VPBROADCASTQ X13, Z13
 	MOVL         $0xaaaaaaaa, R9
 	KMOVD        R9, K3
-	VBROADCASTSS kernelArgs_factor32+0(DX), Z13
+	VBROADCASTSS kernelArgs_factor32+0(DX), Z14
 	LEAQ         -256(CX), CX
 	CMPQ         AX, CX
 	JG           unrolled_done
@@ -12858,18 +14967,18 @@ unrolled_pass:
 	MOVQ    BX, R9
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
-	VMOVUPS (R10), Z0
-	VPSLLD  $0x10, Z0, Z0
-	VANDPS  (R10), Z11, Z1
-	VMOVUPS 64(R10), Z2
-	VPSLLD  $0x10, Z2, Z2
-	VANDPS  64(R10), Z11, Z3
-	VMOVUPS 128(R10), Z4
-	VPSLLD  $0x10, Z4, Z4
-	VANDPS  128(R10), Z11, Z5
-	VMOVUPS 192(R10), Z6
-	VPSLLD  $0x10, Z6, Z6
-	VANDPS  192(R10), Z11, Z7
+	VMOVUPS (R10), Z1
+	VPSLLD  $0x10, Z1, Z0
+	VANDPS  Z12, Z1, Z1
+	VMOVUPS 64(R10), Z3
+	VPSLLD  $0x10, Z3, Z2
+	VANDPS  Z12, Z3, Z3
+	VMOVUPS 128(R10), Z5
+	VPSLLD  $0x10, Z5, Z4
+	VANDPS  Z12, Z5, Z5
+	VMOVUPS 192(R10), Z7
+	VPSLLD  $0x10, Z7, Z6
+	VANDPS  Z12, Z7, Z7
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JE      unrolled_folded
@@ -12877,39 +14986,39 @@ unrolled_pass:
 unrolled_source:
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
-	VMOVUPS (R10), Z8
-	VPSLLD  $0x10, Z8, Z8
+	VMOVUPS (R10), Z9
+	VPSLLD  $0x10, Z9, Z8
+	VANDPS  Z12, Z9, Z9
 	VADDPS  Z8, Z0, Z0
-	VANDPS  (R10), Z11, Z8
-	VADDPS  Z8, Z1, Z1
-	VMOVUPS 64(R10), Z8
-	VPSLLD  $0x10, Z8, Z8
+	VADDPS  Z9, Z1, Z1
+	VMOVUPS 64(R10), Z9
+	VPSLLD  $0x10, Z9, Z8
+	VANDPS  Z12, Z9, Z9
 	VADDPS  Z8, Z2, Z2
-	VANDPS  64(R10), Z11, Z8
-	VADDPS  Z8, Z3, Z3
-	VMOVUPS 128(R10), Z8
-	VPSLLD  $0x10, Z8, Z8
+	VADDPS  Z9, Z3, Z3
+	VMOVUPS 128(R10), Z9
+	VPSLLD  $0x10, Z9, Z8
+	VANDPS  Z12, Z9, Z9
 	VADDPS  Z8, Z4, Z4
-	VANDPS  128(R10), Z11, Z8
-	VADDPS  Z8, Z5, Z5
-	VMOVUPS 192(R10), Z8
-	VPSLLD  $0x10, Z8, Z8
+	VADDPS  Z9, Z5, Z5
+	VMOVUPS 192(R10), Z9
+	VPSLLD  $0x10, Z9, Z8
+	VANDPS  Z12, Z9, Z9
 	VADDPS  Z8, Z6, Z6
-	VANDPS  192(R10), Z11, Z8
-	VADDPS  Z8, Z7, Z7
+	VADDPS  Z9, Z7, Z7
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JNE     unrolled_source
 
 unrolled_folded:
-	VDIVPS       Z13, Z0, Z0
-	VDIVPS       Z13, Z1, Z1
-	VDIVPS       Z13, Z2, Z2
-	VDIVPS       Z13, Z3, Z3
-	VDIVPS       Z13, Z4, Z4
-	VDIVPS       Z13, Z5, Z5
-	VDIVPS       Z13, Z6, Z6
-	VDIVPS       Z13, Z7, Z7
+	VDIVPS       Z14, Z0, Z0
+	VDIVPS       Z14, Z1, Z1
+	VDIVPS       Z14, Z2, Z2
+	VDIVPS       Z14, Z3, Z3
+	VDIVPS       Z14, Z4, Z4
+	VDIVPS       Z14, Z5, Z5
+	VDIVPS       Z14, Z6, Z6
+	VDIVPS       Z14, Z7, Z7
 	VCMPPS       $0x03, Z1, Z0, K1
 	VCMPPS       $0x03, Z3, Z2, K2
 	KORW         K2, K1, K1
@@ -12940,38 +15049,38 @@ unrolled_folded:
 	VMOVAPS      Z8, K1, Z7
 
 unrolled_canonical:
-	VPSRLD    $0x10, Z0, Z9
-	VMOVDQU16 Z1, K3, Z9
+	VPSRLD    $0x10, Z0, Z10
+	VPSRLD    $0x10, Z2, Z11
+	VMOVDQU16 Z1, K3, Z10
+	VMOVDQU16 Z3, K3, Z11
 	VPSLLD    $0x10, Z1, Z1
-	VMOVDQU16 Z1, K3, Z0
-	VANDNPS   Z12, Z9, Z1
-	VPSUBUSW  Z1, Z0, Z0
-	VPSRLW    $0x0f, Z0, Z0
-	VPADDW    Z9, Z0, Z0
-	VPSRLD    $0x10, Z2, Z9
-	VMOVDQU16 Z3, K3, Z9
 	VPSLLD    $0x10, Z3, Z3
+	VMOVDQU16 Z1, K3, Z0
 	VMOVDQU16 Z3, K3, Z2
-	VANDNPS   Z12, Z9, Z3
+	VANDNPS   Z13, Z10, Z1
+	VANDNPS   Z13, Z11, Z3
+	VPSUBUSW  Z1, Z0, Z0
 	VPSUBUSW  Z3, Z2, Z2
+	VPSRLW    $0x0f, Z0, Z0
 	VPSRLW    $0x0f, Z2, Z2
-	VPADDW    Z9, Z2, Z2
-	VPSRLD    $0x10, Z4, Z9
-	VMOVDQU16 Z5, K3, Z9
+	VPADDW    Z10, Z0, Z0
+	VPADDW    Z11, Z2, Z2
+	VPSRLD    $0x10, Z4, Z10
+	VPSRLD    $0x10, Z6, Z11
+	VMOVDQU16 Z5, K3, Z10
+	VMOVDQU16 Z7, K3, Z11
 	VPSLLD    $0x10, Z5, Z5
-	VMOVDQU16 Z5, K3, Z4
-	VANDNPS   Z12, Z9, Z5
-	VPSUBUSW  Z5, Z4, Z4
-	VPSRLW    $0x0f, Z4, Z4
-	VPADDW    Z9, Z4, Z4
-	VPSRLD    $0x10, Z6, Z9
-	VMOVDQU16 Z7, K3, Z9
 	VPSLLD    $0x10, Z7, Z7
+	VMOVDQU16 Z5, K3, Z4
 	VMOVDQU16 Z7, K3, Z6
-	VANDNPS   Z12, Z9, Z7
+	VANDNPS   Z13, Z10, Z5
+	VANDNPS   Z13, Z11, Z7
+	VPSUBUSW  Z5, Z4, Z4
 	VPSUBUSW  Z7, Z6, Z6
+	VPSRLW    $0x0f, Z4, Z4
 	VPSRLW    $0x0f, Z6, Z6
-	VPADDW    Z9, Z6, Z6
+	VPADDW    Z10, Z4, Z4
+	VPADDW    Z11, Z6, Z6
 	MOVQ      DI, R9
 
 unrolled_destination:
@@ -13005,14 +15114,14 @@ TEXT ·sumMultiplyBFloat16AVX512(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	MOVQ         $0xffff0000ffff0000, R9
-	VMOVQ        R9, X11
-	VPBROADCASTQ X11, Z11
-	MOVQ         $0x0001000100010001, R9
 	VMOVQ        R9, X12
 	VPBROADCASTQ X12, Z12
+	MOVQ         $0x0001000100010001, R9
+	VMOVQ        R9, X13
+	VPBROADCASTQ X13, Z13
 	MOVL         $0xaaaaaaaa, R9
 	KMOVD        R9, K3
-	VBROADCASTSS kernelArgs_factor32+0(DX), Z13
+	VBROADCASTSS kernelArgs_factor32+0(DX), Z14
 	LEAQ         -256(CX), CX
 	CMPQ         AX, CX
 	JG           unrolled_done
@@ -13021,18 +15130,18 @@ unrolled_pass:
 	MOVQ    BX, R9
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
-	VMOVUPS (R10), Z0
-	VPSLLD  $0x10, Z0, Z0
-	VANDPS  (R10), Z11, Z1
-	VMOVUPS 64(R10), Z2
-	VPSLLD  $0x10, Z2, Z2
-	VANDPS  64(R10), Z11, Z3
-	VMOVUPS 128(R10), Z4
-	VPSLLD  $0x10, Z4, Z4
-	VANDPS  128(R10), Z11, Z5
-	VMOVUPS 192(R10), Z6
-	VPSLLD  $0x10, Z6, Z6
-	VANDPS  192(R10), Z11, Z7
+	VMOVUPS (R10), Z1
+	VPSLLD  $0x10, Z1, Z0
+	VANDPS  Z12, Z1, Z1
+	VMOVUPS 64(R10), Z3
+	VPSLLD  $0x10, Z3, Z2
+	VANDPS  Z12, Z3, Z3
+	VMOVUPS 128(R10), Z5
+	VPSLLD  $0x10, Z5, Z4
+	VANDPS  Z12, Z5, Z5
+	VMOVUPS 192(R10), Z7
+	VPSLLD  $0x10, Z7, Z6
+	VANDPS  Z12, Z7, Z7
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JE      unrolled_folded
@@ -13040,39 +15149,39 @@ unrolled_pass:
 unrolled_source:
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
-	VMOVUPS (R10), Z8
-	VPSLLD  $0x10, Z8, Z8
+	VMOVUPS (R10), Z9
+	VPSLLD  $0x10, Z9, Z8
+	VANDPS  Z12, Z9, Z9
 	VADDPS  Z8, Z0, Z0
-	VANDPS  (R10), Z11, Z8
-	VADDPS  Z8, Z1, Z1
-	VMOVUPS 64(R10), Z8
-	VPSLLD  $0x10, Z8, Z8
+	VADDPS  Z9, Z1, Z1
+	VMOVUPS 64(R10), Z9
+	VPSLLD  $0x10, Z9, Z8
+	VANDPS  Z12, Z9, Z9
 	VADDPS  Z8, Z2, Z2
-	VANDPS  64(R10), Z11, Z8
-	VADDPS  Z8, Z3, Z3
-	VMOVUPS 128(R10), Z8
-	VPSLLD  $0x10, Z8, Z8
+	VADDPS  Z9, Z3, Z3
+	VMOVUPS 128(R10), Z9
+	VPSLLD  $0x10, Z9, Z8
+	VANDPS  Z12, Z9, Z9
 	VADDPS  Z8, Z4, Z4
-	VANDPS  128(R10), Z11, Z8
-	VADDPS  Z8, Z5, Z5
-	VMOVUPS 192(R10), Z8
-	VPSLLD  $0x10, Z8, Z8
+	VADDPS  Z9, Z5, Z5
+	VMOVUPS 192(R10), Z9
+	VPSLLD  $0x10, Z9, Z8
+	VANDPS  Z12, Z9, Z9
 	VADDPS  Z8, Z6, Z6
-	VANDPS  192(R10), Z11, Z8
-	VADDPS  Z8, Z7, Z7
+	VADDPS  Z9, Z7, Z7
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JNE     unrolled_source
 
 unrolled_folded:
-	VMULPS       Z0, Z13, Z0
-	VMULPS       Z1, Z13, Z1
-	VMULPS       Z2, Z13, Z2
-	VMULPS       Z3, Z13, Z3
-	VMULPS       Z4, Z13, Z4
-	VMULPS       Z5, Z13, Z5
-	VMULPS       Z6, Z13, Z6
-	VMULPS       Z7, Z13, Z7
+	VMULPS       Z0, Z14, Z0
+	VMULPS       Z1, Z14, Z1
+	VMULPS       Z2, Z14, Z2
+	VMULPS       Z3, Z14, Z3
+	VMULPS       Z4, Z14, Z4
+	VMULPS       Z5, Z14, Z5
+	VMULPS       Z6, Z14, Z6
+	VMULPS       Z7, Z14, Z7
 	VCMPPS       $0x03, Z1, Z0, K1
 	VCMPPS       $0x03, Z3, Z2, K2
 	KORW         K2, K1, K1
@@ -13103,38 +15212,38 @@ unrolled_folded:
 	VMOVAPS      Z8, K1, Z7
 
 unrolled_canonical:
-	VPSRLD    $0x10, Z0, Z9
-	VMOVDQU16 Z1, K3, Z9
+	VPSRLD    $0x10, Z0, Z10
+	VPSRLD    $0x10, Z2, Z11
+	VMOVDQU16 Z1, K3, Z10
+	VMOVDQU16 Z3, K3, Z11
 	VPSLLD    $0x10, Z1, Z1
-	VMOVDQU16 Z1, K3, Z0
-	VANDNPS   Z12, Z9, Z1
-	VPSUBUSW  Z1, Z0, Z0
-	VPSRLW    $0x0f, Z0, Z0
-	VPADDW    Z9, Z0, Z0
-	VPSRLD    $0x10, Z2, Z9
-	VMOVDQU16 Z3, K3, Z9
 	VPSLLD    $0x10, Z3, Z3
+	VMOVDQU16 Z1, K3, Z0
 	VMOVDQU16 Z3, K3, Z2
-	VANDNPS   Z12, Z9, Z3
+	VANDNPS   Z13, Z10, Z1
+	VANDNPS   Z13, Z11, Z3
+	VPSUBUSW  Z1, Z0, Z0
 	VPSUBUSW  Z3, Z2, Z2
+	VPSRLW    $0x0f, Z0, Z0
 	VPSRLW    $0x0f, Z2, Z2
-	VPADDW    Z9, Z2, Z2
-	VPSRLD    $0x10, Z4, Z9
-	VMOVDQU16 Z5, K3, Z9
+	VPADDW    Z10, Z0, Z0
+	VPADDW    Z11, Z2, Z2
+	VPSRLD    $0x10, Z4, Z10
+	VPSRLD    $0x10, Z6, Z11
+	VMOVDQU16 Z5, K3, Z10
+	VMOVDQU16 Z7, K3, Z11
 	VPSLLD    $0x10, Z5, Z5
-	VMOVDQU16 Z5, K3, Z4
-	VANDNPS   Z12, Z9, Z5
-	VPSUBUSW  Z5, Z4, Z4
-	VPSRLW    $0x0f, Z4, Z4
-	VPADDW    Z9, Z4, Z4
-	VPSRLD    $0x10, Z6, Z9
-	VMOVDQU16 Z7, K3, Z9
 	VPSLLD    $0x10, Z7, Z7
+	VMOVDQU16 Z5, K3, Z4
 	VMOVDQU16 Z7, K3, Z6
-	VANDNPS   Z12, Z9, Z7
+	VANDNPS   Z13, Z10, Z5
+	VANDNPS   Z13, Z11, Z7
+	VPSUBUSW  Z5, Z4, Z4
 	VPSUBUSW  Z7, Z6, Z6
+	VPSRLW    $0x0f, Z4, Z4
 	VPSRLW    $0x0f, Z6, Z6
-	VPADDW    Z9, Z6, Z6
+	VPADDW    Z10, Z4, Z4
+	VPADDW    Z11, Z6, Z6
 	MOVQ      DI, R9
 
 unrolled_destination:
@@ -13168,17 +15277,17 @@ TEXT ·premulSumBFloat16AVX512(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	MOVQ         $0xffff0000ffff0000, R9
-	VMOVQ        R9, X11
-	VPBROADCASTQ X11, Z11
-	MOVQ         $0x0001000100010001, R9
 	VMOVQ        R9, X12
 	VPBROADCASTQ X12, Z12
+	MOVQ         $0x0001000100010001, R9
+	VMOVQ        R9, X13
+	VPBROADCASTQ X13, Z13
 	MOVL         $0xaaaaaaaa, R9
 	KMOVD        R9, K3
-	VBROADCASTSS kernelArgs_factor32+0(DX), Z13
+	VBROADCASTSS kernelArgs_factor32+0(DX), Z14
 	MOVQ         $0x3f8000003f800000, R9
-	VMOVQ        R9, X14
-	VPBROADCASTQ X14, Z14
+	VMOVQ        R9, X15
+	VPBROADCASTQ X15, Z15
 	LEAQ         -256(CX), CX
 	CMPQ         AX, CX
 	JG           unrolled_done
@@ -13186,82 +15295,82 @@ TEXT ·premulSumBFloat16AVX512(SB), NOSPLIT, $0-8
 unrolled_pass:
 	MOVQ    BX, R9
 	XORQ    R10, R10
-	VMOVAPS Z13, Z15
+	VMOVAPS Z14, Z11
 	CMPQ    R10, kernelArgs_partial+8(DX)
 	JGE     unrolled_first_weighted
 	MOVQ    kernelArgs_partial+0(DX), R11
 	CMPB    (R11)(R10*1), $0x00
 	JE      unrolled_first_weighted
-	VMOVAPS Z14, Z15
+	VMOVAPS Z15, Z11
 
 unrolled_first_weighted:
 	MOVQ    (R9), R11
 	ADDQ    AX, R11
-	VMOVUPS (R11), Z0
-	VPSLLD  $0x10, Z0, Z0
-	VMULPS  Z0, Z15, Z0
-	VANDPS  (R11), Z11, Z1
-	VMULPS  Z1, Z15, Z1
-	VMOVUPS 64(R11), Z2
-	VPSLLD  $0x10, Z2, Z2
-	VMULPS  Z2, Z15, Z2
-	VANDPS  64(R11), Z11, Z3
-	VMULPS  Z3, Z15, Z3
-	VMOVUPS 128(R11), Z4
-	VPSLLD  $0x10, Z4, Z4
-	VMULPS  Z4, Z15, Z4
-	VANDPS  128(R11), Z11, Z5
-	VMULPS  Z5, Z15, Z5
-	VMOVUPS 192(R11), Z6
-	VPSLLD  $0x10, Z6, Z6
-	VMULPS  Z6, Z15, Z6
-	VANDPS  192(R11), Z11, Z7
-	VMULPS  Z7, Z15, Z7
+	VMOVUPS (R11), Z1
+	VPSLLD  $0x10, Z1, Z0
+	VANDPS  Z12, Z1, Z1
+	VMULPS  Z0, Z11, Z0
+	VMULPS  Z1, Z11, Z1
+	VMOVUPS 64(R11), Z3
+	VPSLLD  $0x10, Z3, Z2
+	VANDPS  Z12, Z3, Z3
+	VMULPS  Z2, Z11, Z2
+	VMULPS  Z3, Z11, Z3
+	VMOVUPS 128(R11), Z5
+	VPSLLD  $0x10, Z5, Z4
+	VANDPS  Z12, Z5, Z5
+	VMULPS  Z4, Z11, Z4
+	VMULPS  Z5, Z11, Z5
+	VMOVUPS 192(R11), Z7
+	VPSLLD  $0x10, Z7, Z6
+	VANDPS  Z12, Z7, Z7
+	VMULPS  Z6, Z11, Z6
+	VMULPS  Z7, Z11, Z7
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JE      unrolled_folded
 
 unrolled_source:
 	INCQ    R10
-	VMOVAPS Z13, Z15
+	VMOVAPS Z14, Z11
 	CMPQ    R10, kernelArgs_partial+8(DX)
 	JGE     unrolled_weighted
 	MOVQ    kernelArgs_partial+0(DX), R11
 	CMPB    (R11)(R10*1), $0x00
 	JE      unrolled_weighted
-	VMOVAPS Z14, Z15
+	VMOVAPS Z15, Z11
 
 unrolled_weighted:
 	MOVQ    (R9), R11
 	ADDQ    AX, R11
-	VMOVUPS (R11), Z8
-	VPSLLD  $0x10, Z8, Z8
-	VMULPS  Z8, Z15, Z8
+	VMOVUPS (R11), Z9
+	VPSLLD  $0x10, Z9, Z8
+	VANDPS  Z12, Z9, Z9
+	VMULPS  Z8, Z11, Z8
 	VADDPS  Z8, Z0, Z0
-	VANDPS  (R11), Z11, Z8
-	VMULPS  Z8, Z15, Z8
-	VADDPS  Z8, Z1, Z1
-	VMOVUPS 64(R11), Z8
-	VPSLLD  $0x10, Z8, Z8
-	VMULPS  Z8, Z15, Z8
+	VMULPS  Z9, Z11, Z9
+	VADDPS  Z9, Z1, Z1
+	VMOVUPS 64(R11), Z9
+	VPSLLD  $0x10, Z9, Z8
+	VANDPS  Z12, Z9, Z9
+	VMULPS  Z8, Z11, Z8
 	VADDPS  Z8, Z2, Z2
-	VANDPS  64(R11), Z11, Z8
-	VMULPS  Z8, Z15, Z8
-	VADDPS  Z8, Z3, Z3
-	VMOVUPS 128(R11), Z8
-	VPSLLD  $0x10, Z8, Z8
-	VMULPS  Z8, Z15, Z8
+	VMULPS  Z9, Z11, Z9
+	VADDPS  Z9, Z3, Z3
+	VMOVUPS 128(R11), Z9
+	VPSLLD  $0x10, Z9, Z8
+	VANDPS  Z12, Z9, Z9
+	VMULPS  Z8, Z11, Z8
 	VADDPS  Z8, Z4, Z4
-	VANDPS  128(R11), Z11, Z8
-	VMULPS  Z8, Z15, Z8
-	VADDPS  Z8, Z5, Z5
-	VMOVUPS 192(R11), Z8
-	VPSLLD  $0x10, Z8, Z8
-	VMULPS  Z8, Z15, Z8
+	VMULPS  Z9, Z11, Z9
+	VADDPS  Z9, Z5, Z5
+	VMOVUPS 192(R11), Z9
+	VPSLLD  $0x10, Z9, Z8
+	VANDPS  Z12, Z9, Z9
+	VMULPS  Z8, Z11, Z8
 	VADDPS  Z8, Z6, Z6
-	VANDPS  192(R11), Z11, Z8
-	VMULPS  Z8, Z15, Z8
-	VADDPS  Z8, Z7, Z7
+	VMULPS  Z9, Z11, Z9
+	VADDPS  Z9, Z7, Z7
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JNE     unrolled_source
@@ -13297,38 +15406,38 @@ unrolled_folded:
 	VMOVAPS      Z8, K1, Z7
 
 unrolled_canonical:
-	VPSRLD    $0x10, Z0, Z9
-	VMOVDQU16 Z1, K3, Z9
+	VPSRLD    $0x10, Z0, Z10
+	VPSRLD    $0x10, Z2, Z11
+	VMOVDQU16 Z1, K3, Z10
+	VMOVDQU16 Z3, K3, Z11
 	VPSLLD    $0x10, Z1, Z1
-	VMOVDQU16 Z1, K3, Z0
-	VANDNPS   Z12, Z9, Z1
-	VPSUBUSW  Z1, Z0, Z0
-	VPSRLW    $0x0f, Z0, Z0
-	VPADDW    Z9, Z0, Z0
-	VPSRLD    $0x10, Z2, Z9
-	VMOVDQU16 Z3, K3, Z9
 	VPSLLD    $0x10, Z3, Z3
+	VMOVDQU16 Z1, K3, Z0
 	VMOVDQU16 Z3, K3, Z2
-	VANDNPS   Z12, Z9, Z3
+	VANDNPS   Z13, Z10, Z1
+	VANDNPS   Z13, Z11, Z3
+	VPSUBUSW  Z1, Z0, Z0
 	VPSUBUSW  Z3, Z2, Z2
+	VPSRLW    $0x0f, Z0, Z0
 	VPSRLW    $0x0f, Z2, Z2
-	VPADDW    Z9, Z2, Z2
-	VPSRLD    $0x10, Z4, Z9
-	VMOVDQU16 Z5, K3, Z9
+	VPADDW    Z10, Z0, Z0
+	VPADDW    Z11, Z2, Z2
+	VPSRLD    $0x10, Z4, Z10
+	VPSRLD    $0x10, Z6, Z11
+	VMOVDQU16 Z5, K3, Z10
+	VMOVDQU16 Z7, K3, Z11
 	VPSLLD    $0x10, Z5, Z5
-	VMOVDQU16 Z5, K3, Z4
-	VANDNPS   Z12, Z9, Z5
-	VPSUBUSW  Z5, Z4, Z4
-	VPSRLW    $0x0f, Z4, Z4
-	VPADDW    Z9, Z4, Z4
-	VPSRLD    $0x10, Z6, Z9
-	VMOVDQU16 Z7, K3, Z9
 	VPSLLD    $0x10, Z7, Z7
+	VMOVDQU16 Z5, K3, Z4
 	VMOVDQU16 Z7, K3, Z6
-	VANDNPS   Z12, Z9, Z7
+	VANDNPS   Z13, Z10, Z5
+	VANDNPS   Z13, Z11, Z7
+	VPSUBUSW  Z5, Z4, Z4
 	VPSUBUSW  Z7, Z6, Z6
+	VPSRLW    $0x0f, Z4, Z4
 	VPSRLW    $0x0f, Z6, Z6
-	VPADDW    Z9, Z6, Z6
+	VPADDW    Z10, Z4, Z4
+	VPADDW    Z11, Z6, Z6
 	MOVQ      DI, R9
 
 unrolled_destination:
@@ -13537,21 +15646,21 @@ unrolled_source:
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
 	VMOVUPS (R10), Z8
-	VMINPS  Z8, Z0, Z9
+	VMINPS  Z8, Z0, Z10
 	VMINPS  Z0, Z8, Z0
-	VORPS   Z9, Z0, Z0
+	VORPS   Z10, Z0, Z0
 	VMOVUPS 64(R10), Z8
-	VMINPS  Z8, Z1, Z9
+	VMINPS  Z8, Z1, Z10
 	VMINPS  Z1, Z8, Z1
-	VORPS   Z9, Z1, Z1
+	VORPS   Z10, Z1, Z1
 	VMOVUPS 128(R10), Z8
-	VMINPS  Z8, Z2, Z9
+	VMINPS  Z8, Z2, Z10
 	VMINPS  Z2, Z8, Z2
-	VORPS   Z9, Z2, Z2
+	VORPS   Z10, Z2, Z2
 	VMOVUPS 192(R10), Z8
-	VMINPS  Z8, Z3, Z9
+	VMINPS  Z8, Z3, Z10
 	VMINPS  Z3, Z8, Z3
-	VORPS   Z9, Z3, Z3
+	VORPS   Z10, Z3, Z3
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JNE     unrolled_source
@@ -13608,8 +15717,8 @@ TEXT ·maxFloat32AVX512(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	MOVQ         $0x8000000080000000, R9
-	VMOVQ        R9, X11
-	VPBROADCASTQ X11, Z11
+	VMOVQ        R9, X12
+	VPBROADCASTQ X12, Z12
 	LEAQ         -256(CX), CX
 	CMPQ         AX, CX
 	JG           unrolled_done
@@ -13618,10 +15727,10 @@ unrolled_pass:
 	MOVQ   BX, R9
 	MOVQ   (R9), R10
 	ADDQ   AX, R10
-	VXORPS (R10), Z11, Z0
-	VXORPS 64(R10), Z11, Z1
-	VXORPS 128(R10), Z11, Z2
-	VXORPS 192(R10), Z11, Z3
+	VXORPS (R10), Z12, Z0
+	VXORPS 64(R10), Z12, Z1
+	VXORPS 128(R10), Z12, Z2
+	VXORPS 192(R10), Z12, Z3
 	ADDQ   $0x18, R9
 	CMPQ   R9, SI
 	JE     unrolled_folded
@@ -13629,31 +15738,31 @@ unrolled_pass:
 unrolled_source:
 	MOVQ   (R9), R10
 	ADDQ   AX, R10
-	VXORPS (R10), Z11, Z8
-	VMINPS Z8, Z0, Z9
+	VXORPS (R10), Z12, Z8
+	VMINPS Z8, Z0, Z10
 	VMINPS Z0, Z8, Z0
-	VORPS  Z9, Z0, Z0
-	VXORPS 64(R10), Z11, Z8
-	VMINPS Z8, Z1, Z9
+	VORPS  Z10, Z0, Z0
+	VXORPS 64(R10), Z12, Z8
+	VMINPS Z8, Z1, Z10
 	VMINPS Z1, Z8, Z1
-	VORPS  Z9, Z1, Z1
-	VXORPS 128(R10), Z11, Z8
-	VMINPS Z8, Z2, Z9
+	VORPS  Z10, Z1, Z1
+	VXORPS 128(R10), Z12, Z8
+	VMINPS Z8, Z2, Z10
 	VMINPS Z2, Z8, Z2
-	VORPS  Z9, Z2, Z2
-	VXORPS 192(R10), Z11, Z8
-	VMINPS Z8, Z3, Z9
+	VORPS  Z10, Z2, Z2
+	VXORPS 192(R10), Z12, Z8
+	VMINPS Z8, Z3, Z10
 	VMINPS Z3, Z8, Z3
-	VORPS  Z9, Z3, Z3
+	VORPS  Z10, Z3, Z3
 	ADDQ   $0x18, R9
 	CMPQ   R9, SI
 	JNE    unrolled_source
 
 unrolled_folded:
-	VXORPS       Z0, Z11, Z0
-	VXORPS       Z1, Z11, Z1
-	VXORPS       Z2, Z11, Z2
-	VXORPS       Z3, Z11, Z3
+	VXORPS       Z0, Z12, Z0
+	VXORPS       Z1, Z12, Z1
+	VXORPS       Z2, Z12, Z2
+	VXORPS       Z3, Z12, Z3
 	VCMPPS       $0x03, Z1, Z0, K1
 	VCMPPS       $0x03, Z3, Z2, K2
 	KORW         K2, K1, K1
@@ -13704,7 +15813,7 @@ TEXT ·sumDivideFloat32AVX512(SB), NOSPLIT, $0-8
 	ADDQ         DI, R8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
-	VBROADCASTSS kernelArgs_factor32+0(DX), Z11
+	VBROADCASTSS kernelArgs_factor32+0(DX), Z12
 	LEAQ         -256(CX), CX
 	CMPQ         AX, CX
 	JG           unrolled_done
@@ -13733,10 +15842,10 @@ unrolled_source:
 	JNE    unrolled_source
 
 unrolled_folded:
-	VDIVPS       Z11, Z0, Z0
-	VDIVPS       Z11, Z1, Z1
-	VDIVPS       Z11, Z2, Z2
-	VDIVPS       Z11, Z3, Z3
+	VDIVPS       Z12, Z0, Z0
+	VDIVPS       Z12, Z1, Z1
+	VDIVPS       Z12, Z2, Z2
+	VDIVPS       Z12, Z3, Z3
 	VCMPPS       $0x03, Z1, Z0, K1
 	VCMPPS       $0x03, Z3, Z2, K2
 	KORW         K2, K1, K1
@@ -13787,7 +15896,7 @@ TEXT ·sumMultiplyFloat32AVX512(SB), NOSPLIT, $0-8
 	ADDQ         DI, R8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
-	VBROADCASTSS kernelArgs_factor32+0(DX), Z11
+	VBROADCASTSS kernelArgs_factor32+0(DX), Z12
 	LEAQ         -256(CX), CX
 	CMPQ         AX, CX
 	JG           unrolled_done
@@ -13816,10 +15925,10 @@ unrolled_source:
 	JNE    unrolled_source
 
 unrolled_folded:
-	VMULPS       Z0, Z11, Z0
-	VMULPS       Z1, Z11, Z1
-	VMULPS       Z2, Z11, Z2
-	VMULPS       Z3, Z11, Z3
+	VMULPS       Z0, Z12, Z0
+	VMULPS       Z1, Z12, Z1
+	VMULPS       Z2, Z12, Z2
+	VMULPS       Z3, Z12, Z3
 	VCMPPS       $0x03, Z1, Z0, K1
 	VCMPPS       $0x03, Z3, Z2, K2
 	KORW         K2, K1, K1
@@ -13870,10 +15979,10 @@ TEXT ·premulSumFloat32AVX512(SB), NOSPLIT, $0-8
 	ADDQ         DI, R8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
-	VBROADCASTSS kernelArgs_factor32+0(DX), Z11
+	VBROADCASTSS kernelArgs_factor32+0(DX), Z12
 	MOVQ         $0x3f8000003f800000, R9
-	VMOVQ        R9, X12
-	VPBROADCASTQ X12, Z12
+	VMOVQ        R9, X13
+	VPBROADCASTQ X13, Z13
 	LEAQ         -256(CX), CX
 	CMPQ         AX, CX
 	JG           unrolled_done
@@ -13881,45 +15990,45 @@ TEXT ·premulSumFloat32AVX512(SB), NOSPLIT, $0-8
 unrolled_pass:
 	MOVQ    BX, R9
 	XORQ    R10, R10
-	VMOVAPS Z11, Z13
+	VMOVAPS Z12, Z11
 	CMPQ    R10, kernelArgs_partial+8(DX)
 	JGE     unrolled_first_weighted
 	MOVQ    kernelArgs_partial+0(DX), R11
 	CMPB    (R11)(R10*1), $0x00
 	JE      unrolled_first_weighted
-	VMOVAPS Z12, Z13
+	VMOVAPS Z13, Z11
 
 unrolled_first_weighted:
 	MOVQ   (R9), R11
 	ADDQ   AX, R11
-	VMULPS (R11), Z13, Z0
-	VMULPS 64(R11), Z13, Z1
-	VMULPS 128(R11), Z13, Z2
-	VMULPS 192(R11), Z13, Z3
+	VMULPS (R11), Z11, Z0
+	VMULPS 64(R11), Z11, Z1
+	VMULPS 128(R11), Z11, Z2
+	VMULPS 192(R11), Z11, Z3
 	ADDQ   $0x18, R9
 	CMPQ   R9, SI
 	JE     unrolled_folded
 
 unrolled_source:
 	INCQ    R10
-	VMOVAPS Z11, Z13
+	VMOVAPS Z12, Z11
 	CMPQ    R10, kernelArgs_partial+8(DX)
 	JGE     unrolled_weighted
 	MOVQ    kernelArgs_partial+0(DX), R11
 	CMPB    (R11)(R10*1), $0x00
 	JE      unrolled_weighted
-	VMOVAPS Z12, Z13
+	VMOVAPS Z13, Z11
 
 unrolled_weighted:
 	MOVQ   (R9), R11
 	ADDQ   AX, R11
-	VMULPS (R11), Z13, Z8
+	VMULPS (R11), Z11, Z8
 	VADDPS Z8, Z0, Z0
-	VMULPS 64(R11), Z13, Z8
+	VMULPS 64(R11), Z11, Z8
 	VADDPS Z8, Z1, Z1
-	VMULPS 128(R11), Z13, Z8
+	VMULPS 128(R11), Z11, Z8
 	VADDPS Z8, Z2, Z2
-	VMULPS 192(R11), Z13, Z8
+	VMULPS 192(R11), Z11, Z8
 	VADDPS Z8, Z3, Z3
 	ADDQ   $0x18, R9
 	CMPQ   R9, SI
@@ -14152,21 +16261,21 @@ unrolled_source:
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
 	VMOVUPS (R10), Z8
-	VMINPD  Z8, Z0, Z9
+	VMINPD  Z8, Z0, Z10
 	VMINPD  Z0, Z8, Z0
-	VORPS   Z9, Z0, Z0
+	VORPS   Z10, Z0, Z0
 	VMOVUPS 64(R10), Z8
-	VMINPD  Z8, Z1, Z9
+	VMINPD  Z8, Z1, Z10
 	VMINPD  Z1, Z8, Z1
-	VORPS   Z9, Z1, Z1
+	VORPS   Z10, Z1, Z1
 	VMOVUPS 128(R10), Z8
-	VMINPD  Z8, Z2, Z9
+	VMINPD  Z8, Z2, Z10
 	VMINPD  Z2, Z8, Z2
-	VORPS   Z9, Z2, Z2
+	VORPS   Z10, Z2, Z2
 	VMOVUPS 192(R10), Z8
-	VMINPD  Z8, Z3, Z9
+	VMINPD  Z8, Z3, Z10
 	VMINPD  Z3, Z8, Z3
-	VORPS   Z9, Z3, Z3
+	VORPS   Z10, Z3, Z3
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JNE     unrolled_source
@@ -14223,8 +16332,8 @@ TEXT ·maxFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	MOVQ         $0x8000000000000000, R9
-	VMOVQ        R9, X11
-	VPBROADCASTQ X11, Z11
+	VMOVQ        R9, X12
+	VPBROADCASTQ X12, Z12
 	LEAQ         -256(CX), CX
 	CMPQ         AX, CX
 	JG           unrolled_done
@@ -14233,10 +16342,10 @@ unrolled_pass:
 	MOVQ   BX, R9
 	MOVQ   (R9), R10
 	ADDQ   AX, R10
-	VXORPS (R10), Z11, Z0
-	VXORPS 64(R10), Z11, Z1
-	VXORPS 128(R10), Z11, Z2
-	VXORPS 192(R10), Z11, Z3
+	VXORPS (R10), Z12, Z0
+	VXORPS 64(R10), Z12, Z1
+	VXORPS 128(R10), Z12, Z2
+	VXORPS 192(R10), Z12, Z3
 	ADDQ   $0x18, R9
 	CMPQ   R9, SI
 	JE     unrolled_folded
@@ -14244,31 +16353,31 @@ unrolled_pass:
 unrolled_source:
 	MOVQ   (R9), R10
 	ADDQ   AX, R10
-	VXORPS (R10), Z11, Z8
-	VMINPD Z8, Z0, Z9
+	VXORPS (R10), Z12, Z8
+	VMINPD Z8, Z0, Z10
 	VMINPD Z0, Z8, Z0
-	VORPS  Z9, Z0, Z0
-	VXORPS 64(R10), Z11, Z8
-	VMINPD Z8, Z1, Z9
+	VORPS  Z10, Z0, Z0
+	VXORPS 64(R10), Z12, Z8
+	VMINPD Z8, Z1, Z10
 	VMINPD Z1, Z8, Z1
-	VORPS  Z9, Z1, Z1
-	VXORPS 128(R10), Z11, Z8
-	VMINPD Z8, Z2, Z9
+	VORPS  Z10, Z1, Z1
+	VXORPS 128(R10), Z12, Z8
+	VMINPD Z8, Z2, Z10
 	VMINPD Z2, Z8, Z2
-	VORPS  Z9, Z2, Z2
-	VXORPS 192(R10), Z11, Z8
-	VMINPD Z8, Z3, Z9
+	VORPS  Z10, Z2, Z2
+	VXORPS 192(R10), Z12, Z8
+	VMINPD Z8, Z3, Z10
 	VMINPD Z3, Z8, Z3
-	VORPS  Z9, Z3, Z3
+	VORPS  Z10, Z3, Z3
 	ADDQ   $0x18, R9
 	CMPQ   R9, SI
 	JNE    unrolled_source
 
 unrolled_folded:
-	VXORPS       Z0, Z11, Z0
-	VXORPS       Z1, Z11, Z1
-	VXORPS       Z2, Z11, Z2
-	VXORPS       Z3, Z11, Z3
+	VXORPS       Z0, Z12, Z0
+	VXORPS       Z1, Z12, Z1
+	VXORPS       Z2, Z12, Z2
+	VXORPS       Z3, Z12, Z3
 	VCMPPD       $0x03, Z1, Z0, K1
 	VCMPPD       $0x03, Z3, Z2, K2
 	KORW         K2, K1, K1
@@ -14319,7 +16428,7 @@ TEXT ·sumDivideFloat64AVX512(SB), NOSPLIT, $0-8
 	ADDQ         DI, R8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
-	VBROADCASTSD kernelArgs_factor64+0(DX), Z11
+	VBROADCASTSD kernelArgs_factor64+0(DX), Z12
 	LEAQ         -256(CX), CX
 	CMPQ         AX, CX
 	JG           unrolled_done
@@ -14348,10 +16457,10 @@ unrolled_source:
 	JNE    unrolled_source
 
 unrolled_folded:
-	VDIVPD       Z11, Z0, Z0
-	VDIVPD       Z11, Z1, Z1
-	VDIVPD       Z11, Z2, Z2
-	VDIVPD       Z11, Z3, Z3
+	VDIVPD       Z12, Z0, Z0
+	VDIVPD       Z12, Z1, Z1
+	VDIVPD       Z12, Z2, Z2
+	VDIVPD       Z12, Z3, Z3
 	VCMPPD       $0x03, Z1, Z0, K1
 	VCMPPD       $0x03, Z3, Z2, K2
 	KORW         K2, K1, K1
@@ -14402,7 +16511,7 @@ TEXT ·sumMultiplyFloat64AVX512(SB), NOSPLIT, $0-8
 	ADDQ         DI, R8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
-	VBROADCASTSD kernelArgs_factor64+0(DX), Z11
+	VBROADCASTSD kernelArgs_factor64+0(DX), Z12
 	LEAQ         -256(CX), CX
 	CMPQ         AX, CX
 	JG           unrolled_done
@@ -14431,10 +16540,10 @@ unrolled_source:
 	JNE    unrolled_source
 
 unrolled_folded:
-	VMULPD       Z0, Z11, Z0
-	VMULPD       Z1, Z11, Z1
-	VMULPD       Z2, Z11, Z2
-	VMULPD       Z3, Z11, Z3
+	VMULPD       Z0, Z12, Z0
+	VMULPD       Z1, Z12, Z1
+	VMULPD       Z2, Z12, Z2
+	VMULPD       Z3, Z12, Z3
 	VCMPPD       $0x03, Z1, Z0, K1
 	VCMPPD       $0x03, Z3, Z2, K2
 	KORW         K2, K1, K1
@@ -14485,10 +16594,10 @@ TEXT ·premulSumFloat64AVX512(SB), NOSPLIT, $0-8
 	ADDQ         DI, R8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
-	VBROADCASTSD kernelArgs_factor64+0(DX), Z11
+	VBROADCASTSD kernelArgs_factor64+0(DX), Z12
 	MOVQ         $0x3ff0000000000000, R9
-	VMOVQ        R9, X12
-	VPBROADCASTQ X12, Z12
+	VMOVQ        R9, X13
+	VPBROADCASTQ X13, Z13
 	LEAQ         -256(CX), CX
 	CMPQ         AX, CX
 	JG           unrolled_done
@@ -14496,45 +16605,45 @@ TEXT ·premulSumFloat64AVX512(SB), NOSPLIT, $0-8
 unrolled_pass:
 	MOVQ    BX, R9
 	XORQ    R10, R10
-	VMOVAPS Z11, Z13
+	VMOVAPS Z12, Z11
 	CMPQ    R10, kernelArgs_partial+8(DX)
 	JGE     unrolled_first_weighted
 	MOVQ    kernelArgs_partial+0(DX), R11
 	CMPB    (R11)(R10*1), $0x00
 	JE      unrolled_first_weighted
-	VMOVAPS Z12, Z13
+	VMOVAPS Z13, Z11
 
 unrolled_first_weighted:
 	MOVQ   (R9), R11
 	ADDQ   AX, R11
-	VMULPD (R11), Z13, Z0
-	VMULPD 64(R11), Z13, Z1
-	VMULPD 128(R11), Z13, Z2
-	VMULPD 192(R11), Z13, Z3
+	VMULPD (R11), Z11, Z0
+	VMULPD 64(R11), Z11, Z1
+	VMULPD 128(R11), Z11, Z2
+	VMULPD 192(R11), Z11, Z3
 	ADDQ   $0x18, R9
 	CMPQ   R9, SI
 	JE     unrolled_folded
 
 unrolled_source:
 	INCQ    R10
-	VMOVAPS Z11, Z13
+	VMOVAPS Z12, Z11
 	CMPQ    R10, kernelArgs_partial+8(DX)
 	JGE     unrolled_weighted
 	MOVQ    kernelArgs_partial+0(DX), R11
 	CMPB    (R11)(R10*1), $0x00
 	JE      unrolled_weighted
-	VMOVAPS Z12, Z13
+	VMOVAPS Z13, Z11
 
 unrolled_weighted:
 	MOVQ   (R9), R11
 	ADDQ   AX, R11
-	VMULPD (R11), Z13, Z8
+	VMULPD (R11), Z11, Z8
 	VADDPD Z8, Z0, Z0
-	VMULPD 64(R11), Z13, Z8
+	VMULPD 64(R11), Z11, Z8
 	VADDPD Z8, Z1, Z1
-	VMULPD 128(R11), Z13, Z8
+	VMULPD 128(R11), Z11, Z8
 	VADDPD Z8, Z2, Z2
-	VMULPD 192(R11), Z13, Z8
+	VMULPD 192(R11), Z11, Z8
 	VADDPD Z8, Z3, Z3
 	ADDQ   $0x18, R9
 	CMPQ   R9, SI
@@ -14652,8 +16761,8 @@ TEXT ·productInt8AVX512(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	MOVQ         $0xff00ff00ff00ff00, R9
-	VMOVQ        R9, X11
-	VPBROADCASTQ X11, Z11
+	VMOVQ        R9, X12
+	VPBROADCASTQ X12, Z12
 	LEAQ         -256(CX), CX
 	CMPQ         AX, CX
 	JG           unrolled_done
@@ -14673,30 +16782,30 @@ unrolled_pass:
 unrolled_source:
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
-	VANDPS  (R10), Z11, Z9
-	VPSRLW  $0x08, Z0, Z10
-	VPMULLW Z10, Z9, Z9
+	VANDPS  (R10), Z12, Z10
+	VPSRLW  $0x08, Z0, Z11
+	VPMULLW Z11, Z10, Z10
 	VPMULLW (R10), Z0, Z0
-	VANDNPS Z0, Z11, Z0
-	VORPS   Z9, Z0, Z0
-	VANDPS  64(R10), Z11, Z9
-	VPSRLW  $0x08, Z1, Z10
-	VPMULLW Z10, Z9, Z9
+	VANDNPS Z0, Z12, Z0
+	VORPS   Z10, Z0, Z0
+	VANDPS  64(R10), Z12, Z10
+	VPSRLW  $0x08, Z1, Z11
+	VPMULLW Z11, Z10, Z10
 	VPMULLW 64(R10), Z1, Z1
-	VANDNPS Z1, Z11, Z1
-	VORPS   Z9, Z1, Z1
-	VANDPS  128(R10), Z11, Z9
-	VPSRLW  $0x08, Z2, Z10
-	VPMULLW Z10, Z9, Z9
+	VANDNPS Z1, Z12, Z1
+	VORPS   Z10, Z1, Z1
+	VANDPS  128(R10), Z12, Z10
+	VPSRLW  $0x08, Z2, Z11
+	VPMULLW Z11, Z10, Z10
 	VPMULLW 128(R10), Z2, Z2
-	VANDNPS Z2, Z11, Z2
-	VORPS   Z9, Z2, Z2
-	VANDPS  192(R10), Z11, Z9
-	VPSRLW  $0x08, Z3, Z10
-	VPMULLW Z10, Z9, Z9
+	VANDNPS Z2, Z12, Z2
+	VORPS   Z10, Z2, Z2
+	VANDPS  192(R10), Z12, Z10
+	VPSRLW  $0x08, Z3, Z11
+	VPMULLW Z11, Z10, Z10
 	VPMULLW 192(R10), Z3, Z3
-	VANDNPS Z3, Z11, Z3
-	VORPS   Z9, Z3, Z3
+	VANDNPS Z3, Z12, Z3
+	VORPS   Z10, Z3, Z3
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JNE     unrolled_source
@@ -15774,41 +17883,41 @@ unrolled_source:
 	MOVQ     (R9), R10
 	ADDQ     AX, R10
 	VMOVUPS  (R10), Z8
-	VPSRLQ   $0x20, Z8, Z9
-	VPSRLQ   $0x20, Z0, Z10
-	VPMULUDQ Z0, Z9, Z9
-	VPMULUDQ Z8, Z10, Z10
-	VPADDQ   Z10, Z9, Z9
-	VPSLLQ   $0x20, Z9, Z9
+	VPSRLQ   $0x20, Z8, Z10
+	VPSRLQ   $0x20, Z0, Z11
+	VPMULUDQ Z0, Z10, Z10
+	VPMULUDQ Z8, Z11, Z11
+	VPADDQ   Z11, Z10, Z10
+	VPSLLQ   $0x20, Z10, Z10
 	VPMULUDQ Z8, Z0, Z0
-	VPADDQ   Z9, Z0, Z0
+	VPADDQ   Z10, Z0, Z0
 	VMOVUPS  64(R10), Z8
-	VPSRLQ   $0x20, Z8, Z9
-	VPSRLQ   $0x20, Z1, Z10
-	VPMULUDQ Z1, Z9, Z9
-	VPMULUDQ Z8, Z10, Z10
-	VPADDQ   Z10, Z9, Z9
-	VPSLLQ   $0x20, Z9, Z9
+	VPSRLQ   $0x20, Z8, Z10
+	VPSRLQ   $0x20, Z1, Z11
+	VPMULUDQ Z1, Z10, Z10
+	VPMULUDQ Z8, Z11, Z11
+	VPADDQ   Z11, Z10, Z10
+	VPSLLQ   $0x20, Z10, Z10
 	VPMULUDQ Z8, Z1, Z1
-	VPADDQ   Z9, Z1, Z1
+	VPADDQ   Z10, Z1, Z1
 	VMOVUPS  128(R10), Z8
-	VPSRLQ   $0x20, Z8, Z9
-	VPSRLQ   $0x20, Z2, Z10
-	VPMULUDQ Z2, Z9, Z9
-	VPMULUDQ Z8, Z10, Z10
-	VPADDQ   Z10, Z9, Z9
-	VPSLLQ   $0x20, Z9, Z9
+	VPSRLQ   $0x20, Z8, Z10
+	VPSRLQ   $0x20, Z2, Z11
+	VPMULUDQ Z2, Z10, Z10
+	VPMULUDQ Z8, Z11, Z11
+	VPADDQ   Z11, Z10, Z10
+	VPSLLQ   $0x20, Z10, Z10
 	VPMULUDQ Z8, Z2, Z2
-	VPADDQ   Z9, Z2, Z2
+	VPADDQ   Z10, Z2, Z2
 	VMOVUPS  192(R10), Z8
-	VPSRLQ   $0x20, Z8, Z9
-	VPSRLQ   $0x20, Z3, Z10
-	VPMULUDQ Z3, Z9, Z9
-	VPMULUDQ Z8, Z10, Z10
-	VPADDQ   Z10, Z9, Z9
-	VPSLLQ   $0x20, Z9, Z9
+	VPSRLQ   $0x20, Z8, Z10
+	VPSRLQ   $0x20, Z3, Z11
+	VPMULUDQ Z3, Z10, Z10
+	VPMULUDQ Z8, Z11, Z11
+	VPADDQ   Z11, Z10, Z10
+	VPSLLQ   $0x20, Z10, Z10
 	VPMULUDQ Z8, Z3, Z3
-	VPADDQ   Z9, Z3, Z3
+	VPADDQ   Z10, Z3, Z3
 	ADDQ     $0x18, R9
 	CMPQ     R9, SI
 	JNE      unrolled_source
@@ -15967,8 +18076,8 @@ TEXT ·minUint64AVX512(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	MOVQ         $0x8000000000000000, R9
-	VMOVQ        R9, X11
-	VPBROADCASTQ X11, Z11
+	VMOVQ        R9, X12
+	VPBROADCASTQ X12, Z12
 	LEAQ         -256(CX), CX
 	CMPQ         AX, CX
 	JG           unrolled_done
@@ -15977,10 +18086,10 @@ unrolled_pass:
 	MOVQ   BX, R9
 	MOVQ   (R9), R10
 	ADDQ   AX, R10
-	VXORPS (R10), Z11, Z0
-	VXORPS 64(R10), Z11, Z1
-	VXORPS 128(R10), Z11, Z2
-	VXORPS 192(R10), Z11, Z3
+	VXORPS (R10), Z12, Z0
+	VXORPS 64(R10), Z12, Z1
+	VXORPS 128(R10), Z12, Z2
+	VXORPS 192(R10), Z12, Z3
 	ADDQ   $0x18, R9
 	CMPQ   R9, SI
 	JE     unrolled_folded
@@ -15988,23 +18097,23 @@ unrolled_pass:
 unrolled_source:
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
-	VXORPS  (R10), Z11, Z8
+	VXORPS  (R10), Z12, Z8
 	VPMINSQ Z8, Z0, Z0
-	VXORPS  64(R10), Z11, Z8
+	VXORPS  64(R10), Z12, Z8
 	VPMINSQ Z8, Z1, Z1
-	VXORPS  128(R10), Z11, Z8
+	VXORPS  128(R10), Z12, Z8
 	VPMINSQ Z8, Z2, Z2
-	VXORPS  192(R10), Z11, Z8
+	VXORPS  192(R10), Z12, Z8
 	VPMINSQ Z8, Z3, Z3
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JNE     unrolled_source
 
 unrolled_folded:
-	VXORPS Z0, Z11, Z0
-	VXORPS Z1, Z11, Z1
-	VXORPS Z2, Z11, Z2
-	VXORPS Z3, Z11, Z3
+	VXORPS Z0, Z12, Z0
+	VXORPS Z1, Z12, Z1
+	VXORPS Z2, Z12, Z2
+	VXORPS Z3, Z12, Z3
 	MOVQ   DI, R9
 
 unrolled_destination:
@@ -16038,8 +18147,8 @@ TEXT ·maxUint64AVX512(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	MOVQ         $0x8000000000000000, R9
-	VMOVQ        R9, X11
-	VPBROADCASTQ X11, Z11
+	VMOVQ        R9, X12
+	VPBROADCASTQ X12, Z12
 	LEAQ         -256(CX), CX
 	CMPQ         AX, CX
 	JG           unrolled_done
@@ -16048,10 +18157,10 @@ unrolled_pass:
 	MOVQ   BX, R9
 	MOVQ   (R9), R10
 	ADDQ   AX, R10
-	VXORPS (R10), Z11, Z0
-	VXORPS 64(R10), Z11, Z1
-	VXORPS 128(R10), Z11, Z2
-	VXORPS 192(R10), Z11, Z3
+	VXORPS (R10), Z12, Z0
+	VXORPS 64(R10), Z12, Z1
+	VXORPS 128(R10), Z12, Z2
+	VXORPS 192(R10), Z12, Z3
 	ADDQ   $0x18, R9
 	CMPQ   R9, SI
 	JE     unrolled_folded
@@ -16059,23 +18168,23 @@ unrolled_pass:
 unrolled_source:
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
-	VXORPS  (R10), Z11, Z8
+	VXORPS  (R10), Z12, Z8
 	VPMAXSQ Z8, Z0, Z0
-	VXORPS  64(R10), Z11, Z8
+	VXORPS  64(R10), Z12, Z8
 	VPMAXSQ Z8, Z1, Z1
-	VXORPS  128(R10), Z11, Z8
+	VXORPS  128(R10), Z12, Z8
 	VPMAXSQ Z8, Z2, Z2
-	VXORPS  192(R10), Z11, Z8
+	VXORPS  192(R10), Z12, Z8
 	VPMAXSQ Z8, Z3, Z3
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JNE     unrolled_source
 
 unrolled_folded:
-	VXORPS Z0, Z11, Z0
-	VXORPS Z1, Z11, Z1
-	VXORPS Z2, Z11, Z2
-	VXORPS Z3, Z11, Z3
+	VXORPS Z0, Z12, Z0
+	VXORPS Z1, Z12, Z1
+	VXORPS Z2, Z12, Z2
+	VXORPS Z3, Z12, Z3
 	MOVQ   DI, R9
 
 unrolled_destination:
@@ -16289,8 +18398,8 @@ TEXT ·andBoolAVX512(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	MOVQ         $0x0101010101010101, R9
-	VMOVQ        R9, X11
-	VPBROADCASTQ X11, Z11
+	VMOVQ        R9, X12
+	VPBROADCASTQ X12, Z12
 	LEAQ         -256(CX), CX
 	CMPQ         AX, CX
 	JG           unrolled_done
@@ -16319,10 +18428,10 @@ unrolled_source:
 	JNE     unrolled_source
 
 unrolled_folded:
-	VPMINUB Z0, Z11, Z0
-	VPMINUB Z1, Z11, Z1
-	VPMINUB Z2, Z11, Z2
-	VPMINUB Z3, Z11, Z3
+	VPMINUB Z0, Z12, Z0
+	VPMINUB Z1, Z12, Z1
+	VPMINUB Z2, Z12, Z2
+	VPMINUB Z3, Z12, Z3
 	MOVQ    DI, R9
 
 unrolled_destination:
@@ -16356,8 +18465,8 @@ TEXT ·orBoolAVX512(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	MOVQ         $0x0101010101010101, R9
-	VMOVQ        R9, X11
-	VPBROADCASTQ X11, Z11
+	VMOVQ        R9, X12
+	VPBROADCASTQ X12, Z12
 	LEAQ         -256(CX), CX
 	CMPQ         AX, CX
 	JG           unrolled_done
@@ -16386,10 +18495,10 @@ unrolled_source:
 	JNE   unrolled_source
 
 unrolled_folded:
-	VPMINUB Z0, Z11, Z0
-	VPMINUB Z1, Z11, Z1
-	VPMINUB Z2, Z11, Z2
-	VPMINUB Z3, Z11, Z3
+	VPMINUB Z0, Z12, Z0
+	VPMINUB Z1, Z12, Z1
+	VPMINUB Z2, Z12, Z2
+	VPMINUB Z3, Z12, Z3
 	MOVQ    DI, R9
 
 unrolled_destination:
@@ -16423,8 +18532,8 @@ TEXT ·xorBoolAVX512(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_start+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	MOVQ         $0x0101010101010101, R9
-	VMOVQ        R9, X11
-	VPBROADCASTQ X11, Z11
+	VMOVQ        R9, X12
+	VPBROADCASTQ X12, Z12
 	LEAQ         -256(CX), CX
 	CMPQ         AX, CX
 	JG           unrolled_done
@@ -16433,10 +18542,10 @@ unrolled_pass:
 	MOVQ    BX, R9
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
-	VPMINUB (R10), Z11, Z0
-	VPMINUB 64(R10), Z11, Z1
-	VPMINUB 128(R10), Z11, Z2
-	VPMINUB 192(R10), Z11, Z3
+	VPMINUB (R10), Z12, Z0
+	VPMINUB 64(R10), Z12, Z1
+	VPMINUB 128(R10), Z12, Z2
+	VPMINUB 192(R10), Z12, Z3
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
 	JE      unrolled_folded
@@ -16444,13 +18553,13 @@ unrolled_pass:
 unrolled_source:
 	MOVQ    (R9), R10
 	ADDQ    AX, R10
-	VPMINUB (R10), Z11, Z8
+	VPMINUB (R10), Z12, Z8
 	VXORPS  Z8, Z0, Z0
-	VPMINUB 64(R10), Z11, Z8
+	VPMINUB 64(R10), Z12, Z8
 	VXORPS  Z8, Z1, Z1
-	VPMINUB 128(R10), Z11, Z8
+	VPMINUB 128(R10), Z12, Z8
 	VXORPS  Z8, Z2, Z2
-	VPMINUB 192(R10), Z11, Z8
+	VPMINUB 192(R10), Z12, Z8
 	VXORPS  Z8, Z3, Z3
 	ADDQ    $0x18, R9
 	CMPQ    R9, SI
@@ -16481,7 +18590,7 @@ unrolled_done:
 // Requires: AVX, AVX512F
 TEXT ·sumPairFloat16AVX512(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), DX
-	MOVQ         kernelArgs_start+0(DX), AX
+	XORQ         AX, AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	SUBQ         $0x00000100, CX
 	MOVQ         kernelArgs_srcs+0(DX), BX
@@ -16491,63 +18600,66 @@ TEXT ·sumPairFloat16AVX512(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_dsts+0(DX), DI
 	MOVQ         (DI), DI
 	MOVQ         $0x3f8000003f800000, R8
-	VMOVQ        R8, X11
-	VPBROADCASTQ X11, Z11
-	MOVQ         $0x3f8000003f800000, R8
 	VMOVQ        R8, X12
 	VPBROADCASTQ X12, Z12
 	MOVQ         $0x3f8000003f800000, R8
 	VMOVQ        R8, X13
 	VPBROADCASTQ X13, Z13
+	MOVQ         $0x3f8000003f800000, R8
+	VMOVQ        R8, X14
+	VPBROADCASTQ X14, Z14
 	CMPQ         kernelArgs_dsts+8(DX), $0x01
 	JNE          two_destinations
 
 one_pass:
-	VCVTPH2PS   (BX)(AX*1), Z0
-	VCVTPH2PS   32(BX)(AX*1), Z1
-	VCVTPH2PS   64(BX)(AX*1), Z2
-	VCVTPH2PS   96(BX)(AX*1), Z3
-	VCVTPH2PS   128(BX)(AX*1), Z4
-	VCVTPH2PS   160(BX)(AX*1), Z5
-	VCVTPH2PS   192(BX)(AX*1), Z6
-	VCVTPH2PS   224(BX)(AX*1), Z7
-	VCVTPH2PS   (SI)(AX*1), Z8
-	VFMADD231PS Z8, Z13, Z0
-	VCVTPH2PS   32(SI)(AX*1), Z8
-	VFMADD231PS Z8, Z13, Z1
-	VCVTPH2PS   64(SI)(AX*1), Z8
-	VFMADD231PS Z8, Z13, Z2
-	VCVTPH2PS   96(SI)(AX*1), Z8
-	VFMADD231PS Z8, Z13, Z3
-	VCVTPH2PS   128(SI)(AX*1), Z8
-	VFMADD231PS Z8, Z13, Z4
-	VCVTPH2PS   160(SI)(AX*1), Z8
-	VFMADD231PS Z8, Z13, Z5
-	VCVTPH2PS   192(SI)(AX*1), Z8
-	VFMADD231PS Z8, Z13, Z6
-	VCVTPH2PS   224(SI)(AX*1), Z8
-	VFMADD231PS Z8, Z13, Z7
-	VFMADD231PS Z0, Z1, Z11
-	VFMADD231PS Z2, Z3, Z12
-	VFMADD231PS Z4, Z5, Z11
-	VFMADD231PS Z6, Z7, Z12
+	VCVTPH2PS   (BX), Z0
+	VCVTPH2PS   32(BX), Z1
+	VCVTPH2PS   64(BX), Z2
+	VCVTPH2PS   96(BX), Z3
+	VCVTPH2PS   128(BX), Z4
+	VCVTPH2PS   160(BX), Z5
+	VCVTPH2PS   192(BX), Z6
+	VCVTPH2PS   224(BX), Z7
+	VCVTPH2PS   (SI), Z8
+	VFMADD231PS Z8, Z14, Z0
+	VCVTPH2PS   32(SI), Z8
+	VFMADD231PS Z8, Z14, Z1
+	VCVTPH2PS   64(SI), Z8
+	VFMADD231PS Z8, Z14, Z2
+	VCVTPH2PS   96(SI), Z8
+	VFMADD231PS Z8, Z14, Z3
+	VCVTPH2PS   128(SI), Z8
+	VFMADD231PS Z8, Z14, Z4
+	VCVTPH2PS   160(SI), Z8
+	VFMADD231PS Z8, Z14, Z5
+	VCVTPH2PS   192(SI), Z8
+	VFMADD231PS Z8, Z14, Z6
+	VCVTPH2PS   224(SI), Z8
+	VFMADD231PS Z8, Z14, Z7
+	VFMADD231PS Z0, Z1, Z12
+	VFMADD231PS Z2, Z3, Z13
+	VFMADD231PS Z4, Z5, Z12
+	VFMADD231PS Z6, Z7, Z13
 	VCVTPS2PH   $0x00, Z0, Y0
-	VMOVUPS     Y0, (DI)(AX*1)
 	VCVTPS2PH   $0x00, Z1, Y1
-	VMOVUPS     Y1, 32(DI)(AX*1)
 	VCVTPS2PH   $0x00, Z2, Y2
-	VMOVUPS     Y2, 64(DI)(AX*1)
 	VCVTPS2PH   $0x00, Z3, Y3
-	VMOVUPS     Y3, 96(DI)(AX*1)
 	VCVTPS2PH   $0x00, Z4, Y4
-	VMOVUPS     Y4, 128(DI)(AX*1)
 	VCVTPS2PH   $0x00, Z5, Y5
-	VMOVUPS     Y5, 160(DI)(AX*1)
 	VCVTPS2PH   $0x00, Z6, Y6
-	VMOVUPS     Y6, 192(DI)(AX*1)
 	VCVTPS2PH   $0x00, Z7, Y7
-	VMOVUPS     Y7, 224(DI)(AX*1)
+	VMOVUPS     Y0, (DI)
+	VMOVUPS     Y1, 32(DI)
+	VMOVUPS     Y2, 64(DI)
+	VMOVUPS     Y3, 96(DI)
+	VMOVUPS     Y4, 128(DI)
+	VMOVUPS     Y5, 160(DI)
+	VMOVUPS     Y6, 192(DI)
+	VMOVUPS     Y7, 224(DI)
+	ADDQ        $0x00000100, BX
+	ADDQ        $0x00000100, SI
 	ADDQ        $0x00000100, AX
+	ADDQ        $0x00000100, DI
 	CMPQ        AX, CX
 	JLE         one_pass
 	JMP         summed
@@ -16557,64 +18669,68 @@ two_destinations:
 	MOVQ 24(R8), R8
 
 two_pass:
-	VCVTPH2PS   (BX)(AX*1), Z0
-	VCVTPH2PS   32(BX)(AX*1), Z1
-	VCVTPH2PS   64(BX)(AX*1), Z2
-	VCVTPH2PS   96(BX)(AX*1), Z3
-	VCVTPH2PS   128(BX)(AX*1), Z4
-	VCVTPH2PS   160(BX)(AX*1), Z5
-	VCVTPH2PS   192(BX)(AX*1), Z6
-	VCVTPH2PS   224(BX)(AX*1), Z7
-	VCVTPH2PS   (SI)(AX*1), Z8
-	VFMADD231PS Z8, Z13, Z0
-	VCVTPH2PS   32(SI)(AX*1), Z8
-	VFMADD231PS Z8, Z13, Z1
-	VCVTPH2PS   64(SI)(AX*1), Z8
-	VFMADD231PS Z8, Z13, Z2
-	VCVTPH2PS   96(SI)(AX*1), Z8
-	VFMADD231PS Z8, Z13, Z3
-	VCVTPH2PS   128(SI)(AX*1), Z8
-	VFMADD231PS Z8, Z13, Z4
-	VCVTPH2PS   160(SI)(AX*1), Z8
-	VFMADD231PS Z8, Z13, Z5
-	VCVTPH2PS   192(SI)(AX*1), Z8
-	VFMADD231PS Z8, Z13, Z6
-	VCVTPH2PS   224(SI)(AX*1), Z8
-	VFMADD231PS Z8, Z13, Z7
-	VFMADD231PS Z0, Z1, Z11
-	VFMADD231PS Z2, Z3, Z12
-	VFMADD231PS Z4, Z5, Z11
-	VFMADD231PS Z6, Z7, Z12
+	VCVTPH2PS   (BX), Z0
+	VCVTPH2PS   32(BX), Z1
+	VCVTPH2PS   64(BX), Z2
+	VCVTPH2PS   96(BX), Z3
+	VCVTPH2PS   128(BX), Z4
+	VCVTPH2PS   160(BX), Z5
+	VCVTPH2PS   192(BX), Z6
+	VCVTPH2PS   224(BX), Z7
+	VCVTPH2PS   (SI), Z8
+	VFMADD231PS Z8, Z14, Z0
+	VCVTPH2PS   32(SI), Z8
+	VFMADD231PS Z8, Z14, Z1
+	VCVTPH2PS   64(SI), Z8
+	VFMADD231PS Z8, Z14, Z2
+	VCVTPH2PS   96(SI), Z8
+	VFMADD231PS Z8, Z14, Z3
+	VCVTPH2PS   128(SI), Z8
+	VFMADD231PS Z8, Z14, Z4
+	VCVTPH2PS   160(SI), Z8
+	VFMADD231PS Z8, Z14, Z5
+	VCVTPH2PS   192(SI), Z8
+	VFMADD231PS Z8, Z14, Z6
+	VCVTPH2PS   224(SI), Z8
+	VFMADD231PS Z8, Z14, Z7
+	VFMADD231PS Z0, Z1, Z12
+	VFMADD231PS Z2, Z3, Z13
+	VFMADD231PS Z4, Z5, Z12
+	VFMADD231PS Z6, Z7, Z13
 	VCVTPS2PH   $0x00, Z0, Y0
-	VMOVUPS     Y0, (DI)(AX*1)
-	VMOVUPS     Y0, (R8)(AX*1)
 	VCVTPS2PH   $0x00, Z1, Y1
-	VMOVUPS     Y1, 32(DI)(AX*1)
-	VMOVUPS     Y1, 32(R8)(AX*1)
 	VCVTPS2PH   $0x00, Z2, Y2
-	VMOVUPS     Y2, 64(DI)(AX*1)
-	VMOVUPS     Y2, 64(R8)(AX*1)
 	VCVTPS2PH   $0x00, Z3, Y3
-	VMOVUPS     Y3, 96(DI)(AX*1)
-	VMOVUPS     Y3, 96(R8)(AX*1)
 	VCVTPS2PH   $0x00, Z4, Y4
-	VMOVUPS     Y4, 128(DI)(AX*1)
-	VMOVUPS     Y4, 128(R8)(AX*1)
 	VCVTPS2PH   $0x00, Z5, Y5
-	VMOVUPS     Y5, 160(DI)(AX*1)
-	VMOVUPS     Y5, 160(R8)(AX*1)
 	VCVTPS2PH   $0x00, Z6, Y6
-	VMOVUPS     Y6, 192(DI)(AX*1)
-	VMOVUPS     Y6, 192(R8)(AX*1)
 	VCVTPS2PH   $0x00, Z7, Y7
-	VMOVUPS     Y7, 224(DI)(AX*1)
-	VMOVUPS     Y7, 224(R8)(AX*1)
+	VMOVUPS     Y0, (DI)
+	VMOVUPS     Y0, (R8)
+	VMOVUPS     Y1, 32(DI)
+	VMOVUPS     Y1, 32(R8)
+	VMOVUPS     Y2, 64(DI)
+	VMOVUPS     Y2, 64(R8)
+	VMOVUPS     Y3, 96(DI)
+	VMOVUPS     Y3, 96(R8)
+	VMOVUPS     Y4, 128(DI)
+	VMOVUPS     Y4, 128(R8)
+	VMOVUPS     Y5, 160(DI)
+	VMOVUPS     Y5, 160(R8)
+	VMOVUPS     Y6, 192(DI)
+	VMOVUPS     Y6, 192(R8)
+	VMOVUPS     Y7, 224(DI)
+	VMOVUPS     Y7, 224(R8)
+	ADDQ        $0x00000100, BX
+	ADDQ        $0x00000100, SI
 	ADDQ        $0x00000100, AX
+	ADDQ        $0x00000100, DI
+	ADDQ        $0x00000100, R8
 	CMPQ        AX, CX
 	JLE         two_pass
 
 summed:
-	VCMPPS   $0x03, Z12, Z11, K1
+	VCMPPS   $0x03, Z13, Z12, K1
 	KORTESTW K1, K1
 	JZ       done
 	MOVB     $0x01, kernelArgs_mayHaveNaN+0(DX)
@@ -16628,7 +18744,7 @@ done:
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F
 TEXT ·sumPairBFloat16AVX512(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), DX
-	MOVQ         kernelArgs_start+0(DX), AX
+	XORQ         AX, AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	SUBQ         $0x00000100, CX
 	MOVQ         kernelArgs_srcs+0(DX), BX
@@ -16638,16 +18754,13 @@ TEXT ·sumPairBFloat16AVX512(SB), NOSPLIT, $0-8
 	MOVQ         kernelArgs_dsts+0(DX), DI
 	MOVQ         (DI), DI
 	MOVQ         $0xffff0000ffff0000, R8
-	VMOVQ        R8, X11
-	VPBROADCASTQ X11, Z11
-	MOVQ         $0x0001000100010001, R8
 	VMOVQ        R8, X12
 	VPBROADCASTQ X12, Z12
-	MOVL         $0xaaaaaaaa, R8
-	KMOVD        R8, K3
-	MOVQ         $0x3f8000003f800000, R8
+	MOVQ         $0x0001000100010001, R8
 	VMOVQ        R8, X13
 	VPBROADCASTQ X13, Z13
+	MOVL         $0xaaaaaaaa, R8
+	KMOVD        R8, K3
 	MOVQ         $0x3f8000003f800000, R8
 	VMOVQ        R8, X14
 	VPBROADCASTQ X14, Z14
@@ -16658,79 +18771,82 @@ TEXT ·sumPairBFloat16AVX512(SB), NOSPLIT, $0-8
 	JNE          two_destinations
 
 one_pass:
-	VMOVUPS     (BX)(AX*1), Z0
-	VPSLLD      $0x10, Z0, Z0
-	VANDPS      (BX)(AX*1), Z11, Z1
-	VMOVUPS     64(BX)(AX*1), Z2
-	VPSLLD      $0x10, Z2, Z2
-	VANDPS      64(BX)(AX*1), Z11, Z3
-	VMOVUPS     128(BX)(AX*1), Z4
-	VPSLLD      $0x10, Z4, Z4
-	VANDPS      128(BX)(AX*1), Z11, Z5
-	VMOVUPS     192(BX)(AX*1), Z6
-	VPSLLD      $0x10, Z6, Z6
-	VANDPS      192(BX)(AX*1), Z11, Z7
-	VMOVUPS     (SI)(AX*1), Z8
-	VPSLLD      $0x10, Z8, Z8
+	VMOVUPS     (BX), Z1
+	VPSLLD      $0x10, Z1, Z0
+	VANDPS      Z12, Z1, Z1
+	VMOVUPS     64(BX), Z3
+	VPSLLD      $0x10, Z3, Z2
+	VANDPS      Z12, Z3, Z3
+	VMOVUPS     128(BX), Z5
+	VPSLLD      $0x10, Z5, Z4
+	VANDPS      Z12, Z5, Z5
+	VMOVUPS     192(BX), Z7
+	VPSLLD      $0x10, Z7, Z6
+	VANDPS      Z12, Z7, Z7
+	VMOVUPS     (SI), Z9
+	VPSLLD      $0x10, Z9, Z8
+	VANDPS      Z12, Z9, Z9
 	VADDPS      Z8, Z0, Z0
-	VANDPS      (SI)(AX*1), Z11, Z8
-	VADDPS      Z8, Z1, Z1
-	VMOVUPS     64(SI)(AX*1), Z8
-	VPSLLD      $0x10, Z8, Z8
+	VADDPS      Z9, Z1, Z1
+	VMOVUPS     64(SI), Z9
+	VPSLLD      $0x10, Z9, Z8
+	VANDPS      Z12, Z9, Z9
 	VADDPS      Z8, Z2, Z2
-	VANDPS      64(SI)(AX*1), Z11, Z8
-	VADDPS      Z8, Z3, Z3
-	VMOVUPS     128(SI)(AX*1), Z8
-	VPSLLD      $0x10, Z8, Z8
+	VADDPS      Z9, Z3, Z3
+	VMOVUPS     128(SI), Z9
+	VPSLLD      $0x10, Z9, Z8
+	VANDPS      Z12, Z9, Z9
 	VADDPS      Z8, Z4, Z4
-	VANDPS      128(SI)(AX*1), Z11, Z8
-	VADDPS      Z8, Z5, Z5
-	VMOVUPS     192(SI)(AX*1), Z8
-	VPSLLD      $0x10, Z8, Z8
+	VADDPS      Z9, Z5, Z5
+	VMOVUPS     192(SI), Z9
+	VPSLLD      $0x10, Z9, Z8
+	VANDPS      Z12, Z9, Z9
 	VADDPS      Z8, Z6, Z6
-	VANDPS      192(SI)(AX*1), Z11, Z8
-	VADDPS      Z8, Z7, Z7
-	VFMADD231PS Z0, Z1, Z13
-	VFMADD231PS Z2, Z3, Z14
-	VFMADD231PS Z4, Z5, Z13
-	VFMADD231PS Z6, Z7, Z14
-	VPSRLD      $0x10, Z0, Z9
-	VMOVDQU16   Z1, K3, Z9
+	VADDPS      Z9, Z7, Z7
+	VFMADD231PS Z0, Z1, Z14
+	VFMADD231PS Z2, Z3, Z15
+	VFMADD231PS Z4, Z5, Z14
+	VFMADD231PS Z6, Z7, Z15
+	VPSRLD      $0x10, Z0, Z10
+	VPSRLD      $0x10, Z2, Z11
+	VMOVDQU16   Z1, K3, Z10
+	VMOVDQU16   Z3, K3, Z11
 	VPSLLD      $0x10, Z1, Z1
-	VMOVDQU16   Z1, K3, Z0
-	VANDNPS     Z12, Z9, Z1
-	VPSUBUSW    Z1, Z0, Z0
-	VPSRLW      $0x0f, Z0, Z0
-	VPADDW      Z9, Z0, Z0
-	VMOVUPS     Z0, (DI)(AX*1)
-	VPSRLD      $0x10, Z2, Z9
-	VMOVDQU16   Z3, K3, Z9
 	VPSLLD      $0x10, Z3, Z3
+	VMOVDQU16   Z1, K3, Z0
 	VMOVDQU16   Z3, K3, Z2
-	VANDNPS     Z12, Z9, Z3
+	VANDNPS     Z13, Z10, Z1
+	VANDNPS     Z13, Z11, Z3
+	VPSUBUSW    Z1, Z0, Z0
 	VPSUBUSW    Z3, Z2, Z2
+	VPSRLW      $0x0f, Z0, Z0
 	VPSRLW      $0x0f, Z2, Z2
-	VPADDW      Z9, Z2, Z2
-	VMOVUPS     Z2, 64(DI)(AX*1)
-	VPSRLD      $0x10, Z4, Z9
-	VMOVDQU16   Z5, K3, Z9
+	VPADDW      Z10, Z0, Z0
+	VPADDW      Z11, Z2, Z2
+	VPSRLD      $0x10, Z4, Z10
+	VPSRLD      $0x10, Z6, Z11
+	VMOVDQU16   Z5, K3, Z10
+	VMOVDQU16   Z7, K3, Z11
 	VPSLLD      $0x10, Z5, Z5
-	VMOVDQU16   Z5, K3, Z4
-	VANDNPS     Z12, Z9, Z5
-	VPSUBUSW    Z5, Z4, Z4
-	VPSRLW      $0x0f, Z4, Z4
-	VPADDW      Z9, Z4, Z4
-	VMOVUPS     Z4, 128(DI)(AX*1)
-	VPSRLD      $0x10, Z6, Z9
-	VMOVDQU16   Z7, K3, Z9
 	VPSLLD      $0x10, Z7, Z7
+	VMOVDQU16   Z5, K3, Z4
 	VMOVDQU16   Z7, K3, Z6
-	VANDNPS     Z12, Z9, Z7
+	VANDNPS     Z13, Z10, Z5
+	VANDNPS     Z13, Z11, Z7
+	VPSUBUSW    Z5, Z4, Z4
 	VPSUBUSW    Z7, Z6, Z6
+	VPSRLW      $0x0f, Z4, Z4
 	VPSRLW      $0x0f, Z6, Z6
-	VPADDW      Z9, Z6, Z6
-	VMOVUPS     Z6, 192(DI)(AX*1)
+	VPADDW      Z10, Z4, Z4
+	VPADDW      Z11, Z6, Z6
+	VMOVUPS     Z0, (DI)
+	VMOVUPS     Z2, 64(DI)
+	VMOVUPS     Z4, 128(DI)
+	VMOVUPS     Z6, 192(DI)
+	ADDQ        $0x00000100, BX
+	ADDQ        $0x00000100, SI
 	ADDQ        $0x00000100, AX
+	ADDQ        $0x00000100, DI
 	CMPQ        AX, CX
 	JLE         one_pass
 	JMP         summed
@@ -16740,88 +18856,92 @@ two_destinations:
 	MOVQ 24(R8), R8
 
 two_pass:
-	VMOVUPS     (BX)(AX*1), Z0
-	VPSLLD      $0x10, Z0, Z0
-	VANDPS      (BX)(AX*1), Z11, Z1
-	VMOVUPS     64(BX)(AX*1), Z2
-	VPSLLD      $0x10, Z2, Z2
-	VANDPS      64(BX)(AX*1), Z11, Z3
-	VMOVUPS     128(BX)(AX*1), Z4
-	VPSLLD      $0x10, Z4, Z4
-	VANDPS      128(BX)(AX*1), Z11, Z5
-	VMOVUPS     192(BX)(AX*1), Z6
-	VPSLLD      $0x10, Z6, Z6
-	VANDPS      192(BX)(AX*1), Z11, Z7
-	VMOVUPS     (SI)(AX*1), Z8
-	VPSLLD      $0x10, Z8, Z8
+	VMOVUPS     (BX), Z1
+	VPSLLD      $0x10, Z1, Z0
+	VANDPS      Z12, Z1, Z1
+	VMOVUPS     64(BX), Z3
+	VPSLLD      $0x10, Z3, Z2
+	VANDPS      Z12, Z3, Z3
+	VMOVUPS     128(BX), Z5
+	VPSLLD      $0x10, Z5, Z4
+	VANDPS      Z12, Z5, Z5
+	VMOVUPS     192(BX), Z7
+	VPSLLD      $0x10, Z7, Z6
+	VANDPS      Z12, Z7, Z7
+	VMOVUPS     (SI), Z9
+	VPSLLD      $0x10, Z9, Z8
+	VANDPS      Z12, Z9, Z9
 	VADDPS      Z8, Z0, Z0
-	VANDPS      (SI)(AX*1), Z11, Z8
-	VADDPS      Z8, Z1, Z1
-	VMOVUPS     64(SI)(AX*1), Z8
-	VPSLLD      $0x10, Z8, Z8
+	VADDPS      Z9, Z1, Z1
+	VMOVUPS     64(SI), Z9
+	VPSLLD      $0x10, Z9, Z8
+	VANDPS      Z12, Z9, Z9
 	VADDPS      Z8, Z2, Z2
-	VANDPS      64(SI)(AX*1), Z11, Z8
-	VADDPS      Z8, Z3, Z3
-	VMOVUPS     128(SI)(AX*1), Z8
-	VPSLLD      $0x10, Z8, Z8
+	VADDPS      Z9, Z3, Z3
+	VMOVUPS     128(SI), Z9
+	VPSLLD      $0x10, Z9, Z8
+	VANDPS      Z12, Z9, Z9
 	VADDPS      Z8, Z4, Z4
-	VANDPS      128(SI)(AX*1), Z11, Z8
-	VADDPS      Z8, Z5, Z5
-	VMOVUPS     192(SI)(AX*1), Z8
-	VPSLLD      $0x10, Z8, Z8
+	VADDPS      Z9, Z5, Z5
+	VMOVUPS     192(SI), Z9
+	VPSLLD      $0x10, Z9, Z8
+	VANDPS      Z12, Z9, Z9
 	VADDPS      Z8, Z6, Z6
-	VANDPS      192(SI)(AX*1), Z11, Z8
-	VADDPS      Z8, Z7, Z7
-	VFMADD231PS Z0, Z1, Z13
-	VFMADD231PS Z2, Z3, Z14
-	VFMADD231PS Z4, Z5, Z13
-	VFMADD231PS Z6, Z7, Z14
-	VPSRLD      $0x10, Z0, Z9
-	VMOVDQU16   Z1, K3, Z9
+	VADDPS      Z9, Z7, Z7
+	VFMADD231PS Z0, Z1, Z14
+	VFMADD231PS Z2, Z3, Z15
+	VFMADD231PS Z4, Z5, Z14
+	VFMADD231PS Z6, Z7, Z15
+	VPSRLD      $0x10, Z0, Z10
+	VPSRLD      $0x10, Z2, Z11
+	VMOVDQU16   Z1, K3, Z10
+	VMOVDQU16   Z3, K3, Z11
 	VPSLLD      $0x10, Z1, Z1
-	VMOVDQU16   Z1, K3, Z0
-	VANDNPS     Z12, Z9, Z1
-	VPSUBUSW    Z1, Z0, Z0
-	VPSRLW      $0x0f, Z0, Z0
-	VPADDW      Z9, Z0, Z0
-	VMOVUPS     Z0, (DI)(AX*1)
-	VMOVUPS     Z0, (R8)(AX*1)
-	VPSRLD      $0x10, Z2, Z9
-	VMOVDQU16   Z3, K3, Z9
 	VPSLLD      $0x10, Z3, Z3
+	VMOVDQU16   Z1, K3, Z0
 	VMOVDQU16   Z3, K3, Z2
-	VANDNPS     Z12, Z9, Z3
+	VANDNPS     Z13, Z10, Z1
+	VANDNPS     Z13, Z11, Z3
+	VPSUBUSW    Z1, Z0, Z0
 	VPSUBUSW    Z3, Z2, Z2
+	VPSRLW      $0x0f, Z0, Z0
 	VPSRLW      $0x0f, Z2, Z2
-	VPADDW      Z9, Z2, Z2
-	VMOVUPS     Z2, 64(DI)(AX*1)
-	VMOVUPS     Z2, 64(R8)(AX*1)
-	VPSRLD      $0x10, Z4, Z9
-	VMOVDQU16   Z5, K3, Z9
+	VPADDW      Z10, Z0, Z0
+	VPADDW      Z11, Z2, Z2
+	VPSRLD      $0x10, Z4, Z10
+	VPSRLD      $0x10, Z6, Z11
+	VMOVDQU16   Z5, K3, Z10
+	VMOVDQU16   Z7, K3, Z11
 	VPSLLD      $0x10, Z5, Z5
-	VMOVDQU16   Z5, K3, Z4
-	VANDNPS     Z12, Z9, Z5
-	VPSUBUSW    Z5, Z4, Z4
-	VPSRLW      $0x0f, Z4, Z4
-	VPADDW      Z9, Z4, Z4
-	VMOVUPS     Z4, 128(DI)(AX*1)
-	VMOVUPS     Z4, 128(R8)(AX*1)
-	VPSRLD      $0x10, Z6, Z9
-	VMOVDQU16   Z7, K3, Z9
 	VPSLLD      $0x10, Z7, Z7
+	VMOVDQU16   Z5, K3, Z4
 	VMOVDQU16   Z7, K3, Z6
-	VANDNPS     Z12, Z9, Z7
+	VANDNPS     Z13, Z10, Z5
+	VANDNPS     Z13, Z11, Z7
+	VPSUBUSW    Z5, Z4, Z4
 	VPSUBUSW    Z7, Z6, Z6
+	VPSRLW      $0x0f, Z4, Z4
 	VPSRLW      $0x0f, Z6, Z6
-	VPADDW      Z9, Z6, Z6
-	VMOVUPS     Z6, 192(DI)(AX*1)
-	VMOVUPS     Z6, 192(R8)(AX*1)
+	VPADDW      Z10, Z4, Z4
+	VPADDW      Z11, Z6, Z6
+	VMOVUPS     Z0, (DI)
+	VMOVUPS     Z0, (R8)
+	VMOVUPS     Z2, 64(DI)
+	VMOVUPS     Z2, 64(R8)
+	VMOVUPS     Z4, 128(DI)
+	VMOVUPS     Z4, 128(R8)
+	VMOVUPS     Z6, 192(DI)
+	VMOVUPS     Z6, 192(R8)
+	ADDQ        $0x00000100, BX
+	ADDQ        $0x00000100, SI
 	ADDQ        $0x00000100, AX
+	ADDQ        $0x00000100, DI
+	ADDQ        $0x00000100, R8
 	CMPQ        AX, CX
 	JLE         two_pass
 
 summed:
-	VCMPPS   $0x03, Z14, Z13, K1
+	VCMPPS   $0x03, Z15, Z14, K1
 	KORTESTW K1, K1
 	JZ       done
 	MOVB     $0x01, kernelArgs_mayHaveNaN+0(DX)
@@ -16835,7 +18955,7 @@ done:
 // Requires: AVX, AVX512F
 TEXT ·sumPairFloat32AVX512(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), DX
-	MOVQ         kernelArgs_start+0(DX), AX
+	XORQ         AX, AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	SUBQ         $0x00000100, CX
 	MOVQ         kernelArgs_srcs+0(DX), BX
@@ -16844,9 +18964,6 @@ TEXT ·sumPairFloat32AVX512(SB), NOSPLIT, $0-8
 	MOVQ         24(SI), SI
 	MOVQ         kernelArgs_dsts+0(DX), DI
 	MOVQ         (DI), DI
-	MOVQ         $0x3f8000003f800000, R8
-	VMOVQ        R8, X11
-	VPBROADCASTQ X11, Z11
 	MOVQ         $0x3f8000003f800000, R8
 	VMOVQ        R8, X12
 	VPBROADCASTQ X12, Z12
@@ -16857,23 +18974,26 @@ TEXT ·sumPairFloat32AVX512(SB), NOSPLIT, $0-8
 	JNE          two_destinations
 
 one_pass:
-	VMOVUPS (BX)(AX*1), Z0
-	VMOVUPS 64(BX)(AX*1), Z1
-	VMOVUPS 128(BX)(AX*1), Z2
-	VMOVUPS 192(BX)(AX*1), Z3
-	VADDPS  (SI)(AX*1), Z0, Z0
-	VADDPS  64(SI)(AX*1), Z1, Z1
-	VADDPS  128(SI)(AX*1), Z2, Z2
-	VADDPS  192(SI)(AX*1), Z3, Z3
-	VADDPS  Z0, Z11, Z11
-	VADDPS  Z1, Z12, Z12
-	VADDPS  Z2, Z11, Z11
-	VADDPS  Z3, Z12, Z12
-	VMOVUPS Z0, (DI)(AX*1)
-	VMOVUPS Z1, 64(DI)(AX*1)
-	VMOVUPS Z2, 128(DI)(AX*1)
-	VMOVUPS Z3, 192(DI)(AX*1)
+	VMOVUPS (BX), Z0
+	VMOVUPS 64(BX), Z1
+	VMOVUPS 128(BX), Z2
+	VMOVUPS 192(BX), Z3
+	VADDPS  (SI), Z0, Z0
+	VADDPS  64(SI), Z1, Z1
+	VADDPS  128(SI), Z2, Z2
+	VADDPS  192(SI), Z3, Z3
+	VADDPS  Z0, Z12, Z12
+	VADDPS  Z1, Z13, Z13
+	VADDPS  Z2, Z12, Z12
+	VADDPS  Z3, Z13, Z13
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	VMOVUPS Z2, 128(DI)
+	VMOVUPS Z3, 192(DI)
+	ADDQ    $0x00000100, BX
+	ADDQ    $0x00000100, SI
 	ADDQ    $0x00000100, AX
+	ADDQ    $0x00000100, DI
 	CMPQ    AX, CX
 	JLE     one_pass
 	JMP     summed
@@ -16883,32 +19003,36 @@ two_destinations:
 	MOVQ 24(R8), R8
 
 two_pass:
-	VMOVUPS (BX)(AX*1), Z0
-	VMOVUPS 64(BX)(AX*1), Z1
-	VMOVUPS 128(BX)(AX*1), Z2
-	VMOVUPS 192(BX)(AX*1), Z3
-	VADDPS  (SI)(AX*1), Z0, Z0
-	VADDPS  64(SI)(AX*1), Z1, Z1
-	VADDPS  128(SI)(AX*1), Z2, Z2
-	VADDPS  192(SI)(AX*1), Z3, Z3
-	VADDPS  Z0, Z11, Z11
-	VADDPS  Z1, Z12, Z12
-	VADDPS  Z2, Z11, Z11
-	VADDPS  Z3, Z12, Z12
-	VMOVUPS Z0, (DI)(AX*1)
-	VMOVUPS Z0, (R8)(AX*1)
-	VMOVUPS Z1, 64(DI)(AX*1)
-	VMOVUPS Z1, 64(R8)(AX*1)
-	VMOVUPS Z2, 128(DI)(AX*1)
-	VMOVUPS Z2, 128(R8)(AX*1)
-	VMOVUPS Z3, 192(DI)(AX*1)
-	VMOVUPS Z3, 192(R8)(AX*1)
+	VMOVUPS (BX), Z0
+	VMOVUPS 64(BX), Z1
+	VMOVUPS 128(BX), Z2
+	VMOVUPS 192(BX), Z3
+	VADDPS  (SI), Z0, Z0
+	VADDPS  64(SI), Z1, Z1
+	VADDPS  128(SI), Z2, Z2
+	VADDPS  192(SI), Z3, Z3
+	VADDPS  Z0, Z12, Z12
+	VADDPS  Z1, Z13, Z13
+	VADDPS  Z2, Z12, Z12
+	VADDPS  Z3, Z13, Z13
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z0, (R8)
+	VMOVUPS Z1, 64(DI)
+	VMOVUPS Z1, 64(R8)
+	VMOVUPS Z2, 128(DI)
+	VMOVUPS Z2, 128(R8)
+	VMOVUPS Z3, 192(DI)
+	VMOVUPS Z3, 192(R8)
+	ADDQ    $0x00000100, BX
+	ADDQ    $0x00000100, SI
 	ADDQ    $0x00000100, AX
+	ADDQ    $0x00000100, DI
+	ADDQ    $0x00000100, R8
 	CMPQ    AX, CX
 	JLE     two_pass
 
 summed:
-	VCMPPS   $0x03, Z12, Z11, K1
+	VCMPPS   $0x03, Z13, Z12, K1
 	KORTESTW K1, K1
 	JZ       done
 	MOVB     $0x01, kernelArgs_mayHaveNaN+0(DX)
@@ -16922,7 +19046,7 @@ done:
 // Requires: AVX, AVX512F
 TEXT ·sumPairFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), DX
-	MOVQ         kernelArgs_start+0(DX), AX
+	XORQ         AX, AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	SUBQ         $0x00000100, CX
 	MOVQ         kernelArgs_srcs+0(DX), BX
@@ -16931,9 +19055,6 @@ TEXT ·sumPairFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ         24(SI), SI
 	MOVQ         kernelArgs_dsts+0(DX), DI
 	MOVQ         (DI), DI
-	MOVQ         $0x3ff0000000000000, R8
-	VMOVQ        R8, X11
-	VPBROADCASTQ X11, Z11
 	MOVQ         $0x3ff0000000000000, R8
 	VMOVQ        R8, X12
 	VPBROADCASTQ X12, Z12
@@ -16944,23 +19065,26 @@ TEXT ·sumPairFloat64AVX512(SB), NOSPLIT, $0-8
 	JNE          two_destinations
 
 one_pass:
-	VMOVUPS (BX)(AX*1), Z0
-	VMOVUPS 64(BX)(AX*1), Z1
-	VMOVUPS 128(BX)(AX*1), Z2
-	VMOVUPS 192(BX)(AX*1), Z3
-	VADDPD  (SI)(AX*1), Z0, Z0
-	VADDPD  64(SI)(AX*1), Z1, Z1
-	VADDPD  128(SI)(AX*1), Z2, Z2
-	VADDPD  192(SI)(AX*1), Z3, Z3
-	VADDPD  Z0, Z11, Z11
-	VADDPD  Z1, Z12, Z12
-	VADDPD  Z2, Z11, Z11
-	VADDPD  Z3, Z12, Z12
-	VMOVUPS Z0, (DI)(AX*1)
-	VMOVUPS Z1, 64(DI)(AX*1)
-	VMOVUPS Z2, 128(DI)(AX*1)
-	VMOVUPS Z3, 192(DI)(AX*1)
+	VMOVUPS (BX), Z0
+	VMOVUPS 64(BX), Z1
+	VMOVUPS 128(BX), Z2
+	VMOVUPS 192(BX), Z3
+	VADDPD  (SI), Z0, Z0
+	VADDPD  64(SI), Z1, Z1
+	VADDPD  128(SI), Z2, Z2
+	VADDPD  192(SI), Z3, Z3
+	VADDPD  Z0, Z12, Z12
+	VADDPD  Z1, Z13, Z13
+	VADDPD  Z2, Z12, Z12
+	VADDPD  Z3, Z13, Z13
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 64(DI)
+	VMOVUPS Z2, 128(DI)
+	VMOVUPS Z3, 192(DI)
+	ADDQ    $0x00000100, BX
+	ADDQ    $0x00000100, SI
 	ADDQ    $0x00000100, AX
+	ADDQ    $0x00000100, DI
 	CMPQ    AX, CX
 	JLE     one_pass
 	JMP     summed
@@ -16970,32 +19094,36 @@ two_destinations:
 	MOVQ 24(R8), R8
 
 two_pass:
-	VMOVUPS (BX)(AX*1), Z0
-	VMOVUPS 64(BX)(AX*1), Z1
-	VMOVUPS 128(BX)(AX*1), Z2
-	VMOVUPS 192(BX)(AX*1), Z3
-	VADDPD  (SI)(AX*1), Z0, Z0
-	VADDPD  64(SI)(AX*1), Z1, Z1
-	VADDPD  128(SI)(AX*1), Z2, Z2
-	VADDPD  192(SI)(AX*1), Z3, Z3
-	VADDPD  Z0, Z11, Z11
-	VADDPD  Z1, Z12, Z12
-	VADDPD  Z2, Z11, Z11
-	VADDPD  Z3, Z12, Z12
-	VMOVUPS Z0, (DI)(AX*1)
-	VMOVUPS Z0, (R8)(AX*1)
-	VMOVUPS Z1, 64(DI)(AX*1)
-	VMOVUPS Z1, 64(R8)(AX*1)
-	VMOVUPS Z2, 128(DI)(AX*1)
-	VMOVUPS Z2, 128(R8)(AX*1)
-	VMOVUPS Z3, 192(DI)(AX*1)
-	VMOVUPS Z3, 192(R8)(AX*1)
+	VMOVUPS (BX), Z0
+	VMOVUPS 64(BX), Z1
+	VMOVUPS 128(BX), Z2
+	VMOVUPS 192(BX), Z3
+	VADDPD  (SI), Z0, Z0
+	VADDPD  64(SI), Z1, Z1
+	VADDPD  128(SI), Z2, Z2
+	VADDPD  192(SI), Z3, Z3
+	VADDPD  Z0, Z12, Z12
+	VADDPD  Z1, Z13, Z13
+	VADDPD  Z2, Z12, Z12
+	VADDPD  Z3, Z13, Z13
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z0, (R8)
+	VMOVUPS Z1, 64(DI)
+	VMOVUPS Z1, 64(R8)
+	VMOVUPS Z2, 128(DI)
+	VMOVUPS Z2, 128(R8)
+	VMOVUPS Z3, 192(DI)
+	VMOVUPS Z3, 192(R8)
+	ADDQ    $0x00000100, BX
+	ADDQ    $0x00000100, SI
 	ADDQ    $0x00000100, AX
+	ADDQ    $0x00000100, DI
+	ADDQ    $0x00000100, R8
 	CMPQ    AX, CX
 	JLE     two_pass
 
 summed:
-	VCMPPD   $0x03, Z12, Z11, K1
+	VCMPPD   $0x03, Z13, Z12, K1
 	KORTESTW K1, K1
 	JZ       done
 	MOVB     $0x01, kernelArgs_mayHaveNaN+0(DX)

@@ -20,7 +20,7 @@ type fold struct {
 type loop struct {
 	name   string
 	units  int
-	stride int // bytes in a unit; less than the format's unit if the pass takes a single element
+	stride int // bytes in a unit; the loops for the last few bytes have less than the format's
 }
 
 func (l loop) label(place string) operand.LabelRef { return operand.LabelRef(l.name + "_" + place) }
@@ -49,7 +49,10 @@ func emitFold(e *emitter, k kernel) {
 	f.loop(loop{"unrolled", unroll, bytes})
 	if e.level == avx2 {
 		f.loop(loop{"vector", 1, bytes})
-		f.loop(loop{"element", 1, k.format.size})
+		f.loop(loop{"quadword", 1, 8})
+		if k.format.size < 8 {
+			f.loop(loop{"element", 1, k.format.size})
+		}
 	}
 	e.MOVQ(f.at, field(f.args, "start"))
 	e.VZEROUPPER()
@@ -76,11 +79,7 @@ func (f *fold) loop(l loop) {
 	f.place(l.label("pass"))
 	f.readSources(l, accs)
 	f.finish(l, accs)
-	packed := make([]reg.Register, l.units)
-	for unit := range packed {
-		packed[unit] = f.format.narrow(f.emitter, accs[unit*parts:][:parts])
-	}
-	f.writeDestinations(l, packed)
+	f.writeDestinations(l, f.format.narrow(f.emitter, accs))
 	f.ADDQ(operand.U32(pass), f.at) //nolint:gosec // A few vectors.
 	f.CMPQ(f.at, last)
 	f.JLE(l.label("pass"))
@@ -109,13 +108,13 @@ func (f *fold) readSources(l loop, accs []reg.Register) {
 // chooseWeight picks 1 for a partial source, which multiplication leaves as it is.
 func (f *fold) chooseWeight(index reg.Register, done operand.LabelRef) {
 	partial := f.GP64()
-	f.VMOVAPS(f.constants["factor"], f.constants["weight"])
+	f.VMOVAPS(f.constants["factor"], f.tmp2)
 	f.CMPQ(index, lengthOf(f.args, "partial"))
 	f.JGE(done)
 	f.MOVQ(field(f.args, "partial"), partial)
 	f.CMPB(operand.Mem{Base: partial, Index: index, Scale: 1}, operand.U8(0))
 	f.JE(done)
-	f.VMOVAPS(f.constants["one"], f.constants["weight"])
+	f.VMOVAPS(f.constants["one"], f.tmp2)
 	f.place(done)
 }
 
@@ -124,20 +123,21 @@ func (f *fold) readSource(l loop, header reg.Register, accs []reg.Register, firs
 	data, parts := f.GP64(), len(accs)/l.units
 	f.MOVQ(operand.Mem{Base: header}, data)
 	f.ADDQ(f.at, data) // Intel splits vector instructions that have an indexed operand
-	for i, acc := range accs {
-		dst := f.operand
+	for unit := range l.units {
+		unitAccs, dsts := accs[unit*parts:], f.operands
 		if first {
-			dst = acc
+			dsts = unitAccs
 		}
-		x := f.format.widen(f.emitter, f.load(l, operand.Mem{Base: data, Disp: i / parts * l.stride}), i%parts, dst)
-		if f.operator.enter != nil {
-			f.operator.enter(f.emitter, x, dst)
-			x = dst
-		}
-		if first {
-			f.into(x, acc)
-		} else {
-			f.operator.combine(f.emitter, x, acc)
+		for i, x := range f.format.widen(f.emitter, f.load(l, operand.Mem{Base: data, Disp: unit * l.stride}), dsts) {
+			if f.operator.enter != nil {
+				f.operator.enter(f.emitter, x, dsts[i])
+				x = dsts[i]
+			}
+			if first {
+				f.into(x, unitAccs[i])
+			} else {
+				f.operator.combine(f.emitter, x, unitAccs[i])
+			}
 		}
 	}
 	f.ADDQ(operand.U8(sliceHeaderSize), header)
@@ -153,9 +153,9 @@ func (f *fold) finish(l loop, accs []reg.Register) {
 	}
 	if p := f.format.precision; p != nil {
 		f.jumpUnlessNaN(p, accs, l.label("canonical"))
-		f.broadcast(f.format.nan, p.size, f.operand)
+		f.broadcast(f.format.nan, p.size, f.operands[0])
 		for _, acc := range accs {
-			f.replaceNaN(p, f.operand, acc)
+			f.replaceNaN(p, f.operands[0], acc)
 		}
 		f.place(l.label("canonical"))
 	}
@@ -174,10 +174,10 @@ func (f *fold) writeDestinations(l loop, packed []reg.Register) {
 	f.JNE(l.label("destination"))
 }
 
-// load yields a unit. A single element is padded to one with zeros.
+// load yields a unit. A short one is padded with zeros.
 func (f *fold) load(l loop, from operand.Mem) operand.Op {
 	bytes, _, _ := f.format.shape(f.level)
-	low, narrow := resize(f.operand, 16), f.GP32()
+	low, narrow := resize(f.operands[0], 16), f.GP32()
 	switch l.stride {
 	case bytes:
 		return from
@@ -192,7 +192,7 @@ func (f *fold) load(l loop, from operand.Mem) operand.Op {
 	case 8:
 		f.VMOVQ(from, low)
 	}
-	return resize(f.operand, bytes)
+	return resize(f.operands[0], bytes)
 }
 
 func (f *fold) store(l loop, value reg.Register, to operand.Mem) {

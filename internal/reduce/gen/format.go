@@ -2,6 +2,7 @@ package main
 
 import (
 	"math"
+	"slices"
 
 	"github.com/mmcloughlin/avo/build"
 	"github.com/mmcloughlin/avo/operand"
@@ -49,15 +50,15 @@ var floatFormats = []format{
 	{"Float64", 8, double, math.MaxInt64, nativeCodec{}},
 }
 
-// codec moves one unit, which is what a single load fetches, between its packed form and accumulators.
+// codec moves units, which are what a single load fetches, between their packed form and accumulators.
 type codec interface {
 	// shape gives the bytes in a unit, the accumulators that it fills, and the units in the main loop.
 	shape(l level) (bytes, parts, unroll int)
 	prepare(e *emitter)
-	// widen yields one part of a unit: either packed itself or dst.
-	widen(e *emitter, packed operand.Op, part int, dst reg.Register) operand.Op
-	// narrow packs a unit's accumulators, and returns the one that holds the result.
-	narrow(e *emitter, parts []reg.Register) reg.Register
+	// widen yields the parts of a unit: either packed itself or registers out of dsts.
+	widen(e *emitter, packed operand.Op, dsts []reg.Register) []operand.Op
+	// narrow packs accumulators in place, and returns the register of each unit.
+	narrow(e *emitter, accs []reg.Register) []reg.Register
 }
 
 // nativeCodec is for elements that are their own accumulators.
@@ -67,11 +68,11 @@ func (nativeCodec) shape(l level) (bytes, parts, unroll int) { return l.width, 1
 
 func (nativeCodec) prepare(*emitter) {}
 
-func (nativeCodec) widen(_ *emitter, packed operand.Op, _ int, _ reg.Register) operand.Op {
-	return packed
+func (nativeCodec) widen(_ *emitter, packed operand.Op, _ []reg.Register) []operand.Op {
+	return []operand.Op{packed}
 }
 
-func (nativeCodec) narrow(_ *emitter, parts []reg.Register) reg.Register { return parts[0] }
+func (nativeCodec) narrow(_ *emitter, accs []reg.Register) []reg.Register { return accs }
 
 // float16Codec uses the processor's conversions.
 type float16Codec struct{}
@@ -80,15 +81,18 @@ func (float16Codec) shape(l level) (bytes, parts, unroll int) { return l.width /
 
 func (float16Codec) prepare(*emitter) {}
 
-func (float16Codec) widen(e *emitter, packed operand.Op, _ int, dst reg.Register) operand.Op {
-	e.VCVTPH2PS(packed, dst)
-	return dst
+func (float16Codec) widen(e *emitter, packed operand.Op, dsts []reg.Register) []operand.Op {
+	e.VCVTPH2PS(packed, dsts[0])
+	return []operand.Op{dsts[0]}
 }
 
-func (float16Codec) narrow(e *emitter, parts []reg.Register) reg.Register {
+func (float16Codec) narrow(e *emitter, accs []reg.Register) []reg.Register {
 	const nearestEven = operand.U8(0)
-	packed := resize(parts[0], e.width/2)
-	e.VCVTPS2PH(nearestEven, parts[0], packed)
+	packed := make([]reg.Register, len(accs))
+	for i, acc := range accs {
+		packed[i] = resize(acc, e.width/2)
+		e.VCVTPS2PH(nearestEven, acc, packed[i])
+	}
 	return packed
 }
 
@@ -103,28 +107,39 @@ func (bfloat16Codec) prepare(e *emitter) {
 	e.prepareMergeWords()
 }
 
-func (bfloat16Codec) widen(e *emitter, packed operand.Op, part int, dst reg.Register) operand.Op {
-	if part == 1 {
-		e.VANDPS(packed, e.constants["odd words"], dst)
-		return dst
-	}
-	e.into(packed, dst)
-	e.VPSLLD(operand.U8(16), dst, dst)
-	return dst
+func (bfloat16Codec) widen(e *emitter, packed operand.Op, dsts []reg.Register) []operand.Op {
+	even, odd := dsts[0], dsts[1]
+	e.into(packed, odd)
+	e.VPSLLD(operand.U8(16), odd, even)
+	e.VANDPS(e.constants["odd words"], odd, odd)
+	return []operand.Op{even, odd}
 }
 
-// narrow gathers the kept and the dropped halves first, so that one rounding serves both parts. The kept half goes up
-// if the dropped half, less one when the kept half is even, is at least 0x8000.
-func (bfloat16Codec) narrow(e *emitter, parts []reg.Register) reg.Register {
-	even, odd, kept := parts[0], parts[1], e.tmp
-	e.VPSRLD(operand.U8(16), even, kept)
-	e.mergeWords(odd, kept)
-	e.VPSLLD(operand.U8(16), odd, odd)
-	e.mergeWords(odd, even)
-	dropped, isEven := even, odd
-	e.VANDNPS(e.constants["last place"], kept, isEven)
-	e.VPSUBUSW(isEven, dropped, dropped)
-	e.VPSRLW(operand.U8(15), dropped, dropped)
-	e.VPADDW(kept, dropped, dropped)
-	return dropped
+// narrow gathers a unit's kept and dropped halves first, so that one rounding serves both parts. The kept half goes
+// up if the dropped half, less one when the kept half is even, is at least 0x8000. Each stage waits for the one
+// before, so two units go through the stages side by side.
+func (bfloat16Codec) narrow(e *emitter, accs []reg.Register) []reg.Register {
+	stages := []func(even, odd, kept reg.Register){
+		func(even, _, kept reg.Register) { e.VPSRLD(operand.U8(16), even, kept) },
+		func(_, odd, kept reg.Register) { e.mergeWords(odd, kept) },
+		func(_, odd, _ reg.Register) { e.VPSLLD(operand.U8(16), odd, odd) },
+		func(dropped, odd, _ reg.Register) { e.mergeWords(odd, dropped) },
+		func(_, isEven, kept reg.Register) { e.VANDNPS(e.constants["last place"], kept, isEven) },
+		func(dropped, isEven, _ reg.Register) { e.VPSUBUSW(isEven, dropped, dropped) },
+		func(dropped, _, _ reg.Register) { e.VPSRLW(operand.U8(15), dropped, dropped) },
+		func(carry, _, kept reg.Register) { e.VPADDW(kept, carry, carry) },
+	}
+	for units := range slices.Chunk(accs, 4) {
+		for _, stage := range stages {
+			stage(units[0], units[1], e.tmp)
+			if len(units) > 2 {
+				stage(units[2], units[3], e.tmp2)
+			}
+		}
+	}
+	var packed []reg.Register
+	for unit := range slices.Chunk(accs, 2) {
+		packed = append(packed, unit[0])
+	}
+	return packed
 }

@@ -1,7 +1,8 @@
 // Command gen writes package reduce's amd64 assembly and the Go that declares and dispatches it.
 //
 // A kernel is a format (how elements get from memory to accumulators and back) and an operator (how accumulators are
-// combined), laid out by fold.go at one vector width. Only vector.go knows how AVX2 and AVX-512 differ.
+// combined), laid out by fold.go at one vector width; pair.go adds a faster layout for one case. Only vector.go knows
+// which instructions differ between AVX2 and AVX-512.
 package main
 
 import (

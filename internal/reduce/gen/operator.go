@@ -8,7 +8,7 @@ import (
 	"github.com/mmcloughlin/avo/reg"
 )
 
-// A step sets dst from x, and perhaps from dst. x may be memory, or dst itself. A step may overwrite any scratch.
+// A step sets dst from x, and perhaps from dst. x may be memory, or dst itself. A step may overwrite tmp and tmp2.
 type step func(e *emitter, x operand.Op, dst reg.Register)
 
 // operator computes leave(combine(enter(s0), enter(s1), ...)). Only combine is required.
@@ -16,7 +16,7 @@ type operator struct {
 	verb                  string
 	prepare               func(e *emitter, args reg.Register)
 	enter, combine, leave step
-	weighted              bool // the constant "weight" follows the source: 1 if it is partial, else "factor"
+	weighted              bool // while a source is read, tmp2 holds 1 if it is partial, else "factor"
 }
 
 type kernel struct {
@@ -75,9 +75,9 @@ func floatOperators(p *precision) []operator {
 	}
 	// The instruction returns its second operand on a NaN or on two zeros. The OR of both orders has the NaN, or -0.
 	minimum := operator{verb: "min", combine: func(e *emitter, x operand.Op, acc reg.Register) {
-		e.into(x, e.operand)
-		p.min(e.Context, e.operand, acc, e.tmp)
-		p.min(e.Context, acc, e.operand, acc)
+		y := e.inRegister(x)
+		p.min(e.Context, y, acc, e.tmp)
+		p.min(e.Context, acc, y, acc)
 		e.VORPS(e.tmp, acc, acc)
 	}}
 	divide := func(e *emitter, _ operand.Op, acc reg.Register) { p.div(e.Context, e.constants["factor"], acc, acc) }
@@ -86,11 +86,11 @@ func floatOperators(p *precision) []operator {
 		{verb: "sumDivide", prepare: loadFactor, combine: sum.combine, leave: divide},
 		{verb: "sumMultiply", prepare: loadFactor, combine: sum.combine, leave: withConstant(p.mul, "factor")},
 		{
-			verb: "premulSum", weighted: true, enter: withConstant(p.mul, "weight"), combine: sum.combine,
+			verb: "premulSum", weighted: true, combine: sum.combine,
+			enter: func(e *emitter, x operand.Op, dst reg.Register) { p.mul(e.Context, x, e.tmp2, dst) },
 			prepare: func(e *emitter, args reg.Register) {
 				loadFactor(e, args)
 				e.broadcast(p.one, p.size, e.reserve("one"))
-				e.reserve("weight")
 			},
 		},
 	}
@@ -139,14 +139,14 @@ var productInt8 = operator{
 
 // productInt64 is long multiplication in 32-bit digits.
 var productInt64 = operator{verb: "product", combine: func(e *emitter, x operand.Op, acc reg.Register) {
-	e.into(x, e.operand)
-	e.VPSRLQ(operand.U8(32), e.operand, e.tmp)
+	y := e.inRegister(x)
+	e.VPSRLQ(operand.U8(32), y, e.tmp)
 	e.VPSRLQ(operand.U8(32), acc, e.tmp2)
 	e.VPMULUDQ(acc, e.tmp, e.tmp)
-	e.VPMULUDQ(e.operand, e.tmp2, e.tmp2)
+	e.VPMULUDQ(y, e.tmp2, e.tmp2)
 	e.VPADDQ(e.tmp2, e.tmp, e.tmp)
 	e.VPSLLQ(operand.U8(32), e.tmp, e.tmp)
-	e.VPMULUDQ(e.operand, acc, acc)
+	e.VPMULUDQ(y, acc, acc)
 	e.VPADDQ(e.tmp, acc, acc)
 }}
 

@@ -6,7 +6,7 @@ import (
 )
 
 // pair lays out the commonest fold, the sum of two float sources into one or two destinations, in whole unrolled
-// passes. The 16-bit formats are bound by instructions, not memory, so it has no inner loop and does not repair NaNs.
+// passes from byte 0. The 16-bit formats are bound by instructions, not memory, so it has no inner loop and does not repair NaNs.
 // It adds its results into tallies instead, and sets args.mayHaveNaN if those end as NaN.
 type pair struct {
 	*emitter
@@ -23,15 +23,18 @@ func emitPair(e *emitter, f format) {
 	p := &pair{emitter: e, format: f, at: e.GP64(), last: e.GP64()}
 	args := e.Load(e.Param("args"), e.GP64())
 	bytes, _, unroll := f.shape(e.level)
-	e.MOVQ(field(args, "start"), p.at)
+	e.XORQ(p.at, p.at)
 	e.MOVQ(field(args, "end"), p.last)
 	e.SUBQ(operand.U32(bytes*unroll), p.last) //nolint:gosec // A few vectors.
 	p.srcs = [2]reg.Register{p.data(args, "srcs", 0), p.data(args, "srcs", 1)}
 	dst := p.data(args, "dsts", 0)
 	f.prepare(e)
 	p.tallies = []reg.Register{e.reserve("tally 0"), e.reserve("tally 1")}
-	for _, r := range append(p.tallies, e.reserve("one")) {
-		e.broadcast(f.precision.one, f.precision.size, r)
+	for _, tally := range p.tallies {
+		e.broadcast(f.precision.one, f.precision.size, tally) // not 0, near which sums are denormal and slow
+	}
+	if f.codec == (float16Codec{}) {
+		e.broadcast(single.one, single.size, e.reserve("one"))
 	}
 
 	e.CMPQ(lengthOf(args, "dsts"), operand.U8(1))
@@ -62,24 +65,29 @@ func (p *pair) data(args reg.Register, name string, index int) reg.Register {
 func (p *pair) loop(label string, dsts ...reg.Register) {
 	bytes, parts, unroll := p.shape(p.level)
 	unitOf := func(data reg.Register, unit int) operand.Mem {
-		return operand.Mem{Base: data, Index: p.at, Scale: 1, Disp: unit * bytes}
+		return operand.Mem{Base: data, Disp: unit * bytes}
 	}
 	accs := p.accumulators(unroll * parts)
 	p.Label(label)
-	for i, acc := range accs {
-		p.into(p.widen(p.emitter, unitOf(p.srcs[0], i/parts), i%parts, acc), acc)
+	for unit := range unroll {
+		for i, x := range p.widen(p.emitter, unitOf(p.srcs[0], unit), accs[unit*parts:]) {
+			p.into(x, accs[unit*parts+i])
+		}
 	}
-	for i, acc := range accs {
-		p.add(p.widen(p.emitter, unitOf(p.srcs[1], i/parts), i%parts, p.operand), acc)
+	for unit := range unroll {
+		for i, x := range p.widen(p.emitter, unitOf(p.srcs[1], unit), p.operands) {
+			p.add(x, accs[unit*parts+i])
+		}
 	}
 	p.tally(accs)
-	for unit := range unroll {
-		packed := p.narrow(p.emitter, accs[unit*parts:][:parts])
+	for unit, packed := range p.narrow(p.emitter, accs) {
 		for _, dst := range dsts {
 			p.VMOVUPS(packed, unitOf(dst, unit))
 		}
 	}
-	p.ADDQ(operand.U32(bytes*unroll), p.at) //nolint:gosec // A few vectors.
+	for _, r := range append([]reg.Register{p.srcs[0], p.srcs[1], p.at}, dsts...) {
+		p.ADDQ(operand.U32(bytes*unroll), r) //nolint:gosec // A few vectors.
+	}
 	p.CMPQ(p.at, p.last)
 	p.JLE(operand.LabelRef(label))
 }

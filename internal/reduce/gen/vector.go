@@ -21,7 +21,7 @@ var (
 // clear them. Accumulators come first, then scratch registers, then constants.
 const (
 	firstScratch  = 8
-	firstConstant = 11
+	firstConstant = 12
 	registerCount = 16
 )
 
@@ -32,13 +32,15 @@ const unordered = operand.U8(3) // the comparison that holds if either side is N
 type emitter struct {
 	*build.Context
 	level
-	operand, tmp, tmp2 reg.Register // scratch; operand holds the source that is being folded in
-	constants          map[string]reg.Register
+	operands  []reg.Register // scratch for the parts of the unit that is being folded in
+	tmp, tmp2 reg.Register
+	constants map[string]reg.Register
 }
 
 func newEmitter(ctx *build.Context, l level) *emitter {
 	e := &emitter{Context: ctx, level: l, constants: map[string]reg.Register{}}
-	e.operand, e.tmp, e.tmp2 = e.vector(firstScratch), e.vector(firstScratch+1), e.vector(firstScratch+2)
+	e.operands = []reg.Register{e.vector(firstScratch), e.vector(firstScratch + 1)}
+	e.tmp, e.tmp2 = e.vector(firstScratch+2), e.vector(firstScratch+3)
 	return e
 }
 
@@ -134,15 +136,24 @@ func (e *emitter) replaceNaN(p *precision, replacement, acc reg.Register) {
 	e.VBLENDVPS(e.tmp, replacement, acc, acc)
 }
 
+// inRegister yields x in a register, loading it if it is memory.
+func (e *emitter) inRegister(x operand.Op) reg.Register {
+	if r, ok := x.(reg.Register); ok {
+		return r
+	}
+	e.VMOVUPS(x, e.operands[0])
+	return e.operands[0]
+}
+
 // minInt64 and maxInt64 are one instruction in AVX-512, and a comparison and a blend in AVX2.
 func minInt64(e *emitter, x operand.Op, acc reg.Register) {
 	if e.level == avx512 {
 		e.VPMINSQ(x, acc, acc)
 		return
 	}
-	e.into(x, e.operand)
-	e.VPCMPGTQ(e.operand, acc, e.tmp)
-	e.VBLENDVPD(e.tmp, e.operand, acc, acc)
+	y := e.inRegister(x)
+	e.VPCMPGTQ(y, acc, e.tmp)
+	e.VBLENDVPD(e.tmp, y, acc, acc)
 }
 
 func maxInt64(e *emitter, x operand.Op, acc reg.Register) {
@@ -150,7 +161,7 @@ func maxInt64(e *emitter, x operand.Op, acc reg.Register) {
 		e.VPMAXSQ(x, acc, acc)
 		return
 	}
-	e.into(x, e.operand)
-	e.VPCMPGTQ(acc, e.operand, e.tmp)
-	e.VBLENDVPD(e.tmp, e.operand, acc, acc)
+	y := e.inRegister(x)
+	e.VPCMPGTQ(acc, y, e.tmp)
+	e.VBLENDVPD(e.tmp, y, acc, acc)
 }
