@@ -1,0 +1,14 @@
+//go:build !cgo
+
+package cudatest
+
+import "errors"
+
+const hasCgo = false
+
+var errNoCgo = errors.New("CUDA needs cgo")
+
+func loadLibrary(string) error { return errNoCgo }
+
+// Call fails: there is no driver without cgo.
+func Call(string, ...any) error { return errNoCgo }
