@@ -13,24 +13,24 @@ type Launch struct {
 	// ID is the same for the ranks of one job on one host and tells it from other jobs there.
 	// It is empty if the launcher has no such thing.
 	ID string
-	// LocalSize is the number of ranks on this host, or 0 if unknown.
-	LocalSize int
+	// Neither of these is set if the launcher does not say where the ranks are.
+	OneHost, SeveralHosts bool
 }
 
 // launcher names the variables that one launcher sets.
 type launcher struct {
-	rank, size, localSize string
-	id                    func(getenv func(string) string) string
+	rank, size, localSize, hosts string
+	id                           func(getenv func(string) string) string
 }
 
 // launchers is ordered from the innermost to the outermost, as they nest in practice: torchrun
 // runs under mpirun or srun, and mpirun runs within a Slurm allocation.
 var launchers = []launcher{
-	{"RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", torchrunID},
-	{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", openMPIID},
-	{"PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS", pmiID},
-	{"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "", slurmID},
-	{"SLURM_PROCID", "SLURM_NTASKS", "", slurmID},
+	{"RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "", torchrunID},
+	{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "", openMPIID},
+	{"PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS", "", pmiID},
+	{"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "", "SLURM_STEP_NUM_NODES", slurmID},
+	{"SLURM_PROCID", "SLURM_NTASKS", "", "SLURM_NNODES", slurmID},
 }
 
 // place finds this process's place in its job.
@@ -51,9 +51,11 @@ func (p *parser) place(o Overrides, required bool) (rank, size int, launch Launc
 
 	// A group of another size than the launcher's is not the job that the launcher describes.
 	if found && p.hint(l.size) == size {
-		launch = Launch{ID: l.id(p.getenv), LocalSize: p.hint(l.localSize)}
-		if l.rank == "SLURM_PROCID" && cmp.Or(p.hint("SLURM_STEP_NUM_NODES"), p.hint("SLURM_NNODES")) == 1 {
-			launch.LocalSize = size
+		launch.ID = l.id(p.getenv)
+		if local := p.hint(l.localSize); local > 0 {
+			launch.OneHost, launch.SeveralHosts = local >= size, local < size
+		} else if hosts := p.hint(l.hosts); hosts > 0 {
+			launch.OneHost, launch.SeveralHosts = hosts == 1, hosts > 1
 		}
 	}
 	return rank, size, launch
