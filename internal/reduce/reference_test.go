@@ -120,7 +120,7 @@ func referenceFold(spec *Spec, srcs [][]byte) []byte {
 // round rounds to the format's accumulator type.
 func (f referenceFormat) round(x float64) float64 {
 	if f.mantissaBits > 23 {
-		return float64(x) //nolint:unconvert // Forbids fusing.
+		return float64(x) // forbids fusing
 	}
 	return float64(float32(x))
 }

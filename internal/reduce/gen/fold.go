@@ -80,7 +80,7 @@ func (f *fold) loop(l loop) {
 	f.readSources(l, accs)
 	f.finish(l, accs)
 	f.writeDestinations(l, f.format.narrow(f.emitter, accs))
-	f.ADDQ(operand.U32(pass), f.at) //nolint:gosec // A few vectors.
+	f.ADDQ(operand.U32(pass), f.at)
 	f.CMPQ(f.at, last)
 	f.JLE(l.label("pass"))
 	f.place(l.label("done"))

@@ -36,7 +36,7 @@ func main() {
 	} {
 		text, err := generate()
 		if err == nil {
-			err = os.WriteFile(filepath.Join(*dir, name), text, 0o644) //nolint:gosec // Source is world-readable.
+			err = os.WriteFile(filepath.Join(*dir, name), text, 0o644)
 		}
 		if err != nil {
 			log.Fatalf("generating %s: %v", name, err)

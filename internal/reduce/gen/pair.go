@@ -25,7 +25,7 @@ func emitPair(e *emitter, f format) {
 	bytes, _, unroll := f.shape(e.level)
 	e.XORQ(p.at, p.at)
 	e.MOVQ(field(args, "end"), p.last)
-	e.SUBQ(operand.U32(bytes*unroll), p.last) //nolint:gosec // A few vectors.
+	e.SUBQ(operand.U32(bytes*unroll), p.last)
 	p.srcs = [2]reg.Register{p.data(args, "srcs", 0), p.data(args, "srcs", 1)}
 	dst := p.data(args, "dsts", 0)
 	f.prepare(e)
@@ -86,7 +86,7 @@ func (p *pair) loop(label string, dsts ...reg.Register) {
 		}
 	}
 	for _, r := range append([]reg.Register{p.srcs[0], p.srcs[1], p.at}, dsts...) {
-		p.ADDQ(operand.U32(bytes*unroll), r) //nolint:gosec // A few vectors.
+		p.ADDQ(operand.U32(bytes*unroll), r)
 	}
 	p.CMPQ(p.at, p.last)
 	p.JLE(operand.LabelRef(label))

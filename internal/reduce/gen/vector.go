@@ -48,7 +48,7 @@ func (e *emitter) vector(index int) reg.Register {
 	if index >= registerCount {
 		panic("out of vector registers")
 	}
-	return resize(reg.Vector.Lookup(reg.Index(index), reg.S128), e.width) //nolint:gosec // Checked above.
+	return resize(reg.Vector.Lookup(reg.Index(index), reg.S128), e.width)
 }
 
 func (e *emitter) accumulators(count int) []reg.Register {
