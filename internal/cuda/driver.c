@@ -15,25 +15,29 @@ static const char library_name[] = "libcuda.so.1";
 
 struct driver driver;
 static atomic_int bound;
+static const char *missing_call;
 
-// Returns the name of a missing call, or NULL. Threads that race here store the same values.
-static const char *bind_calls(void *library) {
+// Threads that race here store the same values. A driver too old for gompi's kernels is bound all
+// the same, since it still knows which memory the host must not touch.
+static void bind_calls(void *library) {
+  const char *missing = NULL;
 #define BIND(name, ...) \
-  if (!(driver.name = dlsym(library, #name))) return #name;
+  if (!(driver.name = dlsym(library, #name)) && !missing) missing = #name;
   DRIVER_CALLS(BIND)
   driver.cuFuncLoad = dlsym(library, "cuFuncLoad");
-  bound = 1;
-  return NULL;
+  missing_call = missing;
+  bound = driver.cuPointerGetAttributes != NULL;
 }
 
 char *driver_load(void) {
-  if (bound) return NULL;
-  void *library = dlopen(library_name, RTLD_NOW);
-  if (!library) return strdup(dlerror());
-  const char *missing = bind_calls(library);
-  if (!missing) return NULL;
+  if (!bound) {
+    void *library = dlopen(library_name, RTLD_NOW);
+    if (!library) return strdup(dlerror());
+    bind_calls(library);
+  }
+  if (!missing_call) return NULL;
   char why[160];
-  snprintf(why, sizeof why, "%s is too old to have %s", library_name, missing);
+  snprintf(why, sizeof why, "%s is too old to have %s", library_name, missing_call);
   return strdup(why);
 }
 
@@ -52,7 +56,8 @@ static int present(void) {
   dl_iterate_phdr(read_loads, &loads);
   if (loads == absent_at) return 0;
   void *library = dlopen(library_name, RTLD_LAZY | RTLD_NOLOAD);
-  if (library && !bind_calls(library)) return 1;
+  if (library) bind_calls(library);
+  if (bound) return 1;
   dlerror();
   absent_at = loads;
   return 0;

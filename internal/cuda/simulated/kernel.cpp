@@ -60,11 +60,11 @@ CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count,
   Call call(__func__);
   TRY(forbid_during_capture());
   std::string ptx = static_cast<const char *>(image);
-  if (ptx.find(".version") == ptx.npos) {
+  if (ptx.find(".target") == ptx.npos) {
     std::map<CUjit_option, void *> given;
     for (unsigned i = 0; i < count; i++) given[options[i]] = values[i];
     snprintf(static_cast<char *>(given[CU_JIT_ERROR_LOG_BUFFER]),
-             reinterpret_cast<size_t>(given[CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]), "ptxas: no .version directive");
+             reinterpret_cast<size_t>(given[CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]), "ptxas: no .target directive");
     return CUDA_ERROR_INVALID_PTX;
   }
   drain(call);
