@@ -18,7 +18,21 @@ const MinOneRoundTile = 32 << 10
 
 // algorithms lists every candidate. The earlier one wins a tie.
 var algorithms = []*Algorithm{
-	oneShot, twoShot, direct,
+	oneShot,
+	twoShot,
+	direct,
+	dissemination,
+	recursiveDoubling,
+	halvingDoubling,
+	shortHalving,
+	binomialTree,
+	binaryTree,
+	chain,
+	packedDoubling,
+	bruckAllGather,
+	bruckAllToAll,
+	packedTree,
+	relayTree,
 }
 
 // Shape is what all ranks know about a call.
@@ -37,16 +51,16 @@ type Algorithm struct {
 	Name string
 
 	kinds []plan.Kind
-	// rankOrder algorithms fold all raw contributions in rank order in one step.
-	rankOrder bool
+	// flat algorithms keep the promises listed at Flat.
+	flat bool
 	// oneRound algorithms move runs of equal blocks.
 	oneRound bool
 	// suits, if set, rules out calls for reasons other than time.
 	suits func(t *Topology, s Shape) bool
 	// layout gives what all ranks' plans share.
 	layout func(t *Topology, kind plan.Kind) layout
-	// load estimates the call's critical path.
-	load func(t *Topology, c call) load
+	// cost estimates the call's critical path, in nanoseconds.
+	cost func(t *Topology, c call) float64
 	// write adds one rank's steps.
 	write func(b *builder)
 }
@@ -56,6 +70,7 @@ type Algorithm struct {
 type layout struct{ parts, width int }
 
 // Choose returns the algorithm with the least modelled time, or nil if s is not a collective.
+// On one host it is always one whose plans Flat returns.
 func Choose(t *Topology, s Shape) *Algorithm {
 	var best *Algorithm
 	least := math.Inf(1)
@@ -74,7 +89,7 @@ func (a *Algorithm) allowed(t *Topology, s Shape) bool {
 	switch {
 	case !slices.Contains(a.kinds, s.Kind):
 		return false
-	case s.Kind.Reduces() && t.flat() && !a.rankOrder:
+	case !a.flat && (t.Hosts() == 1 || s.Kind.Reduces() && t.Size() <= maxRankOrder):
 		return false
 	case a.oneRound && (s.Uneven || s.Bytes > MinOneRoundTile):
 		return false
@@ -89,6 +104,6 @@ func (a *Algorithm) Plan(t *Topology, kind plan.Kind, root, rank int) *plan.Plan
 	if !kind.Rooted() {
 		root = 0
 	}
-	a.write(&builder{plan: p, t: t, kind: kind, size: t.Size(), root: root, rank: rank, host: t.hostOf[rank]})
+	a.write(newBuilder(p, t, kind, root, rank))
 	return p
 }

@@ -34,7 +34,17 @@ type builder struct {
 	t                      *Topology
 	kind                   plan.Kind
 	size, root, rank, host int
+	rail                   int   // this rank's place on its host; see onRail
 	refs                   []ref // the steps' sources and destinations are cut from this
+}
+
+func newBuilder(p *plan.Plan, t *Topology, kind plan.Kind, root, rank int) *builder {
+	b := &builder{plan: p, t: t, kind: kind, size: t.Size(), root: root, rank: rank, host: t.hostOf[rank]}
+	b.rail = t.localOf[rank]
+	if b.host == t.hostOf[root] {
+		b.rail = wrap(b.rail-t.localOf[root], len(t.on(b.host)))
+	}
+	return b
 }
 
 // fold adds a step. It keeps neither src nor dst.
@@ -66,7 +76,7 @@ func (b *builder) wait(peers ...ref) {
 // keep copies refs into the plan, and makes room for the scratch blocks that they name.
 func (b *builder) keep(refs []ref, s span) []ref {
 	if len(refs) > cap(b.refs)-len(b.refs) {
-		b.refs = make([]ref, 0, max(len(refs), 2*cap(b.refs), 8))
+		b.refs = make([]ref, 0, max(len(refs), min(2*cap(b.refs), 1024), 8))
 	}
 	first := len(b.refs)
 	for _, r := range refs {
@@ -81,14 +91,3 @@ func (b *builder) keep(refs []ref, s span) []ref {
 // ahead and behind return the rank at a distance of at most size round the group.
 func (b *builder) ahead(distance int) int  { return wrap(b.rank+distance, b.size) }
 func (b *builder) behind(distance int) int { return wrap(b.rank-distance, b.size) }
-
-// wrap brings i from [-n, 2n) into [0, n).
-func wrap(i, n int) int {
-	switch {
-	case i < 0:
-		return i + n
-	case i >= n:
-		return i - n
-	}
-	return i
-}

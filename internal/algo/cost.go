@@ -1,65 +1,109 @@
 package algo
 
-import "github.com/gompi/gompi/internal/plan"
+import (
+	"math"
 
-// prices are the model's only constants, in nanoseconds. Each field prices that field of a load.
-var prices = load{
-	shmHops:   150,
-	shmTiles:  40,
-	shmBytes:  0.05, // written and then read: 10 GB/s
-	tcpHops:   20_000,
-	tcpTiles:  2_500,   // sent and then received, which with tcpHops makes 25 µs
-	wireBytes: 1.0 / 3, // 3 GB/s
-	foldBytes: 0.01,
-	copies:    20,
-	copyBytes: 0.05,
+	"github.com/gompi/gompi/internal/plan"
+)
+
+// prices are the cost model's constants, in nanoseconds. An algorithm's cost is their sum along its
+// critical path. They must be the same on all ranks, so they are never measured at run time.
+var prices = struct {
+	shmHop, shmTile, shmByte  float64
+	tcpHop, tcpTile, wireByte float64
+	copyStep, copyByte        float64
+	foldByte                  float64
+}{
+	shmHop:   100,     // a tile in flight; with shmTile at both ends, 0.15 µs
+	shmTile:  25,      // writing or reading a slot
+	shmByte:  0.05,    // at both ends, so 10 GB/s
+	tcpHop:   20_000,  // a tile in flight; with tcpTile at both ends, 25 µs
+	tcpTile:  2_500,   // the system call that sends or receives it
+	wireByte: 1.0 / 3, // 3 GB/s each way, shared by a host's ranks
+	copyStep: 20,
+	copyByte: 0.05,
+	foldByte: 0.008, // per source, beyond reading it; this sets where two shots beat one
 }
 
-// load counts what lies on a call's critical path.
-type load struct {
-	shmHops, tcpHops   float64 // waits for a tile in flight
-	shmTiles, tcpTiles float64 // tiles that the busiest rank sends or receives
-	shmBytes           float64 // bytes that it writes to or reads from slots
-	wireBytes          float64 // bytes through the busiest host's interface, in one direction
-	foldBytes          float64 // bytes of all the sources that it folds
-	copies, copyBytes  float64 // steps within its own memory
-}
+// The executors cut blocks into tiles so that a round's working set stays near roundBytes.
+const (
+	roundBytes = 4 << 20
+	maxTile    = 256 << 10
+)
 
-func (l load) plus(more ...load) load {
-	for _, m := range more {
-		l = load{
-			l.shmHops + m.shmHops, l.tcpHops + m.tcpHops, l.shmTiles + m.shmTiles, l.tcpTiles + m.tcpTiles,
-			l.shmBytes + m.shmBytes, l.wireBytes + m.wireBytes, l.foldBytes + m.foldBytes,
-			l.copies + m.copies, l.copyBytes + m.copyBytes,
-		}
-	}
-	return l
-}
-
-func (l load) times(k int) load { return l }
-
-func (a *Algorithm) nanoseconds(t *Topology, s Shape) float64 {
-	l, p := a.load(t, newCall(t, s, a.layout(t, s.Kind))), prices
-	return l.shmHops*p.shmHops + l.tcpHops*p.tcpHops + l.shmTiles*p.shmTiles + l.tcpTiles*p.tcpTiles +
-		l.shmBytes*p.shmBytes + l.wireBytes*p.wireBytes + l.foldBytes*p.foldBytes + l.copies*p.copies + l.copyBytes*p.copyBytes
-}
-
+// call is a Shape cut into an algorithm's blocks. Its methods price work on n average blocks.
 type call struct {
 	Shape
-	block  float64
-	rounds int
+	block  float64 // bytes
+	rounds float64
 }
 
-func newCall(t *Topology, s Shape, l layout) call {
-	n := t.Size()
-	if wholeBuffer(s.Kind) || s.Kind == plan.Barrier {
-		n = l.parts
+func (a *Algorithm) nanoseconds(t *Topology, s Shape) float64 {
+	l := a.layout(t, s.Kind)
+	count := t.Size()
+	if wholeBuffer(s.Kind) {
+		count = l.parts
 	}
-	return call{s, float64(s.Bytes / n), 1}
+	block := float64(s.Bytes) / float64(count)
+	rounds := max(math.Ceil(block/float64(l.tile(s.Kind, t.Size()))), 1)
+	return a.cost(t, call{Shape: s, block: block, rounds: rounds})
 }
 
-func (c call) shm(n int) load      { return load{shmTiles: float64(n), shmBytes: float64(n) * c.block} }
-func (c call) tcp(n int) load      { return load{tcpTiles: float64(n)} }
-func (c call) wire(n int) load     { return load{wireBytes: float64(n) * c.block} }
-func (c call) fold(n int) load     { return load{foldBytes: float64(n) * c.block} }
-func (c call) fill(*Topology) load { return load{} }
+// tile returns the bytes of each block that a round handles.
+func (l layout) tile(kind plan.Kind, size int) int {
+	inAndOut := size + 1
+	switch {
+	case wholeBuffer(kind):
+		inAndOut = 2 * l.parts
+	case kind == plan.AllToAll:
+		inAndOut = 2 * size
+	}
+	return min(max(roundBytes/max(l.width, inAndOut), MinOneRoundTile), maxTile)
+}
+
+// shm prices one rank's writing or reading of slots.
+func (c call) shm(n int) float64 {
+	return float64(n) * (c.rounds*prices.shmTile + c.block*prices.shmByte)
+}
+
+// tcp prices one rank's sending or receiving, apart from the wire.
+func (c call) tcp(n int) float64 { return float64(n) * c.rounds * prices.tcpTile }
+
+// wire prices the passage through one host's interface.
+func (c call) wire(n int) float64 { return float64(n) * c.block * prices.wireByte }
+
+// fold prices the sources of folds.
+func (c call) fold(n int) float64 { return float64(n) * c.block * prices.foldByte }
+
+// copy prices steps within a rank's own memory.
+func (c call) copy(n int) float64 {
+	return float64(n) * (c.rounds*prices.copyStep + c.block*prices.copyByte)
+}
+
+// tcpHops prices waits for the network that recur in every round.
+func (c call) tcpHops(n int) float64 { return float64(n) * c.rounds * prices.tcpHop }
+
+// shmHops prices waits within a host that recur in every round. A rank alone on its host has none.
+func (c call) shmHops(t *Topology, n int) float64 {
+	return float64(n*min(t.maxLocal-1, 1)) * c.rounds * prices.shmHop
+}
+
+// messages prices n transfers over TCP, each of which waits for the last, apart from the wire.
+func (c call) messages(n int) float64 { return c.tcpHops(n) + c.tcp(2*n) }
+
+// run returns the call in which n blocks move as one.
+func (c call) run(n int) call {
+	c.block *= float64(n)
+	return c
+}
+
+// firstTile returns the round that fills a pipeline, and laterTiles the rounds that follow it.
+func (c call) firstTile() call {
+	c.block, c.rounds = c.block/c.rounds, 1
+	return c
+}
+
+func (c call) laterTiles() call {
+	c.block, c.rounds = c.block-c.block/c.rounds, c.rounds-1
+	return c
+}

@@ -8,22 +8,29 @@ var direct = &Algorithm{
 	kinds: []plan.Kind{
 		plan.Barrier, plan.AllGather, plan.ReduceScatter, plan.AllToAll, plan.Gather, plan.Scatter,
 	},
-	rankOrder: true,
-	suits:     suitsDirect,
+	flat:  true,
+	suits: suitsDirect,
 	layout: func(t *Topology, kind plan.Kind) layout {
 		if kind == plan.Barrier || kind == plan.ReduceScatter {
 			return layout{parts: 1, width: flatWidth(t)}
 		}
 		return layout{parts: 1}
 	},
-	load:  directLoad,
+	cost:  directCost,
 	write: writeDirect,
 }
 
 // A connection to every rank is worth its descriptors only where forwarding would multiply a large
 // message, or where no rank knows the lengths that it would forward.
 func suitsDirect(t *Topology, s Shape) bool {
-	return true
+	switch {
+	case fewPeers(t, s):
+		return true
+	case s.Kind == plan.AllToAll:
+		return s.Uneven || s.Bytes > MinOneRoundTile
+	default:
+		return s.Kind.Rooted() && s.Bytes > MinOneRoundTile
+	}
 }
 
 func writeDirect(b *builder) {
@@ -56,18 +63,18 @@ func writeDirect(b *builder) {
 	}
 }
 
-func directLoad(t *Topology, c call) load {
+func directCost(t *Topology, c call) float64 {
 	near, far := flatPeers(t)
 	if c.Kind.Rooted() {
-		return flatHop(t).plus(c.shm(near), c.tcp(far), c.wire(far))
+		return flatHop(t) + c.shm(near) + c.tcp(far) + c.wire(far) + c.copy(1)
 	}
-	l := flatHop(t).times(c.rounds).plus(c.tcp(2*far), c.wire(flatPairs(t)))
+	network := c.rounds*flatHop(t) + c.tcp(2*far) + c.wire(flatPairs(t))
 	switch c.Kind {
 	case plan.ReduceScatter:
-		return l.plus(c.shm(2*near), c.fold(t.Size()))
+		return network + c.shm(2*near) + c.fold(t.Size())
 	case plan.AllToAll:
-		return l.plus(c.shm(2 * near))
+		return network + c.shm(2*near) + c.copy(1)
 	default:
-		return l.plus(c.shm(min(near, 1) + near))
+		return network + c.shm(min(near, 1)+near) + c.copy(1)
 	}
 }

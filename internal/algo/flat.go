@@ -24,7 +24,8 @@ func wholeBuffer(kind plan.Kind) bool {
 	return kind == plan.AllReduce || kind == plan.Reduce || kind == plan.Broadcast
 }
 
-func suitsFlat(t *Topology, _ Shape) bool { return t.flat() }
+// fewPeers reports whether every rank can afford a connection to every rank on other hosts.
+func fewPeers(t *Topology, _ Shape) bool { return t.Size()-t.minLocal <= maxRankOrder }
 
 // flatWidth is the Width of a step that waits for every other rank.
 func flatWidth(t *Topology) int { return plan.Depth * (t.Size() - t.minLocal) }
@@ -72,9 +73,9 @@ func flatPeers(t *Topology) (near, far int) { return t.maxLocal - 1, t.Size() - 
 func flatPairs(t *Topology) int { return t.maxLocal * (t.Size() - t.maxLocal) }
 
 // flatHop is the latency of the slowest link.
-func flatHop(t *Topology) load {
+func flatHop(t *Topology) float64 {
 	if t.Hosts() > 1 {
-		return load{tcpHops: 1}
+		return prices.tcpHop
 	}
-	return load{shmHops: 1}
+	return prices.shmHop
 }

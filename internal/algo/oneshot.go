@@ -4,17 +4,17 @@ import "github.com/gompi/gompi/internal/plan"
 
 // oneShot sends whole buffers straight to the ranks that need them: one hop, the most bytes.
 var oneShot = &Algorithm{
-	Name:      "one-shot",
-	kinds:     []plan.Kind{plan.AllReduce, plan.Reduce, plan.Broadcast},
-	rankOrder: true,
-	suits:     suitsFlat,
+	Name:  "one-shot",
+	kinds: []plan.Kind{plan.AllReduce, plan.Reduce, plan.Broadcast},
+	flat:  true,
+	suits: fewPeers,
 	layout: func(t *Topology, kind plan.Kind) layout {
 		if kind == plan.Broadcast {
 			return layout{parts: 1}
 		}
 		return layout{parts: 1, width: flatWidth(t)}
 	},
-	load:  oneShotLoad,
+	cost:  oneShotCost,
 	write: writeOneShot,
 }
 
@@ -35,15 +35,14 @@ func writeOneShot(b *builder) {
 	}
 }
 
-func oneShotLoad(t *Topology, c call) load {
+func oneShotCost(t *Topology, c call) float64 {
 	near, far := flatPeers(t)
 	switch c.Kind {
 	case plan.AllReduce:
-		return flatHop(t).times(c.rounds).
-			plus(c.shm(min(near, 1)+near), c.tcp(2*far), c.wire(flatPairs(t)), c.fold(t.Size()))
+		return c.rounds*flatHop(t) + c.shm(min(near, 1)+near) + c.tcp(2*far) + c.wire(flatPairs(t)) + c.fold(t.Size())
 	case plan.Reduce:
-		return flatHop(t).plus(c.shm(near), c.tcp(far), c.wire(far), c.fold(t.Size()), c.fill(t))
+		return flatHop(t) + c.firstTile().shm(1) + c.shm(near) + c.tcp(far) + c.wire(t.Size()-t.minLocal) + c.fold(t.Size())
 	default:
-		return flatHop(t).plus(c.shm(min(near, 1)), c.tcp(far), c.wire(far), c.fill(t))
+		return flatHop(t) + c.firstTile().shm(1) + c.shm(min(near, 1)) + c.tcp(far) + c.wire(t.Size()-t.minLocal)
 	}
 }

@@ -2,9 +2,8 @@ package algo
 
 import "slices"
 
-// maxFlatRanks is the largest group in which every rank talks to every other across hosts, and
-// reductions are promised in rank order.
-const maxFlatRanks = 8
+// maxRankOrder is the largest group whose reductions are promised in rank order across hosts.
+const maxRankOrder = 8
 
 // Topology says which ranks share a host. It is immutable.
 type Topology struct {
@@ -53,5 +52,10 @@ func (t *Topology) MaxLocal() int { return t.maxLocal }
 // on returns the ranks of a host in rising order.
 func (t *Topology) on(host int) []int { return t.ranks[t.start[host]:t.start[host+1]] }
 
-// flat reports whether every rank may talk to every other.
-func (t *Topology) flat() bool { return t.Hosts() == 1 || t.Size() <= maxFlatRanks }
+// count returns the number of ranks on n hosts, from first on and round the end.
+func (t *Topology) count(first, n int) int {
+	if beyond := first + n - t.Hosts(); beyond > 0 {
+		return t.Size() - t.start[first] + t.start[beyond]
+	}
+	return t.start[first+n] - t.start[first]
+}

@@ -4,17 +4,17 @@ import "github.com/gompi/gompi/internal/plan"
 
 // twoShot gives each rank a share of the buffer to fold or pass on: two hops, the fewest bytes.
 var twoShot = &Algorithm{
-	Name:      "two-shot",
-	kinds:     []plan.Kind{plan.AllReduce, plan.Reduce, plan.Broadcast},
-	rankOrder: true,
-	suits:     suitsFlat,
+	Name:  "two-shot",
+	kinds: []plan.Kind{plan.AllReduce, plan.Reduce, plan.Broadcast},
+	flat:  true,
+	suits: fewPeers,
 	layout: func(t *Topology, kind plan.Kind) layout {
 		if kind == plan.Broadcast {
 			return layout{parts: max(t.Size()-1, 1), width: min(flatWidth(t), plan.Depth)}
 		}
 		return layout{parts: t.Size(), width: flatWidth(t)}
 	},
-	load:  twoShotLoad,
+	cost:  twoShotCost,
 	write: writeTwoShot,
 }
 
@@ -61,16 +61,15 @@ func writeTwoShotBroadcast(b *builder) {
 	}
 }
 
-func twoShotLoad(t *Topology, c call) load {
+func twoShotCost(t *Topology, c call) float64 {
 	near, far := flatPeers(t)
-	hop, pairs := flatHop(t), flatPairs(t)
+	hops, pairs := 2*c.rounds*flatHop(t), flatPairs(t)
 	switch c.Kind {
 	case plan.AllReduce:
-		return hop.times(2*c.rounds).
-			plus(c.shm(3*near+min(near, 1)), c.tcp(4*far), c.wire(2*pairs), c.fold(t.Size()))
+		return hops + c.shm(3*near+min(near, 1)) + c.tcp(4*far) + c.wire(2*pairs) + c.fold(t.Size())
 	case plan.Reduce:
-		return hop.times(2*c.rounds).plus(c.shm(3*near), c.tcp(3*far), c.wire(pairs+far), c.fold(t.Size()))
+		return hops + c.shm(3*near) + c.tcp(3*far) + c.wire(pairs+far) + c.fold(t.Size())
 	default:
-		return hop.times(1+c.rounds).plus(c.shm(near+min(near, 1)), c.tcp(2*far), c.wire(max(pairs, far)), c.fill(t))
+		return hops + c.firstTile().shm(2) + c.shm(near) + c.tcp(2*far) + c.wire(pairs+far)
 	}
 }
