@@ -9,13 +9,15 @@ type minifloat struct {
 	bias        uint32
 	maxFinite   uint32 // the encoding of the largest finite value
 	hasInfinity bool   // whether the encoding after maxFinite is infinity or already NaN
+
+	values *[256]float32 // by encoding, for the 8-bit formats
 }
 
 var (
 	float16    = minifloat{width: 16, mantissa: 10, bias: 15, maxFinite: 0x7bff, hasInfinity: true}
 	bfloat16   = minifloat{width: 16, mantissa: 7, bias: 127, maxFinite: 0x7f7f, hasInfinity: true}
-	float8E5M2 = minifloat{width: 8, mantissa: 2, bias: 15, maxFinite: 0x7b, hasInfinity: true}
-	float8E4M3 = minifloat{width: 8, mantissa: 3, bias: 7, maxFinite: 0x7e}
+	float8E5M2 = tabulate(minifloat{width: 8, mantissa: 2, bias: 15, maxFinite: 0x7b, hasInfinity: true})
+	float8E4M3 = tabulate(minifloat{width: 8, mantissa: 3, bias: 7, maxFinite: 0x7e})
 )
 
 const (
@@ -24,6 +26,15 @@ const (
 	sign32     = 1 << 31
 	infinity32 = 0xff << mantissa32
 )
+
+func tabulate(f minifloat) minifloat {
+	var values [256]float32
+	for bits := range values {
+		widen(&f, values[bits:], []uint8{uint8(bits)})
+	}
+	f.values = &values
+	return f
+}
 
 // layout gives the mantissa bits that float32 has in addition, the difference of the biases as a float32 exponent
 // field, and the float32 whose last place is worth the format's smallest denormal. The low bits of that anchor plus
@@ -36,10 +47,16 @@ func (f *minifloat) layout() (extra, rebias, anchor uint32) {
 
 // widen converts exactly.
 func widen[Bits uint8 | uint16](f *minifloat, dst []float32, src []Bits) {
+	dst = dst[:len(src)]
+	if values := f.values; values != nil {
+		for i, x := range src {
+			dst[i] = values[uint8(x)]
+		}
+		return
+	}
 	extra, rebias, anchor := f.layout()
 	signBit, minNormal := uint32(^Bits(0)>>1)+1, uint32(1)<<f.mantissa
 	signShift := (32 - f.width) & 31
-	dst = dst[:len(src)]
 	for i, x := range src {
 		var wide uint32
 		switch magnitude := uint32(x) &^ signBit; {
@@ -65,8 +82,9 @@ func narrow[Bits uint8 | uint16](f *minifloat, dst []Bits, src []float32) {
 	for i, x := range src {
 		sign, wide := math.Float32bits(x)&sign32, math.Float32bits(x)&^sign32
 		magnitude := (wide - rebias + belowHalf + wide>>extra&1) >> extra
-		if wide < rebias+1<<mantissa32 {
-			magnitude = math.Float32bits(math.Float32frombits(wide)+math.Float32frombits(anchor)) - anchor
+		denormal := math.Float32bits(math.Float32frombits(wide)+math.Float32frombits(anchor)) - anchor
+		if wide < rebias+1<<mantissa32 { // a conditional move: in fp8 data a branch would be unpredictable
+			magnitude = denormal
 		}
 		switch {
 		case magnitude <= f.maxFinite:
