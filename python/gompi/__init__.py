@@ -1,5 +1,41 @@
-"""Collective communication for arrays, and the "gompi" backend of torch.distributed."""
+"""Collective communication for arrays, and the "gompi" backend of torch.distributed.
 
-from gompi._errors import Error
+with gompi.init() as g:
+    g.all_reduce(array)
 
-__all__ = ["Error"]
+Importing the package loads neither the Go library nor torch.
+"""
+
+from gompi._errors import (
+    AbortedError,
+    ArgumentError,
+    ClosedError,
+    CudaError,
+    Error,
+    ForkedError,
+    MismatchError,
+    PeerLostError,
+    ResourceError,
+    TimedOutError,
+)
+from gompi._group import Group, init
+from gompi._operations import ANY_RANK, Op
+from gompi._work import Work
+
+__all__ = [
+    "ANY_RANK",
+    "AbortedError",
+    "ArgumentError",
+    "ClosedError",
+    "CudaError",
+    "Error",
+    "ForkedError",
+    "Group",
+    "MismatchError",
+    "Op",
+    "PeerLostError",
+    "ResourceError",
+    "TimedOutError",
+    "Work",
+    "init",
+]

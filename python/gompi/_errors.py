@@ -58,3 +58,7 @@ BY_CODE: dict[int, type[Error]] = {
     11: ClosedError,  # the only wrong handle that Python can hold is a closed group's
     12: ForkedError,
 }
+
+for _class in (Error, *BY_CODE.values()):
+    if _class is not StaleTicketError:  # which only the torch adapter meets
+        _class.__module__ = "gompi"  # the name that tracebacks show

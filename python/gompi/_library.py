@@ -88,6 +88,8 @@ def error(code: int) -> Error:
 
 
 def check(code: int) -> None:
+    if code == PENDING:
+        raise Error("gompi: the work has not finished; wait for it first")
     if code:
         raise error(code)
 

@@ -143,8 +143,6 @@ def _be_rank(path, name, arguments):
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it
-    # This directory has folders named like libraries, which must not shadow them.
-    sys.path.append(sys.path.pop(0))
     sys.path.append(str(Path(path).parent))
     spec = importlib.util.spec_from_file_location(Path(path).stem, path)
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)

@@ -1,0 +1,97 @@
+"""Reads arrays through DLPack. The structs are those of dlpack.h."""
+
+from __future__ import annotations
+
+import ctypes
+from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
+from typing import Any
+
+from gompi._errors import ArgumentError
+from gompi._view import TYPES, TYPES_BY_NAME, View
+
+
+class _Tensor(ctypes.Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        ("device_type", c_int32),
+        ("device_id", c_int32),
+        ("ndim", c_int32),
+        ("code", c_uint8),
+        ("bits", c_uint8),
+        ("lanes", c_uint16),
+        ("shape", POINTER(c_int64)),
+        ("strides", POINTER(c_int64)),
+        ("byte_offset", c_uint64),
+    )
+
+
+class _VersionedTensor(ctypes.Structure):
+    _fields_ = (
+        ("version", c_uint64),
+        ("manager", c_void_p),
+        ("deleter", c_void_p),
+        ("flags", c_uint64),
+        ("tensor", _Tensor),
+    )
+
+
+_READ_ONLY, _COPIED = 1, 2
+_HOST_DEVICES = (1, 3)  # CPU, and memory pinned by CUDA
+_CUDA_DEVICES = (2, 13)  # CUDA, and managed memory
+_LEGACY_STREAM, _NO_ORDERING = 1, -1
+_KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
+_NAMES = {(4, 2): "bfloat16", (10, 1): "float8_e4m3fn", (12, 1): "float8_e5m2"}
+
+_capsule_name = ctypes.PYFUNCTYPE(c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+def is_on_device(array: Any) -> bool:
+    device_type = int(array.__dlpack_device__()[0])
+    if device_type not in _HOST_DEVICES + _CUDA_DEVICES:
+        raise ArgumentError(f"it is on DLPack device type {device_type}, neither host nor CUDA")
+    return device_type in _CUDA_DEVICES
+
+
+def view(array: Any, stream: int | None = None) -> View:
+    """stream is the one that the array is ready on. If that is not known, it is made the default.
+
+    The capsule is never marked as consumed, so dropping the view runs the producer's deleter.
+    """
+    on_device = is_on_device(array)
+    options = {"stream": _LEGACY_STREAM if stream is None else _NO_ORDERING} if on_device else {}
+    try:
+        capsule = array.__dlpack__(max_version=(1, 0), **options)
+    except TypeError:  # from before DLPack 1.0
+        capsule = array.__dlpack__(**options)
+    name = _capsule_name(capsule)
+    pointer, flags = _capsule_pointer(capsule, name), 0
+    if name == b"dltensor_versioned":
+        versioned = _VersionedTensor.from_address(pointer)
+        tensor, flags = versioned.tensor, versioned.flags
+    else:
+        tensor = _Tensor.from_address(pointer)
+
+    itemsize, spare_bits = divmod(tensor.bits * tensor.lanes, 8)
+    if spare_bits:
+        raise ArgumentError("its elements are not whole bytes; pass a uint8 view of it")
+    element = 0
+    if tensor.lanes == 1:
+        named = TYPES_BY_NAME.get(_NAMES.get((tensor.code, itemsize), ""), 0)
+        element = TYPES.get((_KINDS.get(tensor.code, ""), itemsize), named)
+    return View(
+        address=(tensor.data or 0) + tensor.byte_offset,
+        shape=tensor.shape[: tensor.ndim],
+        strides=[s * itemsize for s in tensor.strides[: tensor.ndim]] if tensor.strides else None,
+        itemsize=itemsize,
+        type=element,
+        type_name="" if element else str(getattr(array, "dtype", f"DLPack type {tensor.code}")),
+        readonly=bool(flags & (_READ_ONLY | _COPIED)),
+        owner=capsule,
+        on_device=on_device,
+        stream=stream,
+    )

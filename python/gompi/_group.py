@@ -1,0 +1,134 @@
+"""Groups of the array API: how they are made and ended."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from types import TracebackType
+from typing import Any
+
+from gompi import _core
+from gompi._errors import Error
+from gompi._operations import Operations
+from gompi._streams import stream_handle
+from gompi._submit import Submitter
+from gompi._work import Work
+
+
+class Group(Operations[None, int]):
+    """One rank's handle on a set of ranks. It comes from `init`, or from another group.
+
+    An operation returns when it has finished or, on device arrays, when it is enqueued on their
+    stream. All ranks must issue collectives in the same order: give each thread a group of its
+    own with `reserve`.
+    """
+
+    rank: int
+    """This rank's number, from 0 to size - 1."""
+    size: int
+    """The number of ranks."""
+    start: Operations[Work, Work]
+    """The async forms: `work = g.start.all_reduce(array)` returns at once."""
+
+    def __init__(self, group: _core.Group, stream: int | None = None) -> None:
+        super().__init__(Submitter(group, _core.BLOCK, stream))
+        self.start = Operations(Submitter(group, _core.START, stream))
+        self.rank, self.size = group.rank, group.size
+        self._group = group
+        self._reserved = stream is not None
+
+    def __repr__(self) -> str:
+        return f"<gompi.Group: rank {self.rank} of {self.size}>"
+
+    @property
+    def ranks(self) -> list[int]:
+        """Each rank's number in the group that `init` returned."""
+        return self._group.ranks()
+
+    def status(self) -> dict[str, Any]:
+        """This rank's counters, its current and last operations, and its error if it has one."""
+        return self._group.status()
+
+    def reserve(self, stream: object = 0) -> Group:
+        """Takes a VCI: the new group's operations wait for no others, and run on a CUDA stream.
+
+        stream is from CuPy, Numba or torch, or a handle. All ranks reserve and close in the same
+        order. Closing the new group, as `with` does, returns the VCI.
+        """
+        handle = stream_handle(stream)
+        return Group(self._group.reserve(handle), handle)
+
+    def new_group(self, ranks: Sequence[int]) -> Group:
+        """Makes a group of these ranks, numbered in this order. Only they call it."""
+        return Group(self._group.new_group(ranks))
+
+    def split(self, color: int, key: int = 0) -> Group | None:
+        """Makes a group for each color, ordered by key and then by rank.
+
+        All ranks call it. One with a negative color gets None.
+        """
+        group = self._group.split(color, key)
+        return Group(group) if group else None
+
+    def shrink(self, exclude: Sequence[int] = ()) -> Group:
+        """Makes a working group of the ranks that are still alive, less those in exclude.
+
+        All of them call it, with the same exclude, before they close this group.
+        """
+        return Group(self._group.shrink(exclude))
+
+    def abort(self) -> None:
+        """Fails every operation in flight and all later ones. Any thread may call it."""
+        self._group.abort()
+
+    def close(self) -> None:
+        """Finishes the operations in flight, and raises any failure not yet reported."""
+        self._group.close()
+
+    def __enter__(self) -> Group:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        exception: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if exception is None or isinstance(exception, (SystemExit, GeneratorExit)):
+            self.close()
+            return
+        # What is in flight may never be matched now. A reserved VCI shares its parent's fate, and
+        # the exception may yet be handled inside the parent's block.
+        with contextlib.suppress(Error):
+            if not self._reserved or isinstance(exception, KeyboardInterrupt):
+                self.abort()
+            self.close()
+
+
+def init(
+    *,
+    rank: int | None = None,
+    size: int | None = None,
+    address: str | None = None,
+    secret: str | None = None,
+    timeout: float | None = None,
+    device: int | None = None,
+    vcis: int | None = None,
+) -> Group:
+    """Joins a job and gives the group of all its ranks, once all have called `init`.
+
+    What is not given comes from the environment, as `gompi run`, torchrun, mpirun and srun leave
+    it. address is rank 0's "host:port". timeout, in seconds, bounds every wait for a peer.
+    Without a device, the first CUDA array decides.
+    """
+    return Group(
+        _core.init(
+            rank=rank,
+            size=size,
+            address=address,
+            secret=secret,
+            timeout=timeout,
+            device=device,
+            vcis=vcis,
+        )
+    )

@@ -1,0 +1,148 @@
+"""Turns any array into a View, through whichever protocol says most about it."""
+
+from __future__ import annotations
+
+import ctypes
+import re
+import sys
+from collections.abc import Callable, Mapping
+from ctypes import c_int, c_void_p, py_object
+from typing import Any
+
+from gompi import _dlpack
+from gompi._errors import ArgumentError
+from gompi._streams import stream_handle
+from gompi._view import TYPES, TYPES_BY_NAME, View
+
+_FOREIGN_ORDER = ">" if sys.byteorder == "little" else "<"
+_OBJECTS = "it holds Python objects; serialise them, with pickle for example, and pass the bytes"
+_SWAPPED = "its byte order is not this machine's; convert it with astype(dtype.newbyteorder('='))"
+
+
+def view_of(array: Any) -> View:
+    """Raises ArgumentError with a reason, in which "it" is the array."""
+    try:
+        if _is_instance(array, "torch", "Tensor"):
+            return _from_torch(array)
+        if (interface := getattr(array, "__cuda_array_interface__", None)) is not None:
+            return _from_interface(array, interface, on_device=True)
+        if _is_instance(array, "numpy", "ndarray"):  # has types that the buffer protocol lacks
+            return _from_interface(array, array.__array_interface__, on_device=False)
+        try:
+            memory = memoryview(array)
+        except TypeError:
+            if hasattr(array, "__dlpack__"):
+                return _dlpack.view(array)
+            raise ArgumentError(
+                f"it is of type {type(array).__name__}, which has none of the buffer protocol, "
+                "DLPack and __cuda_array_interface__"
+            ) from None
+        return _from_memory(memory)
+    except ArgumentError:
+        raise
+    except (BufferError, RuntimeError, ValueError) as refusal:
+        raise ArgumentError(f"its library would not share it: {refusal}") from refusal
+
+
+def copier(array: Any) -> Callable[[], Any] | None:
+    """What makes a dense copy that `array[...] = copy` takes back, if the library is known.
+
+    On a GPU both copies run on the stream that the array's View names.
+    """
+    if _is_instance(array, "torch", "Tensor"):
+        return lambda: array.detach().contiguous()
+    if _is_instance(array, "numpy", "ndarray") or _is_instance(array, "cupy", "ndarray"):
+        return lambda: array.copy(order="C")
+    return None
+
+
+def assign(array: Any, copy: Any) -> None:
+    (array.detach() if _is_instance(array, "torch", "Tensor") else array)[...] = copy
+
+
+def _is_instance(array: object, module: str, name: str) -> bool:
+    """Imports nothing: a library that is not loaded has made no array."""
+    return isinstance(array, getattr(sys.modules.get(module), name, ()))
+
+
+def _from_torch(tensor: Any) -> View:
+    # Its __cuda_array_interface__ has neither the stream nor all of the types.
+    if tensor.is_neg():
+        raise ArgumentError("it is a negated view; call resolve_neg() on it")
+    cuda = sys.modules["torch"].cuda
+    if not tensor.is_cuda:
+        return _dlpack.view(tensor.detach())
+    with cuda.device(tensor.device):
+        return _dlpack.view(tensor.detach(), cuda.current_stream().cuda_stream)
+
+
+def _from_interface(array: Any, interface: Mapping[str, Any], on_device: bool) -> View:
+    typestr, dtype = interface["typestr"], getattr(array, "dtype", None)
+    if typestr[1] == "O" or getattr(dtype, "hasobject", False):
+        raise ArgumentError(_OBJECTS)
+    if typestr[0] == _FOREIGN_ORDER or not getattr(dtype, "isnative", True):
+        raise ArgumentError(_SWAPPED)
+    if interface.get("mask") is not None:
+        raise ArgumentError("it has a mask; pass its data and its mask separately")
+    itemsize = int(typestr[2:].partition("[")[0]) * (4 if typestr[1] == "U" else 1)
+    element = TYPES.get((typestr[1], itemsize), 0)
+    name = "" if element else str(typestr if dtype is None else dtype)
+    address, readonly = interface["data"]
+    stream = interface.get("stream")
+    return View(
+        address=address or 0,
+        shape=interface["shape"],
+        strides=interface.get("strides"),
+        itemsize=itemsize,
+        type=element or TYPES_BY_NAME.get(name, 0),
+        type_name=name,
+        readonly=readonly,
+        owner=array,
+        on_device=on_device,
+        stream=None if stream is None else stream_handle(stream),
+    )
+
+
+_FORMAT_KINDS = {
+    **dict.fromkeys("bhilqn", "i"),
+    **dict.fromkeys("BHILQN", "u"),
+    **dict.fromkeys("efd", "f"),
+    **dict.fromkeys(("Zf", "Zd", "F", "D"), "c"),
+    "?": "b",
+}
+
+
+def _from_memory(memory: memoryview) -> View:
+    codes = re.sub(r":[^:]*:", "", memory.format).replace("!", ">")  # less the names of fields
+    if "O" in codes:
+        raise ArgumentError(_OBJECTS)
+    if _FOREIGN_ORDER in codes:
+        raise ArgumentError(_SWAPPED)
+    if memory.suboffsets:
+        raise ArgumentError("it is made of pointers to its rows; pass a contiguous copy")
+    return View(
+        address=_address_of(memory),
+        shape=memory.shape or (),
+        strides=memory.strides,
+        itemsize=memory.itemsize,
+        type=TYPES.get((_FORMAT_KINDS.get(codes.lstrip("@=<>"), ""), memory.itemsize), 0),
+        type_name=f"format {memory.format!r}",
+        readonly=memory.readonly,
+        owner=memory,
+    )
+
+
+_PyBuffer = c_void_p * 10  # a Py_buffer, whose first field is the address
+_STRIDED = 0x18
+_get_buffer = ctypes.PYFUNCTYPE(c_int, py_object, c_void_p, c_int)(
+    ("PyObject_GetBuffer", ctypes.pythonapi)
+)
+_release_buffer = ctypes.PYFUNCTYPE(None, c_void_p)(("PyBuffer_Release", ctypes.pythonapi))
+
+
+def _address_of(memory: memoryview) -> int:
+    exported = _PyBuffer()
+    _get_buffer(memory, exported, _STRIDED)
+    address: int = exported[0] or 0
+    _release_buffer(exported)
+    return address
