@@ -1,0 +1,216 @@
+"""The objects that torch holds.
+
+A group that is gompi's alone is a Group, whose methods torch calls without its dispatcher. One
+that shares its devices with another backend, or has been shrunk, is torch's own ProcessGroup with
+a Backend inside.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore, Store
+
+from gompi._errors import ArgumentError
+from gompi._torch import compat
+from gompi._torch.operations import Operations
+from gompi._torch.rendezvous import connect
+from gompi._torch.runner import Runner
+
+NAME = "gompi"
+
+
+def create(request: Any) -> Group | Backend:
+    """Makes the group or backend that init_process_group or new_group asks for."""
+    backends, device = compat.requested()
+    alone = backends is not None and set(backends.values()) == {NAME}
+    if not alone and not compat.BACKEND_IS_SUBCLASSABLE:
+        raise ArgumentError(
+            f"gompi: torch {torch.__version__} cannot share one group between gompi and another "
+            f"backend ({backends}). Upgrade torch, or give init_process_group the other backend "
+            'alone and make a second group with new_group(backend="gompi")'
+        )
+    store, timeout = request.store, request.timeout
+    runner = Runner(connect(store, request.group_rank, request.group_size, timeout, device))
+    if backends is None or not alone:
+        return Backend(runner, timeout, device)
+    compat.mend_functional_all_gather()
+    return Group(runner, store, timeout, device, [torch.device(kind) for kind in backends])
+
+
+@compat.hidden_from_dynamo
+class _Member(Operations):
+    """What Group and Backend have in common besides the operations."""
+
+    def getBackendName(self) -> str:
+        return NAME
+
+    name = _get_backend_name = getBackendName
+
+    def shutdown(self) -> None:
+        self._runner.close()
+
+    def abort(self) -> None:
+        self._runner.abort()
+
+    def _get_sequence_number_for_group(self) -> int:
+        return self._runner.sequence
+
+    def _set_sequence_number_for_group(self) -> None:
+        """The count starts at zero on every rank."""
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        warnings.warn(
+            "gompi keeps the timeout that the group was made with; pass the one you need to "
+            "init_process_group or new_group",
+            stacklevel=3,
+        )
+
+
+@compat.hidden_from_dynamo
+class Backend(_Member, compat.BackendBase):  # type: ignore[misc]
+    """torch's handle on the backend of one device."""
+
+    # Some versions crash on any of these that is left to the base class.
+    supports_shrinking = compat.BACKEND_IS_SUBCLASSABLE
+    supports_coalescing = False  # so batch_isend_irecv gives a work for each request
+    supports_time_estimate = _supports_time_estimate = False
+    supports_reconfigure = supports_window = supports_abort_hooks = False
+
+    def __init__(
+        self, runner: Runner, timeout: timedelta, device: torch.device | None, splits: bool = True
+    ) -> None:
+        if compat.BACKEND_IS_SUBCLASSABLE:
+            compat.BackendBase.__init__(self, runner.rank, runner.size)
+        self._attach(runner)
+        self._timeout, self._device, self._splits = timeout, device, splits
+        _backends.add(self)
+
+    @property
+    def supports_splitting(self) -> bool:
+        return self._splits
+
+    @property
+    def options(self) -> Any:
+        return compat.backend_options(self._timeout)
+
+    def supports_tensor_alloc(self, device: object) -> bool:
+        return False
+
+    def eager_connect_single_device(self, device: torch.device) -> None:
+        """The group was connected when it was made."""
+
+    def perform_nocolor_split(self, device: torch.device) -> None:
+        """Ranks outside a new group play no part in making it."""
+
+    def split(self, store: Store, ranks: list[int], options: Any) -> Backend | None:
+        if self._runner.rank not in ranks:
+            return None
+        timeout, rank = getattr(options, "_timeout", self._timeout), ranks.index(self._runner.rank)
+        store = PrefixStore(f"split/{ranks}", store)
+        group = connect(store, rank, len(ranks), timeout, self._device)
+        return Backend(Runner(group), timeout, self._device)
+
+    def shrink(self, exclude: list[int], flags: int = 0, options: object = None) -> Backend:
+        return Backend(Runner(self._runner.group.shrink(exclude)), self._timeout, self._device)
+
+    def shutdown(self) -> None:
+        _backends.discard(self)
+        super().shutdown()
+
+    def abort(self) -> None:
+        _backends.discard(self)
+        super().abort()
+
+
+# C++ may be a backend's only owner, and not every version keeps the Python half alive.
+_backends: set[Backend] = set()
+
+
+@compat.hidden_from_dynamo
+class Group(_Member, dist.ProcessGroup):  # type: ignore[misc]
+    """A process group in which gompi serves every device."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        store: Store,
+        timeout: timedelta,
+        device: torch.device | None,
+        device_types: list[torch.device],
+    ) -> None:
+        base: Any = dist.ProcessGroup
+        base.__init__(self, runner.rank, runner.size)
+        self._attach(runner)
+        self._store, self._timeout, self._devices = store, timeout, device_types
+        self._name = self._description = ""
+        self._splits: Counter[tuple[int, ...]] = Counter()
+        self.bound_device_id = device
+        self._backend = Backend(runner, timeout, device)
+        # new_group asks for the backend of a numbered device, and split_group for a type's.
+        self._numbered_backend = self._backend
+        if not compat.NEW_GROUP_CHECKS_PARENT:
+            self._numbered_backend = Backend(runner, timeout, device, splits=False)
+        _backends.difference_update((self._backend, self._numbered_backend))
+        if compat.BACKEND_IS_SUBCLASSABLE:  # for the C++ that goes through the dispatcher
+            self._set_default_backend(base.BackendType.CUSTOM)
+            for kind in device_types:
+                self._register_backend(kind, base.BackendType.CUSTOM, self._backend)
+
+    def rank(self) -> int:
+        return self._runner.rank
+
+    def size(self) -> int:
+        return self._runner.size
+
+    def getGroupName(self) -> str:
+        return self._name
+
+    def setGroupName(self, name: str) -> None:
+        self._name = name
+
+    def getGroupDesc(self) -> str:
+        return self._description
+
+    def setGroupDesc(self, description: str) -> None:
+        self._description = description
+
+    def get_group_store(self) -> Store:
+        return self._store
+
+    @property
+    def _device_types(self) -> list[torch.device]:
+        return self._devices
+
+    def _get_backend(self, device: torch.device) -> Any:
+        return self._backend if torch.device(device).index is None else self._numbered_backend
+
+    def split_group(
+        self,
+        ranks: Sequence[int],
+        timeout: timedelta | None = None,
+        opts: object = None,
+        group_name: str | None = None,
+        group_desc: str | None = None,
+        device_types: list[torch.device] | None = None,
+    ) -> Group | None:
+        members = tuple(ranks)
+        if not all(0 <= rank < self.size() for rank in members):
+            raise ArgumentError(f"gompi: cannot split ranks {ranks} from a group of {self.size()}")
+        if self.rank() not in members:
+            return None
+        # torch's name for the new group can differ between its ranks, so it cannot be the key.
+        self._splits[members] += 1
+        store = PrefixStore(f"split/{members}/{self._splits[members]}", self._store)
+        timeout, device = timeout or self._timeout, self.bound_device_id
+        runner = Runner(connect(store, members.index(self.rank()), len(members), timeout, device))
+        group = Group(runner, store, timeout, device, device_types or self._devices)
+        group.setGroupName(group_name or f"{self._name}:split:{members}")
+        group.setGroupDesc(group_desc or f"{self._description}:split")
+        return group

@@ -1,0 +1,246 @@
+"""Hands calls on tensors to the core, on the right stream, and makes their works.
+
+A blocking call on a device runs on the current stream. An asynchronous one runs on the group's
+own stream, behind what the current one holds at that moment.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gompi import _core
+from gompi._core import BLOCK, NONE, START
+from gompi._errors import ArgumentError, Error
+from gompi._torch import compat
+from gompi._torch.compat import profiler, raw_stream
+from gompi._torch.futures import Completer
+from gompi._torch.tensors import REAL_TYPES, TYPES, Staging, Tensors
+from gompi._torch.work import (
+    FINISHED,
+    DeviceTransfer,
+    HostWork,
+    StreamWork,
+    Work,
+    Works,
+    new_stream,
+)
+
+_NAMES = {
+    getattr(_core, name): "gompi:" + name.lower()
+    for name in (
+        *("BARRIER", "ALL_REDUCE", "REDUCE", "BROADCAST", "ALL_GATHER", "REDUCE_SCATTER"),
+        *("ALL_TO_ALL", "GATHER", "SCATTER", "SEND", "RECV"),
+    )
+}
+
+
+class Batch:
+    """Calls issued together. Its sends and receives start only when all their copies are made:
+    with one of them parked, the first launch of a copy kernel would block the host for good."""
+
+    def __init__(self, requests: list[object] | None) -> None:
+        self.requests = requests  # of batch_isend_irecv, which does not say when it has ended
+        self.works: list[Work] = []
+        self.starts: list[Callable[[], None]] = []
+
+
+class Runner:
+    """One rank's side of a group."""
+
+    def __init__(self, group: _core.Group) -> None:
+        self.group = group
+        self.rank, self.size = group.rank, group.size
+        self.sequence = 0  # collectives so far
+        self.monitored_barriers = 0
+        self._completer = Completer(group.abort)
+        self._batch: Batch | None = None
+        self._streams: dict[int, torch.cuda.Stream] = {}
+        self._join_works: deque[Work] = deque(maxlen=16)
+
+    def in_place(self, kind: int, tensor: Tensor, asynchronous: bool, op: int, root: int) -> Work:
+        """all_reduce, reduce or broadcast. The usual case is spelled out, for speed."""
+        dtype = REAL_TYPES.get(tensor.dtype)
+        if (
+            dtype
+            and type(tensor) is Tensor
+            and tensor.is_contiguous()
+            and not (tensor.is_neg() or self._completer.fenced or profiler._is_profiler_enabled)
+        ):
+            address, count = tensor.data_ptr(), tensor.numel()
+            if tensor.is_cpu:
+                self.sequence += 1
+                if not asynchronous:
+                    self.group.in_place(BLOCK, kind, op, address, count, dtype, 0, root)
+                    return FINISHED
+                call = self.group.in_place(START, kind, op, address, count, dtype, 0, root, tensor)
+                return self._started(HostWork(call, [tensor], None, self._completer), count)
+            if not asynchronous and tensor.is_cuda:
+                self.sequence += 1
+                stream = raw_stream(tensor.get_device())
+                self.group.in_place(BLOCK, kind, op, address, count, dtype, stream, root)
+                return FINISHED
+        return self.collective(kind, tensor, None, asynchronous, op, root)
+
+    def collective(
+        self,
+        kind: int,
+        source: Tensors | None,
+        out: Tensors | None,
+        asynchronous: bool,
+        op: int = 0,
+        root: int = 0,
+        *,
+        outputs: list[Tensor] | None = None,
+        staging: Staging | None = None,
+        **details: Any,
+    ) -> Work:
+        """Any collective, as `_core.Group.call` takes it. outputs is what its Work reports."""
+        if self._completer.fenced:
+            self._completer.drain()
+        staging = staging or Staging()
+        read, write = self._use_of_source(kind, root) if out is None else (True, False)
+        in_buffer = NONE if source is None else staging.buffer(source, read, write)
+        out_buffer = NONE if out is None else staging.buffer(out, False, True)
+        if op and staging.held[0].dtype not in TYPES:
+            raise ArgumentError(f"gompi: cannot reduce {staging.held[0].dtype}; convert it first")
+        device = staging.device
+        if device < 0:
+            mode, stream = START if asynchronous else BLOCK, 0
+        elif asynchronous:
+            side = self._stream_behind_current(device)
+            mode, stream = BLOCK, side.cuda_stream
+        else:
+            mode, stream = BLOCK, raw_stream(device)
+
+        submit = self.group.call
+        if profiler._is_profiler_enabled:
+            submit = self._recorded(kind, source, out)
+        self.sequence += 1
+        call = submit(mode, kind, op, in_buffer, out_buffer, stream, root, staging.held, **details)
+        if not asynchronous:
+            staging.write_back()
+            return FINISHED
+
+        if outputs is None:
+            outputs = _listed(source if out is None else out)
+        work: Work
+        if device < 0:
+            work = HostWork(call, outputs, staging, self._completer)
+            if staging.has_copies():  # the result must arrive even if nobody waits
+                self._completer.submit(work.wait)
+        else:
+            if staging.has_copies():
+                with torch.cuda.stream(side):
+                    staging.write_back()
+            work = StreamWork(self.group, side, outputs, staging.held)
+        return self._started(work, outputs[0].numel() if outputs else 0)
+
+    def _use_of_source(self, kind: int, root: int) -> tuple[bool, bool]:
+        """Whether a call with no separate output reads its source, and whether it writes it."""
+        if kind == _core.BROADCAST:
+            return self.rank == root, self.rank != root
+        if kind in (_core.REDUCE, _core.GATHER):
+            return True, self.rank == root
+        return True, True
+
+    def _stream_behind_current(self, device: int) -> torch.cuda.Stream:
+        stream = self._streams.get(device)
+        if stream is None:
+            stream = self._streams[device] = new_stream(device)
+        stream.wait_stream(torch.cuda.current_stream(device))
+        return stream
+
+    def _started(self, work: Work, count: int) -> Work:
+        if count == 1 and compat.called_by_join():
+            self._join_works.append(work)  # Join hands it to C++ and drops the Python half
+        if self._batch is not None:
+            self._batch.works.append(work)
+        if compat.compiled_code_awaits_eager_calls():
+            work.wait()  # its wait_tensor knows only the calls that passed the dispatcher
+        return work
+
+    def _recorded(
+        self, kind: int, source: Tensors | None, out: Tensors | None
+    ) -> Callable[..., _core.Work | None]:
+        """`_core.Group.call`, as an event in the profiler."""
+        inputs, outputs = _listed(source), _listed(out)
+        sizes = {
+            "input bytes": sum(tensor.nbytes for tensor in inputs),
+            "output bytes": sum(tensor.nbytes for tensor in outputs),
+            "group size": self.size,
+        }
+
+        def submit(*arguments: Any, **details: Any) -> _core.Work | None:
+            with compat.record_function(_NAMES[kind], inputs or outputs, sizes):
+                return self.group.call(*arguments, **details)
+
+        return submit
+
+    def transfer(self, kind: int, tensor: Tensor, peer: int, tag: int) -> Work:
+        """Starts a send or a receive."""
+        staging, sending = Staging(), kind == _core.SEND
+        buffer = staging.buffer(tensor, sending, not sending)
+        source, out = (buffer, NONE) if sending else (NONE, buffer)
+        if staging.device < 0:
+            work, stream = HostWork(None, [tensor], staging), 0
+        else:
+            work, stream = DeviceTransfer([tensor], staging), raw_stream(staging.device)
+        submit = self.group.call
+        if profiler._is_profiler_enabled:
+            submit = self._recorded(kind, *((tensor, None) if sending else (None, tensor)))
+
+        def start() -> None:
+            held = staging.held
+            work.call = submit(START, kind, 0, source, out, stream, 0, held, peer=peer, tag=tag)
+
+        batch = self._batch
+        if batch is None or batch.requests is not None:
+            requests = compat.enclosing_batch()
+            if batch is None or batch.requests is not requests:  # or an error cut the last short
+                batch = self._batch = None if requests is None else Batch(requests)
+        if batch is None:
+            start()
+            return work
+        batch.works.append(work)
+        batch.starts.append(start)
+        if batch.requests is not None and len(batch.starts) == len(batch.requests):
+            self.end_batch()
+        return work
+
+    def begin_batch(self) -> None:
+        self._batch = Batch(None)
+
+    def end_batch(self) -> Work:
+        batch, self._batch = self._batch, None
+        if batch is None:
+            return FINISHED
+        for start in batch.starts:
+            start()
+        return Works(batch.works)
+
+    def close(self) -> None:
+        self._completer.drain()  # callbacks may have collectives still to issue
+        try:
+            self.group.close()
+        finally:
+            self._completer.close()
+            self._join_works.clear()
+
+    def abort(self) -> None:
+        """torch forgets a group that it aborts, so this closes it too."""
+        self.group.abort()
+        with contextlib.suppress(Error):
+            self.group.close()
+        self._completer.close()
+
+
+def _listed(tensors: Tensors | None) -> list[Tensor]:
+    if tensors is None:
+        return []
+    return tensors if isinstance(tensors, list) else [tensors]

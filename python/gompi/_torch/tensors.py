@@ -1,0 +1,155 @@
+"""Tensors as the core sees them: dense runs of a known element type."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.distributed import ReduceOp
+
+from gompi import _core
+from gompi._errors import ArgumentError
+from gompi._torch import compat
+
+Tensors = Tensor | list[Tensor]
+"""One tensor, or several that act as one, end to end."""
+
+REAL_TYPES = {
+    torch.bool: _core.BOOL,
+    torch.int8: _core.INT8,
+    torch.uint8: _core.UINT8,
+    torch.int16: _core.INT16,
+    torch.uint16: _core.UINT16,
+    torch.int32: _core.INT32,
+    torch.uint32: _core.UINT32,
+    torch.int64: _core.INT64,
+    torch.uint64: _core.UINT64,
+    torch.float16: _core.FLOAT16,
+    torch.bfloat16: _core.BFLOAT16,
+    torch.float32: _core.FLOAT32,
+    torch.float64: _core.FLOAT64,
+    torch.float8_e4m3fn: _core.FLOAT8_E4M3,
+    torch.float8_e5m2: _core.FLOAT8_E5M2,
+}
+TYPES = {**REAL_TYPES, torch.complex64: _core.COMPLEX64, torch.complex128: _core.COMPLEX128}
+
+# By hash, which is the cheapest way to ask a ReduceOp what it is.
+OPS: dict[int, int] = {
+    hash(ReduceOp(member)): getattr(_core, name)
+    for name, member in ReduceOp.RedOpType.__members__.items()
+    if name != "PREMUL_SUM" and hasattr(_core, name)
+}
+
+# Beyond this many parts on a device, copying into one tensor beats the core's general path.
+_MOST_DEVICE_PARTS = 64
+
+
+def reduction(op: Any) -> tuple[int, float]:
+    """The core's operator for a ReduceOp or one of its constants, and the factor it carries."""
+    if code := OPS.get(hash(op)):
+        return code, 1.0
+    if isinstance(op, ReduceOp) and hash(op) == int(ReduceOp.RedOpType.PREMUL_SUM):
+        state: Any = op.__getstate__()
+        return _core.PREMUL_SUM, float(state[1])
+    raise ArgumentError(f"gompi: {op!r} is not a reduction; PREMUL_SUM needs its factor")
+
+
+class Staging:
+    """The memory of one call: the user's tensors where they are dense, and copies where not."""
+
+    __slots__ = ("_copies", "device", "held")
+
+    def __init__(self) -> None:
+        self.device = -1  # the CUDA device of the call, if it has one
+        self.held: list[Tensor] = []  # what must outlive the call
+        self._copies: list[tuple[Tensor, Tensor]] = []  # where results go, and where they are
+
+    def buffer(
+        self, tensors: Tensors, read: bool, write: bool
+    ) -> _core.Buffer | list[_core.Buffer]:
+        """Describes tensors that the call will read, write or both."""
+        if not isinstance(tensors, list):
+            return _describe(self.dense(tensors, read, write))
+        parts = [self.dense(tensor, read, write) for tensor in tensors]
+        if len(parts) > _MOST_DEVICE_PARTS and all(part.is_cuda for part in parts):
+            return _describe(self._flatten(parts, read, write))
+        return [_describe(part) for part in parts]
+
+    def dense(self, tensor: Tensor, read: bool, write: bool) -> Tensor:
+        """The tensor itself if its memory holds its elements in order, and otherwise a copy."""
+        if type(tensor) is not Tensor:
+            tensor = _unwrap(tensor)
+        if tensor.is_cuda:
+            self.device = tensor.get_device()
+        elif not tensor.is_cpu:
+            raise ArgumentError(f"gompi: a tensor is on {tensor.device}; move it to cpu or cuda")
+        if tensor.layout is not torch.strided:
+            raise ArgumentError(
+                f"gompi: a tensor has layout {tensor.layout}; only all_reduce takes sparse "
+                "tensors, in COO layout"
+            )
+        self.held.append(tensor)
+        if tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg()):
+            return tensor
+        copy = torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+        if read:
+            copy.copy_(tensor.detach())
+        if write:
+            _refuse_expanded(tensor)
+            self._copies.append((tensor, copy))
+        self.held.append(copy)
+        return copy
+
+    def _flatten(self, parts: list[Tensor], read: bool, write: bool) -> Tensor:
+        if len({part.dtype for part in parts}) > 1:
+            raise ArgumentError("gompi: the tensors of a list must have one dtype")
+        rows = [part.detach().view(-1) for part in parts]
+        counts = [row.numel() for row in rows]
+        flat = torch.cat(rows) if read else rows[0].new_empty(sum(counts))
+        if write:
+            self._copies.extend(zip(rows, flat.split_with_sizes(counts), strict=True))
+        self.held.append(flat)
+        return flat
+
+    def has_copies(self) -> bool:
+        return bool(self._copies)
+
+    def write_back(self) -> None:
+        """Puts results where the user expects them. Latest first, as a copy may be of a copy."""
+        if self._copies:
+            # As with torch's own backends, autograd does not see the write.
+            with torch.inference_mode():
+                for target, copy in reversed(self._copies):
+                    target.data.copy_(copy)
+            self._copies.clear()
+
+
+def _describe(tensor: Tensor) -> _core.Buffer:
+    if dtype := TYPES.get(tensor.dtype):
+        return tensor.data_ptr(), tensor.numel(), dtype
+    return tensor.data_ptr(), tensor.nbytes, _core.UINT8
+
+
+def length(tensor: Tensor) -> int:
+    """The size of a tensor in the core's units: elements, or bytes for a type that it lacks."""
+    return tensor.numel() if tensor.dtype in TYPES else tensor.nbytes
+
+
+def _unwrap(tensor: Tensor) -> Tensor:
+    if not isinstance(tensor, Tensor):
+        raise ArgumentError(f"gompi: expected a tensor, not {type(tensor).__name__}")
+    tensor = compat.awaited(tensor)
+    if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
+        raise ArgumentError(
+            f"gompi: a {type(tensor).__name__} has no memory of its own to communicate; pass the "
+            "plain tensor inside it (to_local() of a DTensor)"
+        )
+    return tensor
+
+
+def _refuse_expanded(tensor: Tensor) -> None:
+    if any(step == 0 and n > 1 for step, n in zip(tensor.stride(), tensor.shape, strict=True)):
+        raise ArgumentError(
+            "gompi: an output is an expanded tensor, whose elements share memory; clone() it"
+        )

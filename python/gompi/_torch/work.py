@@ -1,0 +1,298 @@
+"""What an asynchronous call returns."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+import time
+from datetime import timedelta
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.futures import Future
+
+from gompi import _core
+from gompi._errors import ArgumentError, ClosedError, Error, TimedOutError
+from gompi._torch import compat, futures
+from gompi._torch.tensors import Staging
+
+_PID = os.getpid()
+_POLL_SECONDS = 0.001
+_writing_back = threading.Lock()  # the caller and a future's thread may wait at once
+
+
+def new_stream(device: int) -> torch.cuda.Stream:
+    # torch deals streams from a pool for each priority, and programs rarely use the high one.
+    return torch.cuda.Stream(device, priority=-1)  # type: ignore[no-untyped-call]
+
+
+@compat.hidden_from_dynamo
+class Work(dist.Work):
+    """A call that has finished, and the base of those in flight."""
+
+    _future: Future[Any] | None = None
+
+    def __init__(self, outputs: list[Tensor]) -> None:
+        dist.Work.__init__(self)
+        self._outputs = outputs
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        """A timeout of zero, which is what C++ passes, means the group's own."""
+        return True
+
+    def is_completed(self) -> bool:
+        return True
+
+    def exception(self) -> Any:
+        try:
+            if self.is_completed():
+                self.wait()
+        except Error as error:
+            return error
+        return None
+
+    def is_success(self) -> bool:
+        return self.exception() is None
+
+    def synchronize(self) -> None:
+        self.wait()
+
+    def block_current_stream(self) -> None:
+        self.wait()
+
+    def result(self) -> list[Tensor]:
+        self.wait()
+        return self._outputs
+
+    def get_future(self) -> Future[Any]:
+        if self._future is None:
+            self._future = self._make_future()
+        return self._future
+
+    def _make_future(self) -> Future[Any]:
+        future, complete = futures.promise(self.result)
+        if self.is_completed():
+            complete()
+        else:
+            self._complete_later(complete)
+        return future
+
+    def _complete_later(self, complete: futures.Job) -> None:
+        futures.run_apart(complete)
+
+    def _future_on_new_stream(self, device: int) -> Future[Any]:
+        stream = new_stream(device)
+        for tensor in self._used():
+            tensor.record_stream(stream)
+        return _stream_future(stream, self.wait, self._outputs)
+
+    def _used(self) -> list[Tensor]:
+        """The device memory that a wait lets go of."""
+        return []
+
+
+FINISHED = Work([])  # what every blocking call returns: torch only waits on it
+
+
+@compat.hidden_from_dynamo
+class HostWork(Work):
+    """A call on host memory. `call` is None while its batch is still being collected."""
+
+    def __init__(
+        self,
+        call: _core.Work | None,
+        outputs: list[Tensor],
+        staging: Staging | None = None,
+        completer: futures.Completer | None = None,
+    ) -> None:
+        dist.Work.__init__(self)
+        self.call = call
+        self._outputs = outputs
+        self._staging = staging
+        self._completer = completer
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        call = self.call or _not_started()
+        if not call.wait(timeout.total_seconds() if timeout else None):
+            call.cancel()
+            raise _timed_out(timeout)
+        if self._staging is not None:
+            self._release()
+        return True
+
+    def _release(self) -> None:
+        with _writing_back:
+            if self._staging is not None:
+                self._staging.write_back()
+                self._staging.held.clear()
+                self._staging = None
+
+    def is_completed(self) -> bool:
+        if self.call is None or not self.call.poll():
+            return False
+        if self._staging is not None and self._staging.has_copies():
+            with contextlib.suppress(Error):  # finished all the same, and wait raises it again
+                self.wait()
+        return True
+
+    def _source_rank(self) -> int:
+        call = self.call or _not_started()
+        call.wait()
+        return call.source()
+
+    def source_rank(self) -> int:
+        return self._source_rank()
+
+    def _complete_later(self, complete: futures.Job) -> None:
+        if self._completer is None:  # sends and receives finish in any order
+            futures.run_apart(complete)
+        else:
+            self._completer.submit(complete)
+
+
+@compat.hidden_from_dynamo
+class DeviceTransfer(HostWork):
+    """A send or receive on a device. It runs beside all streams until one waits for it."""
+
+    def __init__(self, outputs: list[Tensor], staging: Staging) -> None:
+        super().__init__(None, outputs, staging)
+        self._device = staging.device
+        self._written: torch.cuda.Event | None = None
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        call = self.call or _not_started()
+        if timeout and not call.wait(timeout.total_seconds()):
+            call.cancel()
+            raise _timed_out(timeout)
+        call.order(compat.raw_stream(self._device))
+        if self._staging is not None and self._staging.has_copies():
+            stream = torch.cuda.current_stream(self._device)
+            for tensor in self._used():
+                tensor.record_stream(stream)
+            self._release()
+            self._written = stream.record_event()
+        elif self._written is not None:
+            torch.cuda.current_stream(self._device).wait_event(self._written)
+        else:
+            self._release()
+        return True
+
+    def _make_future(self) -> Future[Any]:
+        return self._future_on_new_stream(self._device)
+
+    def _used(self) -> list[Tensor]:
+        return self._staging.held if self._staging else []
+
+
+@compat.hidden_from_dynamo
+class StreamWork(Work):
+    """A collective that has been enqueued on a stream. `held` is the memory that it uses."""
+
+    def __init__(
+        self,
+        group: _core.Group,
+        stream: torch.cuda.Stream,
+        outputs: list[Tensor],
+        held: list[Tensor],
+    ) -> None:
+        dist.Work.__init__(self)
+        self._group = group
+        self._stream = stream
+        self._outputs = outputs
+        self._held = held
+        self._done = stream.record_event()
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        if timeout:
+            self._block_host(timeout)
+        torch.cuda.current_stream(self._stream.device_index).wait_event(self._done)
+        self._held = []  # whatever reuses this memory is now behind the call
+        self._raise_failure()
+        return True
+
+    def _block_host(self, timeout: timedelta) -> None:
+        deadline = time.monotonic() + timeout.total_seconds()
+        try:
+            while not self._done.query():
+                if time.monotonic() >= deadline:
+                    raise _timed_out(timeout)
+                time.sleep(_POLL_SECONDS)
+        except BaseException:
+            self._group.abort()
+            raise
+
+    def _raise_failure(self) -> None:
+        failure = self._group.error()
+        if failure and not isinstance(failure, ClosedError):
+            raise failure
+
+    def is_completed(self) -> bool:
+        return bool(self._done.query())
+
+    def _make_future(self) -> Future[Any]:
+        return _stream_future(self._stream, self._raise_failure, self._outputs)
+
+    def _used(self) -> list[Tensor]:
+        return [tensor for tensor in self._held if tensor.is_cuda]
+
+    def __del__(self, getpid: Any = os.getpid, pid: int = _PID) -> None:
+        # Nobody waited, so the allocator must. A forked child cannot use CUDA.
+        if self._held and getpid() == pid:
+            for tensor in self._used():
+                tensor.record_stream(self._stream)
+
+
+@compat.hidden_from_dynamo
+class Works(Work):
+    """Several calls that torch sees as one."""
+
+    def __init__(self, works: list[Work], outputs: list[Tensor] | None = None) -> None:
+        super().__init__(outputs or [tensor for work in works for tensor in work._outputs])
+        self._works = works
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        for work in self._works:
+            work.wait(timeout)
+        return True
+
+    def is_completed(self) -> bool:
+        return all(work.is_completed() for work in self._works)
+
+    def _make_future(self) -> Future[Any]:
+        if self._outputs and self._outputs[0].is_cuda:
+            return self._future_on_new_stream(self._outputs[0].get_device())
+        return super()._make_future()
+
+    def _used(self) -> list[Tensor]:
+        return [tensor for work in self._works for tensor in work._used()]
+
+
+def _stream_future(
+    stream: torch.cuda.Stream, wait: futures.Job, outputs: list[Tensor]
+) -> Future[Any]:
+    """A future that is complete at once. Its wait puts a stream behind this one, as it is now."""
+    with torch.cuda.stream(stream):
+        try:
+            wait()
+        except Error:
+            failed, complete = futures.promise(wait)
+            complete()
+            return failed
+        future: Future[Any] = Future(devices=[stream.device])
+        future.set_result(outputs)
+        return future
+
+
+def _not_started() -> _core.Work:
+    raise ArgumentError("gompi: a send or receive cannot be waited for until its batch has ended")
+
+
+def _timed_out(timeout: timedelta | None) -> TimedOutError:
+    seconds = timeout.total_seconds() if timeout else 0
+    return TimedOutError(
+        f"gompi: a call had not finished within the {seconds:g} s given to it, and is cancelled; "
+        "to look without cancelling, use is_completed()"
+    )
