@@ -44,6 +44,7 @@ var bruckAllToAll = &Algorithm{
 // Scratch block i is the one that travels i places. The blocks of a hop are packed after those.
 func writeBruckAllToAll(b *builder) {
 	n := b.size
+	b.reserve(3*n + 4*ceilLog2(n))
 	b.move(blocks(n-b.rank), in(b.rank), scratch(0))
 	if b.rank > 0 {
 		b.move(blocks(b.rank), in(0), scratch(n-b.rank))

@@ -47,11 +47,11 @@ func newBuilder(p *plan.Plan, t *Topology, kind plan.Kind, root, rank int) *buil
 	return b
 }
 
+// reserve makes room for about n more steps, so that a long plan is not copied as it grows.
+func (b *builder) reserve(n int) { b.plan.Steps = slices.Grow(b.plan.Steps, n) }
+
 // fold adds a step. It keeps neither src nor dst.
 func (b *builder) fold(s span, final bool, src []ref, dst ...ref) {
-	if len(b.plan.Steps) == cap(b.plan.Steps) {
-		b.plan.Steps = slices.Grow(b.plan.Steps, len(b.plan.Steps)+2)
-	}
 	b.plan.Steps = append(b.plan.Steps, plan.Step{
 		Src: b.keep(src, s), Dst: b.keep(dst, s), Block: int32(s.block), Run: int32(s.run), Final: final,
 	})

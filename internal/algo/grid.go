@@ -53,7 +53,7 @@ func (g grid) positions() []int {
 
 // hops counts the waits in one pass over the positions. It grows linearly in the end, because half
 // of all tiles cross one link, plan.Depth at a time.
-func (g grid) hops() int { return max(ceilLog2(g.members), ceilDiv(g.members, 2*plan.Depth)) }
+func (g grid) hops() int { return max(ceilLog2(g.members), ceilDiv(g.members-1, 2*plan.Depth)) }
 
 // width is the Width of folding from the children, the other teams and a guest.
 func (g grid) width() int {

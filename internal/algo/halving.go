@@ -26,9 +26,11 @@ func halvingLayout(t *Topology, kind plan.Kind) layout {
 func writeHalving(b *builder) {
 	g, rails := oneTeam(b.t), b.t.minLocal
 	if b.kind == plan.AllReduce {
+		b.reserve(g.members * (2*rails + 1))
 		b.allReduce(g, rails)
 		return
 	}
+	b.reserve(b.size + b.size/rails + 2)
 	// A host owns its ranks' blocks. One with more ranks than there are rails takes several passes.
 	for first := 0; first < b.t.maxLocal; first += rails {
 		segmentOf := func(host int) []int {

@@ -3,6 +3,7 @@
 package algo
 
 import (
+	"runtime/debug"
 	"testing"
 
 	"github.com/gompi/gompi/internal/plan"
@@ -19,9 +20,11 @@ func TestEveryAlgorithmAt4096Ranks(t *testing.T) {
 	if testing.Short() {
 		t.Skip("simulates over 100 million steps")
 	}
+	percent := debug.SetGCPercent(25) // the simulator's own memory is near 1 GB
+	t.Cleanup(func() { debug.SetGCPercent(percent) })
 	hosts := evenHosts(4096, 8)
+	topology := NewTopology(hosts)
 	forEachAlgorithm(t, func(t *testing.T, a *Algorithm, kind plan.Kind) {
-		topology := NewTopology(hosts)
 		if !a.allowed(topology, Shape{Kind: kind}) && !a.allowed(topology, Shape{Kind: kind, Bytes: 1 << 30}) {
 			t.Skip("never chosen at this size")
 		}

@@ -73,8 +73,12 @@ func simulate(t *testing.T, a *Algorithm, kind plan.Kind, hosts []int, root, rou
 }
 
 func TestEveryAlgorithmUpTo64Ranks(t *testing.T) {
+	most := 64
+	if testing.Short() {
+		most = 20
+	}
 	forEachAlgorithm(t, func(t *testing.T, a *Algorithm, kind plan.Kind) {
-		for size := 1; size <= 64; size++ {
+		for size := 1; size <= most; size++ {
 			roots := []int{0}
 			if kind.Rooted() {
 				roots = []int{0, size / 2, size - 1}

@@ -68,8 +68,8 @@ func twoShotCost(t *Topology, c call) float64 {
 	case plan.AllReduce:
 		return hops + c.shm(3*near+min(near, 1)) + c.tcp(4*far) + c.wire(2*pairs) + c.fold(t.Size())
 	case plan.Reduce:
-		return hops + c.shm(3*near) + c.tcp(3*far) + c.wire(pairs+far) + c.fold(t.Size())
+		return hops + c.shm(3*near+min(near, 1)) + c.tcp(3*far) + c.wire(pairs+far) + c.fold(t.Size())
 	default:
-		return hops + c.firstTile().shm(2) + c.shm(near) + c.tcp(2*far) + c.wire(pairs+far)
+		return hops + c.firstTile().shm(near+1) + c.shm(near) + c.tcp(2*far) + c.wire(pairs+far)
 	}
 }

@@ -2,7 +2,8 @@
 //
 // A call's input and output are cut into blocks. A step folds its sources in order and writes
 // the result to all its destinations; send, receive and copy are steps with one source.
-// Executors run the steps once per round, and round r handles tile r of every block.
+// Executors run the steps in order, once per round, and round r handles tile r of every block.
+// After round 0 they skip a step whose block has no more bytes.
 //
 // Tiles between two ranks arrive in the order sent. A step starts when all its sources have
 // arrived and all its links have room, and every plan finishes with room for Depth tiles per link.
@@ -69,13 +70,13 @@ const (
 type Ref struct {
 	Place Place
 	// Partial marks a source that already went through a fold, so that PREMUL_SUM scales each
-	// contribution once.
+	// contribution once. Only folds read it: a step with one source that is not Final is a copy.
 	Partial bool
 	Index   int32
 }
 
 // Step folds Src in order and writes the result to every Dst. Dst may be empty (a barrier's
-// wait), and holds a peer at most once, as does Src.
+// wait), and holds a peer at most once, as does Src. A destination may also be a source.
 type Step struct {
 	Src, Dst []Ref
 	// Block gives the step its length: that of block Block of the call's table.
@@ -84,7 +85,8 @@ type Step struct {
 	//	all_reduce, reduce, broadcast    the buffer cut into Plan.Parts near-equal blocks
 	//	all_gather, gather               block i is rank i's contribution; In has one block
 	//	reduce_scatter, scatter          block i is rank i's share; Out has one block
-	//	all_to_all                       block i goes to rank i; block n+i comes from rank i
+	//	all_to_all                       block i goes to rank i; block n+i comes from rank i,
+	//	                                 and is block i of Out
 	Block int32
 	// Run above 1 makes the step cover that many consecutive blocks of each Ref at once. Only
 	// plans with OneRound use it, and only when all blocks are equal.
@@ -106,7 +108,8 @@ type Plan struct {
 	// Scratch is the number of scratch blocks, each as long as the longest block's tile.
 	Scratch int
 	// Width is the most tiles that any rank stages at once: its scratch blocks, plus Depth for
-	// each other host's rank that it folds from. It bounds the tile size.
+	// each other host's rank whose tiles it does more with than copy to one block. It bounds the
+	// tile size. In a OneRound plan, as many scratch blocks as the call has blocks count as one tile.
 	Width int
 	// OneRound plans need the whole message to fit in one tile.
 	OneRound bool

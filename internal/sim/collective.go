@@ -117,7 +117,7 @@ func (m *machine) checkOutputs(p *process) error {
 	}
 	for index, got := range p.out {
 		if err := m.checkOutput(p, index, got); err != nil {
-			return fmt.Errorf("Out %d %w", index, err) //nolint:staticcheck // Out is a name
+			return fmt.Errorf("%s %d %w", placeNames[plan.Out], index, err)
 		}
 	}
 	return nil
