@@ -1,0 +1,106 @@
+"""Compares gompi with Gloo, Open MPI and MPICH on this host's CPU.
+
+Sections:
+  torch     torch.distributed against Gloo, on 2, 4 and 8 ranks
+  array     the array API against mpi4py
+  go        the Go API against MPI called from C, and the floor
+  tcp       both APIs against Open MPI, all on TCP
+  startup   the time of init, and the CPU time of an idle group
+  train     steps per second of the demo under DDP and FSDP2
+
+One cell, in seconds: cpu.py --sections go --ops all_reduce --sizes 1M
+"""
+
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from harness import backends, mpi, report
+from harness.model import FLOOR, GIB, GOMPI, KIB, MIB, OTHER_OPS, Cell, Table, Target
+from harness.options import Options, parse
+
+SIZES = (8, KIB, 32 * KIB, MIB, 16 * MIB, 128 * MIB)
+# How many times faster float32 all_reduce is meant to be on two ranks.
+OVER_GLOO = dict(zip(SIZES, (50, 50, 50, 15, 6, 6), strict=True))
+OVER_MPI = dict(zip(SIZES, (1, 1, 2, 1.3, 1.7, 3.5), strict=True))
+OVER_TCP = dict(zip(SIZES, (1, 1, 1, 1, 1.1, 1.3), strict=True))
+
+ALL_REDUCE = [Cell("all_reduce", size) for size in SIZES]
+ASYNC = [replace(cell, mode="async") for cell in ALL_REDUCE]
+OTHERS = [Cell(op, size) for op in OTHER_OPS for size in SIZES]
+HALVES = [Cell("all_reduce", size, t) for t in ("bfloat16", "float16") for size in SIZES[3:]]
+HUGE = Cell("all_reduce", GIB)
+
+
+def over_gloo(ranks: int) -> Callable[[Cell], Target]:
+    def target(cell: Cell) -> Target:
+        if cell != Cell("all_reduce", cell.size):
+            return Target(ratio=1)
+        if ranks == 2:
+            return Target(ratio=OVER_GLOO.get(cell.size))
+        return Target(ratio=5 if cell.size <= 32 * KIB else 1)
+
+    return target
+
+
+def over_mpi(ratios: dict[int, float], python: bool) -> Callable[[Cell], Target]:
+    def target(cell: Cell) -> Target:
+        # In Python the smallest calls measure the interpreter, so they have no target.
+        aimed = cell.op == "all_reduce" and not (python and cell.size <= KIB)
+        return Target(ratio=ratios.get(cell.size) if aimed else None)
+
+    return target
+
+
+def plan(options: Options) -> Iterator[tuple[Table, Callable[[Table], None]]]:
+    def through_torch(table: Table) -> None:
+        backends.compare(table, options, "cpu")
+        for cell in table.cells:
+            if cell.dtype != "float32":
+                table.check_speed_per_byte(cell, replace(cell, dtype="float32"), 0.8)
+
+    def against_mpi(python: bool, tcp: bool = False) -> Callable[[Table], None]:
+        def fill(table: Table) -> None:
+            mpi.compare(table, options, python=python, tcp=tcp)
+            table.check_geometric_means()
+            table.check_speed_per_byte(HUGE, ALL_REDUCE[-1], 1 / 1.2)
+
+        return fill
+
+    who = options.contenders(GOMPI, "gloo")
+    for ranks in (2, 4, 8):
+        cells = options.cells(ALL_REDUCE + ASYNC + (OTHERS + HALVES if ranks == 2 else []))
+        yield (
+            Table("torch", "torch.distributed", ranks, who, cells, over_gloo(ranks)),
+            through_torch,
+        )
+
+    who, cells = options.contenders(GOMPI, "openmpi", "mpich"), options.cells(ALL_REDUCE + OTHERS)
+    table = Table("array", "Array API and mpi4py", 2, who, cells, over_mpi(OVER_MPI, True))
+    yield table, against_mpi(python=True)
+
+    who, cells = who + options.contenders(FLOOR), options.cells([*ALL_REDUCE, HUGE, *OTHERS])
+    table = Table("go", "Go API and MPI from C", 2, who, cells, over_mpi(OVER_MPI, False))
+    yield table, against_mpi(python=False)
+
+    who, cells = options.contenders(GOMPI, "openmpi"), options.cells(ALL_REDUCE)
+    for python, title in ((True, "Array API and mpi4py"), (False, "Go API and MPI from C")):
+        table = Table("tcp", f"{title}, on TCP", 2, who, cells, over_mpi(OVER_TCP, python))
+        yield table, against_mpi(python, tcp=True)
+
+    limits = {Cell("init"): Target(micros=100_000), Cell("idle"): Target(micros=5_000)}
+    who, cells = options.contenders(GOMPI, "openmpi", "mpich"), options.cells(limits)
+    table = Table(
+        "startup", "Init and idling, Go API and MPI from C", 2, who, cells, limits.__getitem__
+    )
+    table.notes.append("Init counts from the last rank's arrival. Idle is CPU time in one second.")
+    yield table, against_mpi(python=False)
+
+    who, cells = options.contenders(GOMPI, "gloo"), options.cells([Cell("ddp"), Cell("fsdp")])
+    table = Table("train", "The demo, end to end", 2, who, cells, rate="steps per second")
+    yield table, lambda table: backends.compare(table, options, "cpu", worker="training.py")
+
+
+if __name__ == "__main__":
+    chosen = parse(__doc__, ("torch", "array", "go", "tcp", "startup", "train"), 5, 0.03)
+    sys.exit(report.conduct("cpu", report.processor(), chosen, plan(chosen)))

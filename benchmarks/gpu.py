@@ -1,0 +1,76 @@
+"""Compares gompi with NCCL and Gloo through torch.distributed, with all ranks on one GPU.
+
+Sections:
+  shared   2 and 4 ranks that take turns on the GPU
+  tcp      2 ranks that act as two hosts, against Gloo and NCCL over sockets
+  train    steps per second of the demo under DDP and FSDP2
+  mps      2 ranks under a private MPS daemon, and replay from a CUDA graph
+
+NCCL is whichever torch loads: put another in LD_PRELOAD to compare with that.
+One cell: gpu.py --sections shared --ranks 2 --ops all_reduce --sizes 16M --only gompi
+"""
+
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+
+from harness import backends, nvidia, report
+from harness.model import GOMPI, MIB, OTHER_OPS, Cell, Table, Target
+from harness.options import Options, parse
+
+SIZES = (16, MIB, 16 * MIB, 256 * MIB)
+# The most microseconds that float32 all_reduce is meant to take on an H200.
+TAKING_TURNS = {2: (200, 200, 300, 2400), 4: (600, 650, 1300, 9000)}
+UNDER_MPS = (22, 28, 90, 650)
+REPLAYED = 8
+
+ALL_REDUCE = [Cell("all_reduce", size) for size in SIZES]
+OTHERS = [Cell(op, size) for op in OTHER_OPS for size in SIZES[:3]]
+GRAPH = Cell("all_reduce", 16, mode="graph")
+
+
+def within(limits: tuple[int, ...], gpu: nvidia.GPU) -> Callable[[Cell], Target]:
+    micros = {
+        cell: limit * (gpu.slowdown if cell.size >= 16 * MIB else 1)
+        for cell, limit in zip(ALL_REDUCE, limits, strict=True)
+    }
+    return lambda cell: Target(micros=micros[cell]) if cell in micros else Target(ratio=1)
+
+
+def plan(options: Options, gpu: nvidia.GPU) -> Iterator[tuple[Table, Callable[[Table], None]]]:
+    def under_mps(table: Table) -> None:
+        try:
+            with nvidia.mps() as env:
+                backends.compare(table, options, "cuda", env=env)
+        except (OSError, subprocess.SubprocessError) as error:
+            table.note(f"MPS FAILED: {error}.")
+
+    everyone, pair = options.contenders(GOMPI, "nccl", "gloo"), options.contenders(GOMPI, "nccl")
+    for ranks, who, cells in ((2, everyone, ALL_REDUCE + OTHERS), (4, pair, ALL_REDUCE)):
+        target = within(TAKING_TURNS[ranks], gpu)
+        table = Table("shared", "One GPU, taking turns", ranks, who, options.cells(cells), target)
+        yield table, lambda table: backends.compare(table, options, "cuda")
+
+    cells = options.cells(ALL_REDUCE)
+    table = Table("tcp", "One GPU, over TCP", 2, everyone, cells, lambda _: Target(ratio=1))
+    yield table, lambda table: backends.compare(table, options, "cuda", tcp=True)
+
+    cells = options.cells([Cell("ddp"), Cell("fsdp")])
+    table = Table("train", "The demo, end to end", 2, everyone, cells, rate="steps per second")
+    yield table, lambda table: backends.compare(table, options, "cuda", worker="training.py")
+
+    # Last, and with two ranks only: a client that fails under MPS can take the others with it.
+    eager = within(UNDER_MPS, gpu)
+    table = Table(
+        "mps", "One GPU, under MPS", 2, pair, options.cells([*ALL_REDUCE, *OTHERS, GRAPH])
+    )
+    table.target = lambda cell: Target(micros=REPLAYED) if cell == GRAPH else eager(cell)
+    yield table, under_mps
+
+
+if __name__ == "__main__":
+    chosen = parse(__doc__, ("shared", "tcp", "train", "mps"), 3, 0.04)
+    card = nvidia.first_gpu()
+    sys.exit(
+        report.conduct("gpu", f"{card.name}, driver {card.driver}", chosen, plan(chosen, card))
+    )

@@ -1,0 +1,1 @@
+"""What cpu.py and gpu.py share. The ranks themselves are in ../workers."""
