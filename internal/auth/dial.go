@@ -22,7 +22,7 @@ import (
 const maxHangUps = 3
 
 const (
-	// headStart is how long a way to a Gate is tried alone before the next one joins in.
+	// headStart is how long the best way to a Gate is tried alone.
 	headStart = 200 * time.Millisecond
 	// lastChance is how long the other ways get once the best one shows the Gate absent.
 	lastChance = 500 * time.Millisecond
@@ -83,16 +83,20 @@ func (d Dialer) DialAny(ctx context.Context, addresses []netip.AddrPort) (net.Co
 // First races ways to one Gate, best first. Ways that lead nowhere do not hold up the news that
 // the Gate is absent.
 func First(ctx context.Context, ways []route.Attempt) (net.Conn, error) {
+	if len(ways) <= 1 {
+		return route.Race(ctx, 0, ways...)
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	best := func(ctx context.Context) (net.Conn, error) {
 		conn, err := ways[0](ctx)
-		if Absent(err) && len(ways) > 1 {
+		if Absent(err) {
 			time.AfterFunc(lastChance, cancel)
 		}
 		return conn, err
 	}
-	return route.Race(ctx, headStart, append([]route.Attempt{best}, ways[1:]...)...)
+	others := func(ctx context.Context) (net.Conn, error) { return route.Race(ctx, 0, ways[1:]...) }
+	return route.Race(ctx, headStart, best, others)
 }
 
 func (d Dialer) dialOnce(ctx context.Context, network, address string) (net.Conn, error) {

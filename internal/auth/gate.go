@@ -67,7 +67,9 @@ func (g *Gate) Guard(l net.Listener) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.listeners = append(g.listeners, l)
-	g.goroutines.Go(func() { g.accept(l) })
+	var reserve spare
+	reserve.acquire()
+	g.goroutines.Go(func() { g.accept(l, &reserve) })
 }
 
 // Close frees the listeners' addresses and drops the handshakes under way.
@@ -84,22 +86,28 @@ func (g *Gate) Close() {
 // Wait returns, after Close, when every call of admit has.
 func (g *Gate) Wait() { g.goroutines.Wait() }
 
-func (g *Gate) accept(l net.Listener) {
-	for failing := false; ; {
+func (g *Gate) accept(l net.Listener, reserve *spare) {
+	defer reserve.release()
+	for {
 		conn, err := l.Accept()
 		if errors.Is(err, net.ErrClosed) {
 			return
 		}
 		if err != nil {
-			if !failing {
-				g.log.Error("cannot accept connections; if descriptors ran out, raise ulimit -n", "error", err)
+			g.log.Debug("cannot accept a connection", "error", err)
+			if g.evictOldest(); len(g.room) == 0 {
+				reserve.release()
 			}
-			failing = true
-			g.evictOldest()
 			route.Pause(g.closed, 20*time.Millisecond)
 			continue
 		}
-		failing = false
+		if !reserve.acquire() && len(g.room) == 0 {
+			g.log.Error("turned a connection away: this process is out of descriptors; raise ulimit -n")
+			_ = g.credentials.greet(conn, noRoom[:])
+			_ = conn.Close()
+			reserve.acquire()
+			continue
+		}
 		forget := forksafe.Hold(conn.(syscall.Conn))
 		g.enter(conn)
 		g.goroutines.Go(func() {
@@ -174,4 +182,26 @@ func (g *Gate) examine(conn net.Conn) error {
 	}
 	_, err = conn.Write(verdict)
 	return err
+}
+
+// A spare is a descriptor held back. When all others are used it buys one connection, on which to
+// say so: otherwise the dialler would wait in the backlog, as if for a stopped process.
+type spare struct {
+	fd   int
+	held bool
+}
+
+func (s *spare) acquire() bool {
+	if !s.held {
+		fd, err := syscall.Socket(syscall.AF_UNIX, syscall.SOCK_DGRAM|syscall.SOCK_CLOEXEC, 0)
+		s.fd, s.held = fd, err == nil
+	}
+	return s.held
+}
+
+func (s *spare) release() {
+	if s.held {
+		_ = syscall.Close(s.fd)
+		s.held = false
+	}
 }

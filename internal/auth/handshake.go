@@ -31,12 +31,16 @@ const (
 	admitted   = 1
 )
 
+// noRoom in place of its nonce is how a listener says that it cannot keep the connection.
+var noRoom [nonceBytes]byte
+
 // Why a handshake fails.
 var (
-	ErrStranger = errors.New("something else listens there")
-	ErrSilent   = errors.New("connected, but got no greeting")
-	ErrRejected = errors.New("the secrets differ")
-	ErrUser     = errors.New("it belongs to another user")
+	ErrStranger  = errors.New("something else listens there")
+	ErrSilent    = errors.New("connected, but got no greeting")
+	ErrRejected  = errors.New("the secrets differ")
+	ErrUser      = errors.New("it belongs to another user")
+	ErrExhausted = errors.New("the listener is out of descriptors; raise its ulimit -n")
 	// errDropped means that the right listener hung up in mid-handshake: it is worth another try.
 	errDropped = errors.New("the handshake was cut short")
 )
@@ -87,10 +91,15 @@ func newNonce() []byte {
 	return nonce
 }
 
+func (c Credentials) greet(conn io.Writer, nonce []byte) error {
+	_, err := conn.Write(slices.Concat([]byte(magic), c.ID[:], nonce))
+	return err
+}
+
 // challenge is the listener's side. It returns the last message, to send once it has made room.
 func (c Credentials) challenge(conn io.ReadWriter) (verdict []byte, err error) {
 	nonce := newNonce()
-	if _, err := conn.Write(slices.Concat([]byte(magic), c.ID[:], nonce)); err != nil {
+	if err := c.greet(conn, nonce); err != nil {
 		return nil, err
 	}
 	if err := expect(conn, []byte(magic)); err != nil {
@@ -114,8 +123,13 @@ func (c Credentials) readGreeting(conn io.Reader) ([]byte, error) {
 		return nil, err
 	}
 	nonce := make([]byte, nonceBytes)
-	_, err := io.ReadFull(conn, nonce)
-	return nonce, err
+	if _, err := io.ReadFull(conn, nonce); err != nil {
+		return nil, err
+	}
+	if [nonceBytes]byte(nonce) == noRoom {
+		return nil, ErrExhausted
+	}
+	return nonce, nil
 }
 
 // respond ends the dialler's side. unsent is the part of magic that has yet to go out.

@@ -102,6 +102,8 @@ func (n *Node) dialError(ctx context.Context, rank int, tried error) error {
 		return fault.New(fault.ErrPeerLost, "%s at %w", what, tried)
 	case ctx.Err() != nil:
 		return fault.New(fault.ErrPeerLost, "%s: %w. Tried %w", what, ctx.Err(), tried)
+	case errors.Is(tried, auth.ErrExhausted):
+		return fault.New(fault.ErrSystem, "%s at %w", what, tried)
 	case errors.Is(tried, syscall.EMFILE), errors.Is(tried, syscall.ENFILE):
 		return fault.New(fault.ErrSystem, "%s: out of descriptors; raise ulimit -n. Tried %w", what, tried)
 	case errors.Is(tried, syscall.ENOMEM), errors.Is(tried, syscall.ENOBUFS):

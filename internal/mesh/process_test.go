@@ -22,7 +22,8 @@ import (
 
 const childVariable = "MESH_TEST_CHILD"
 
-// runChild is a rank in a process of its own. It greets until its input closes.
+// runChild is a rank in a process of its own. It greets until its input closes, and uses up its
+// descriptors when a line arrives there.
 func runChild() {
 	cfg, err := config.Load(config.Overrides{})
 	if err != nil {
@@ -35,12 +36,18 @@ func runChild() {
 	}
 	greet(n, GroupID{})
 	log.Print("serving")
-	_, _ = io.Copy(io.Discard, os.Stdin)
+	for input := bufio.NewScanner(os.Stdin); input.Scan(); log.Print("exhausted") {
+		err := syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 64, Max: 64})
+		for err == nil {
+			_, err = syscall.Dup(0)
+		}
+	}
 	os.Exit(0)
 }
 
 type child struct {
 	*os.Process
+	input  io.Writer
 	output *bufio.Scanner
 }
 
@@ -50,7 +57,7 @@ func startChild(t *testing.T, cfg config.Config) child {
 		childVariable + "=" + cfg.Launch.ID, "GOMPI_LOG=debug", "GOMPI_TRANSPORT=" + string(cfg.Transport),
 		fmt.Sprint("RANK=", cfg.Rank), fmt.Sprint("WORLD_SIZE=", cfg.Size),
 	}
-	_, inputErr := cmd.StdinPipe()
+	input, inputErr := cmd.StdinPipe()
 	output, outputErr := cmd.StderrPipe()
 	if err := errors.Join(inputErr, outputErr, cmd.Start()); err != nil {
 		t.Fatal(err)
@@ -59,7 +66,7 @@ func startChild(t *testing.T, cfg config.Config) child {
 		_ = cmd.Process.Kill()
 		_ = cmd.Wait()
 	})
-	return child{cmd.Process, bufio.NewScanner(output)}
+	return child{cmd.Process, input, bufio.NewScanner(output)}
 }
 
 func (c child) await(t *testing.T, phrase string) {
@@ -119,6 +126,19 @@ func TestTimeoutNamesAStoppedRank(t *testing.T) {
 	sleeper.stop(t)
 	configs[2].Timeout = time.Second
 	wantError(t, <-joinLater(t.Context(), configs[2]), fault.ErrTimeout, "rank 1 arrived and then fell silent")
+}
+
+func TestPeerOutOfDescriptorsIsAnError(t *testing.T) {
+	configs := job(2)
+	peer := startChild(t, configs[1])
+	n := join(t, configs[:1])[0]
+	defer n.Release()
+	peer.await(t, "serving")
+	_, _ = io.WriteString(peer.input, "\n")
+	peer.await(t, "exhausted")
+	for range 3 {
+		wantError(t, call(t.Context(), n, 1, GroupID{}), fault.ErrSystem, "rank 1 (pid", "ulimit -n")
+	}
 }
 
 func TestStoppedIsNotGone(t *testing.T) {

@@ -13,8 +13,27 @@ import (
 	"github.com/gompi/gompi/internal/route"
 )
 
-// greetingTime is how long MASTER_PORT may be silent before the next ports are tried too.
-const greetingTime = 100 * time.Millisecond
+const (
+	// greetingTime is how long MASTER_PORT may be silent before the next ports are tried too.
+	greetingTime = 100 * time.Millisecond
+	// lookupLife is how long an answer about MASTER_ADDR is reused, to spare the name server.
+	lookupLife = time.Second
+)
+
+// A lookup is what MASTER_ADDR stood for at some time.
+type lookup struct {
+	when  time.Time
+	addrs []netip.Addr
+	local bool // one of them is this machine's
+	err   error
+}
+
+func (l *lookup) refresh(ctx context.Context, host string) {
+	if time.Since(l.when) > lookupLife {
+		l.addrs, l.err = route.Resolve(ctx, host)
+		l.when, l.local = time.Now(), slices.ContainsFunc(l.addrs, route.OwnAddresses().Has)
+	}
+}
 
 func (v *venue) dialer(patience time.Duration) auth.Dialer {
 	return auth.Dialer{Credentials: v.credentials, Heartbeat: v.Heartbeat, Patience: patience, Quiet: true}
@@ -26,7 +45,8 @@ func (v *venue) dialLocal(ctx context.Context) (net.Conn, error) {
 
 // dialAddress tries MASTER_ADDR, which may turn out to be this machine.
 func (v *venue) dialAddress(ctx context.Context) (net.Conn, error) {
-	addrs, err := route.Resolve(ctx, v.Address)
+	v.master.refresh(ctx, v.Address)
+	addrs, err := v.master.addrs, v.master.err
 	switch {
 	case err != nil && v.Secret == "": // only a rank 0 on this machine could admit us
 		conn, localErr := v.dialLocal(ctx)
@@ -36,7 +56,7 @@ func (v *venue) dialAddress(ctx context.Context) (net.Conn, error) {
 		return conn, nil
 	case err != nil:
 		return nil, err
-	case slices.ContainsFunc(addrs, route.OwnAddresses().Has):
+	case v.master.local:
 		return v.dialLocal(ctx)
 	case v.Secret == "" && route.IsOwnName(v.Address): // behind address translation, perhaps
 		return v.dialLocal(ctx)
@@ -100,9 +120,9 @@ func (v *venue) pollAtPace(ctx context.Context, slowdown int, attempt route.Atte
 		if _, several := errors.AsType[route.Tried](err); last == nil || several || !errors.Is(err, context.DeadlineExceeded) {
 			last = err
 		}
-		pause := min(time.Millisecond+time.Since(began)/100, 25*time.Millisecond) + time.Duration(v.Size)*100*time.Microsecond
-		if _, lookup := errors.AsType[*net.DNSError](err); lookup || errors.Is(err, auth.ErrStranger) {
-			pause *= 20 // spare other people's servers
+		pause := min(time.Millisecond+time.Since(began)/100, 10*time.Millisecond) + time.Duration(v.Size)*100*time.Microsecond
+		if errors.Is(err, auth.ErrStranger) {
+			pause *= 20 // spare the other program
 		}
 		if !route.Pause(ctx, pause*time.Duration(slowdown)) {
 			return nil, last
@@ -113,6 +133,6 @@ func (v *venue) pollAtPace(ctx context.Context, slowdown int, attempt route.Atte
 // final reports whether waiting for rank 0 cannot cure err.
 func final(err error) bool {
 	return slices.ContainsFunc([]error{
-		auth.ErrRejected, auth.ErrUser, errEnded, errNoSecret, errListen, syscall.EMFILE, syscall.ENFILE,
+		auth.ErrRejected, auth.ErrUser, auth.ErrExhausted, errEnded, errNoSecret, errListen, syscall.EMFILE, syscall.ENFILE,
 	}, func(target error) bool { return errors.Is(err, target) })
 }

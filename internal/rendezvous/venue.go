@@ -36,6 +36,7 @@ type venue struct {
 	credentials auth.Credentials
 	socket      string
 	oneHost     bool
+	master      lookup
 }
 
 func newVenue(cfg config.Config) (*venue, error) {
