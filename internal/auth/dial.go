@@ -142,10 +142,8 @@ func (d Dialer) handshake(conn net.Conn) error {
 // Converse runs talk, a short exchange on conn, and interrupts it when ctx ends or the other
 // machine acknowledges nothing for heartbeat. After an error conn is fit only to be closed.
 func Converse(ctx context.Context, conn net.Conn, heartbeat time.Duration, talk func() error) error {
-	// Keep-alives pause while data is unacknowledged. The user timeout covers that gap, but must
-	// not stay: it would also cut off a stopped peer whose buffers are full.
-	setUserTimeout(conn, heartbeat)
-	defer setUserTimeout(conn, 0)
+	SetUserTimeout(conn, heartbeat)
+	defer SetUserTimeout(conn, 0)
 	stop := context.AfterFunc(ctx, func() { interrupt(conn) })
 	err := talk()
 	if !stop() && err == nil {
@@ -162,7 +160,10 @@ func KeepAlive(heartbeat time.Duration) net.KeepAliveConfig {
 
 func interrupt(conn net.Conn) { _ = conn.SetDeadline(time.Unix(1, 0)) }
 
-func setUserTimeout(conn net.Conn, d time.Duration) {
+// SetUserTimeout has the kernel give up on TCP data that goes unacknowledged for d, during which
+// it sends no keep-alives; zero undoes that. It suits only connections that carry little, since it
+// would also cut off a stopped peer whose buffers are full.
+func SetUserTimeout(conn net.Conn, d time.Duration) {
 	if tcp, ok := conn.(*net.TCPConn); ok {
 		// Where the kernel lacks the option, the context still bounds the wait.
 		_ = control(tcp, func(fd int) error {

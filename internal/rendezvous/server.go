@@ -42,7 +42,10 @@ func serve(cfg config.Config, credentials auth.Credentials, listeners []net.List
 	s := &server{log: cfg.Log, done: make(chan struct{})}
 	s.entrance = entrance{addr: listeners[0].Addr(), conns: make(chan net.Conn)}
 	s.closed, s.close = context.WithCancel(context.Background())
-	s.gate = auth.NewGate(credentials, cfg.Log, s.enter)
+	s.gate = auth.NewGate(credentials, cfg.Log, func(conn net.Conn) {
+		auth.SetUserTimeout(conn, cfg.Heartbeat)
+		s.enter(conn)
+	})
 	s.meeting = newMeeting(s.gate.Close)
 	for _, l := range listeners {
 		cfg.Log.Debug("rendezvous is listening", "address", l.Addr())

@@ -21,6 +21,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
+	"github.com/gompi/gompi/internal/auth"
 	"github.com/gompi/gompi/internal/config"
 	"github.com/gompi/gompi/internal/fault"
 	"github.com/gompi/gompi/internal/forksafe"
@@ -88,6 +89,7 @@ func Open(ctx context.Context, cfg config.Config) (*Session, error) {
 // attach runs the stream over conn, on goroutines of its own so that no step outlasts a context.
 func (s *Session) attach(conn net.Conn) error {
 	s.Local, s.Remote = route.Ends(conn)
+	auth.SetUserTimeout(conn, s.cfg.Heartbeat)
 	conn = forksafe.Conn(conn)
 	client, err := clientOn(conn)
 	if err != nil {

@@ -43,7 +43,7 @@ func New(t testing.TB) *Network {
 	hub := &Host{Name: "switch", t: t}
 	err := hub.start(exec.Command("unshare", holder(flags...)...))
 	if err == nil {
-		err = hub.try("ip link add switch up type bridge; ip link add a type veth peer name b; ip link del a")
+		err = hub.try("ip link add switch up type bridge; ip link add trial0 type veth peer name trial1; ip link del trial0")
 	}
 	if err != nil {
 		t.Skipf("cannot make network namespaces here: %v", err)
