@@ -1,0 +1,35 @@
+//go:build cgo
+
+package main
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/gompi/gompi/internal/cuda/cudatest"
+)
+
+func TestBenchOnDevices(t *testing.T) {
+	env := cudatest.Environ(t)
+	for _, line := range []string{
+		"all_reduce -g 1 -d bfloat16", "reduce_scatter D -z 1", "all_to_all D H", "sendrecv D",
+		"latency D H", "bw H D -W 4", "bibw D D -W 4",
+	} {
+		report := measure(t, env, line+" -n 2 -b 16 -e 64k -f 64")
+		if len(report.Rows) != 3 || !strings.Contains(report.Ranks[0]+report.Ranks[1], " device ") {
+			t.Errorf("bench %s gave %+v", line, report)
+		}
+	}
+}
+
+func TestDoctorWithGPUs(t *testing.T) {
+	facts := examine(t, cudatest.Environ(t)...)
+	contains(t, facts["driver"], "CUDA 1")
+	contains(t, facts["device 0"], "GPU-")
+	contains(t, facts["device memory"], "CUDA IPC")
+	contains(t, facts["device, one host"], "ok: ")
+	contains(t, facts["device, TCP"], "ok: ")
+	if !cudatest.Real() {
+		contains(t, facts["links of device 1"], "to 0: NVLink")
+	}
+}

@@ -1,0 +1,146 @@
+package doctor
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/gompi/gompi/cmd/gompi/internal/bench"
+	"github.com/gompi/gompi/internal/config"
+	"github.com/gompi/gompi/internal/cuda"
+	"github.com/gompi/gompi/internal/fault"
+)
+
+const trialTimeout = time.Minute
+
+// Examine passes each section to show as soon as it is known. self is the gompi command.
+func Examine(ctx context.Context, self string, show func(Section)) {
+	show(cpu())
+	show(interfaces())
+	show(limits())
+	section, devices := gpus()
+	show(section)
+	section, cfg, valid := settings()
+	show(section)
+	if valid {
+		show(paths(cfg, devices))
+		show(trials(ctx, self, len(devices) > 0))
+	}
+}
+
+func settings() (s Section, cfg config.Config, valid bool) {
+	s.Title = "Settings"
+	for _, entry := range slices.Sorted(slices.Values(os.Environ())) {
+		switch name, value, _ := strings.Cut(entry, "="); {
+		case value == "":
+		case name == "GOMPI_SECRET":
+			s.add(name, "set, and not shown")
+		case strings.HasPrefix(name, "GOMPI_"), strings.HasPrefix(name, "MASTER_"), name == "CUDA_VISIBLE_DEVICES":
+			s.add(name, "%s", value)
+		}
+	}
+	if len(s.Facts) == 0 {
+		s.add("environment", "all defaults")
+	}
+	cfg, err := config.LoadUnranked(config.Overrides{})
+	if err != nil {
+		s.fail("environment", fault.Text(err))
+		return s, cfg, false
+	}
+	if cfg.Interface != "" {
+		if _, err := net.InterfaceByName(cfg.Interface); err != nil {
+			s.fail("environment", fmt.Sprintf("GOMPI_INTERFACE is %q, which is none of the interfaces above", cfg.Interface))
+		}
+	}
+	return s, cfg, true
+}
+
+func paths(cfg config.Config, devices []cuda.Info) Section {
+	s := Section{Title: "Paths that a job would take"}
+	host, device := "shared memory, since it is the fastest link between ranks that can share it", "none, since there is no GPU"
+	if cfg.HostID != "" {
+		host += "; TCP to ranks with another GOMPI_HOST_ID"
+	}
+	if len(devices) > 0 {
+		device = devicePath(devices)
+	}
+	if cfg.Transport == config.TCP {
+		host = "TCP, since GOMPI_TRANSPORT is tcp"
+		if len(devices) > 0 {
+			device = "pinned host memory and " + host
+		}
+	}
+	s.add("host memory", "%s", host)
+	s.add("device memory", "%s", device)
+
+	across := "TCP, from the address that reaches MASTER_ADDR, since GOMPI_INTERFACE is not set"
+	if cfg.Interface != "" {
+		across = "TCP on " + cfg.Interface + ", since GOMPI_INTERFACE names it"
+	}
+	if cfg.Secret == "" {
+		across += "; outside PyTorch, set GOMPI_SECRET first"
+	}
+	if cfg.Transport == config.SHM {
+		across = "none, since GOMPI_TRANSPORT is shm"
+	}
+	s.add("across hosts", "%s", across)
+	return s
+}
+
+func trials(ctx context.Context, self string, haveGPU bool) Section {
+	s := Section{Title: "Trials: all_reduce between two ranks"}
+	for _, path := range []struct{ name, memory, transport string }{
+		{"host, shared memory", "H", "shm"},
+		{"host, TCP", "H", "tcp"},
+		{"device, one host", "D", "shm"},
+		{"device, TCP", "D", "tcp"},
+	} {
+		if path.memory == "D" && !haveGPU {
+			s.add(path.name, "skipped: no GPU")
+		} else if result, err := trial(ctx, self, path.memory, path.transport); err != nil {
+			s.fail(path.name, err.Error())
+		} else {
+			s.add(path.name, "ok: %s", result)
+		}
+	}
+	return s
+}
+
+// trial runs a real job, in processes of its own so that a crash or a hang is a finding too.
+func trial(ctx context.Context, self, memory, transport string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, trialTimeout)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, self, "bench", "all_reduce", memory, "-n", "2", "-b", "8", "-e", "1M", "-f", "131072", "--json")
+	cmd.Env = append(os.Environ(), "GOMPI_TRANSPORT="+transport, "GOMPI_INTERFACE=", "GOMPI_TRACE=", "GOMPI_LOG=off")
+	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
+	var stderr bytes.Buffer
+	cmd.Stderr = &stderr
+	stdout, err := cmd.Output()
+	if ctx.Err() != nil {
+		return "", fmt.Errorf("no result within %v", trialTimeout)
+	}
+	if err != nil {
+		first, _, _ := strings.Cut(stderr.String(), "\n")
+		return "", errors.New(cmp.Or(first, err.Error()))
+	}
+	var report bench.Report
+	if err := json.Unmarshal(stdout, &report); err != nil {
+		return "", fmt.Errorf("unreadable result: %w", err)
+	}
+	var times []string
+	for _, row := range report.Rows {
+		times = append(times, fmt.Sprintf("%d bytes in %.1f µs", row.Size, row.InPlace.Micros))
+	}
+	return list(times), nil
+}

@@ -1,0 +1,109 @@
+// Package launch starts the ranks of a job on this host and sees them to their end.
+//
+// Each rank leads a process group, so that a signal reaches its children too, and reaches them
+// once. orphans.go has the means by which nothing outlives the job.
+package launch
+
+import (
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"os/exec"
+	"runtime"
+	"strconv"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Job is a program to run as several ranks.
+type Job struct {
+	Ranks   int
+	Command []string
+	// Grace is how long ranks have to exit once they are asked to.
+	Grace time.Duration
+	// KeepGoing lets the other ranks run on when one fails.
+	KeepGoing bool
+	// Plain leaves the labels off standard output.
+	Plain bool
+}
+
+// Failure is a job that ended badly, with the exit code that the launcher should have.
+type Failure struct {
+	Code int
+	Text string
+}
+
+func (f *Failure) Error() string { return f.Text }
+
+// Run runs the job. A program that cannot be started, or the first rank to fail, gives a
+// *Failure. Run takes over the signals and the reaping of the whole process while it lasts.
+func Run(job Job) error {
+	program, err := exec.LookPath(job.Command[0])
+	if err != nil {
+		return unstartable(job.Command[0], err)
+	}
+	shared, err := environment(job.Ranks)
+	if err != nil {
+		return err
+	}
+	// The kernel sends the parent-death signal when the thread that forked ends.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+
+	s := newSupervisor(job)
+	defer s.close()
+	for rank := range job.Ranks {
+		env := append(shared[:len(shared):len(shared)], "RANK="+strconv.Itoa(rank), "LOCAL_RANK="+strconv.Itoa(rank))
+		if err := s.start(rank, &exec.Cmd{Path: program, Args: job.Command, Env: env}); err != nil {
+			return err
+		}
+	}
+	return s.wait()
+}
+
+// environment is what all ranks share. Of two entries with one name, os/exec keeps the later.
+func environment(ranks int) ([]string, error) {
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	if err != nil {
+		return nil, fmt.Errorf("cannot find a free port on loopback: %w", err)
+	}
+	_, port, _ := net.SplitHostPort(listener.Addr().String())
+	defaults := []string{
+		"PYTHONUNBUFFERED=1", // a rank's output is a pipe, which Python would fill before it writes
+		"OMP_NUM_THREADS=" + strconv.Itoa(max(1, runtime.GOMAXPROCS(0)/ranks)),
+	}
+	return append(append(defaults, os.Environ()...),
+		"WORLD_SIZE="+strconv.Itoa(ranks), "LOCAL_WORLD_SIZE="+strconv.Itoa(ranks),
+		"MASTER_ADDR=127.0.0.1", "MASTER_PORT="+port, "GOMPI_SECRET="+rand.Text(),
+	), listener.Close()
+}
+
+// unstartable uses the exit codes that shells have for the same troubles.
+func unstartable(program string, err error) error {
+	code := 126
+	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+		code = 127
+	}
+	for errors.Unwrap(err) != nil {
+		err = errors.Unwrap(err)
+	}
+	return &Failure{code, fmt.Sprintf("cannot run %q: %v", program, err)}
+}
+
+// failure describes how a rank ended, or is nil if it ended well.
+func failure(rank int, status syscall.WaitStatus) error {
+	switch {
+	case status.Signaled():
+		name := cmp.Or(unix.SignalName(status.Signal()), status.Signal().String())
+		return &Failure{128 + int(status.Signal()), fmt.Sprintf("rank %d was killed by %s", rank, name)}
+	case status.ExitStatus() != 0:
+		return &Failure{status.ExitStatus(), fmt.Sprintf("rank %d exited with code %d", rank, status.ExitStatus())}
+	}
+	return nil
+}

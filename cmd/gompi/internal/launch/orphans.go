@@ -1,0 +1,92 @@
+package launch
+
+import (
+	"bytes"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// guardScript kills the process groups on the last line of its input, once that input ends.
+const guardScript = `while read -r line; do groups=$line; done; [ -z "$groups" ] || kill -s KILL -- $groups`
+
+// orphanage keeps the ranks' descendants from outliving the job, in two ways. The launcher
+// adopts those that lose their parent, even in another session, and kills them at the end. For
+// the case that the launcher is itself killed, a guard process waits for a pipe to close.
+type orphanage struct {
+	// bystanders were children before the job began, such as a shell's process substitution.
+	bystanders []int
+	guardInput io.WriteCloser // nil on a system with no shell
+}
+
+func openOrphanage() *orphanage {
+	o := &orphanage{bystanders: children()}
+	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+	guard := &exec.Cmd{Path: "/bin/sh", Args: []string{"gompi-guard", "-c", guardScript}, SysProcAttr: &syscall.SysProcAttr{Setpgid: true}}
+	if pipe, err := guard.StdinPipe(); err == nil && guard.Start() == nil {
+		o.guardInput = pipe
+	}
+	return o
+}
+
+// guard replaces the list of process groups that die with the launcher.
+func (o *orphanage) guard(groups []int) {
+	if o.guardInput == nil {
+		return
+	}
+	var line []byte
+	for _, group := range groups {
+		line = fmt.Appendf(line, "-%d ", group)
+	}
+	_, _ = o.guardInput.Write(append(line, '\n'))
+}
+
+// close kills and reaps every descendant, the guard included, a generation at a time.
+func (o *orphanage) close() {
+	for {
+		var killed []int
+		for _, pid := range children() {
+			if !slices.Contains(o.bystanders, pid) && syscall.Kill(pid, syscall.SIGKILL) == nil {
+				killed = append(killed, pid)
+			}
+		}
+		if len(killed) == 0 {
+			break
+		}
+		for _, pid := range killed {
+			_, _ = syscall.Wait4(pid, nil, 0, nil)
+		}
+	}
+	if o.guardInput != nil {
+		o.guard(nil)
+		_ = o.guardInput.Close()
+	}
+}
+
+func children() []int {
+	self := strconv.Itoa(os.Getpid())
+	if link, _ := os.Readlink("/proc/self"); link != self {
+		return nil // this /proc numbers the processes of another namespace
+	}
+	var pids []int
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		pid, err := strconv.Atoi(entry.Name())
+		if err != nil {
+			continue
+		}
+		stat, _ := os.ReadFile("/proc/" + entry.Name() + "/stat")
+		afterName := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+		if len(afterName) > 1 && afterName[1] == self {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}

@@ -1,0 +1,148 @@
+package launch
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"os/signal"
+	"slices"
+	"strconv"
+	"syscall"
+	"time"
+)
+
+// supervisor is the state of a running job. One goroutine owns it, and that one never writes
+// output, so a full pipe cannot keep a signal from being forwarded.
+type supervisor struct {
+	job            Job
+	running        map[int]int // rank by process ID
+	groups         []int       // process groups that still have members
+	signals, exits chan os.Signal
+	orphanage      *orphanage
+	console        *console
+	failure        error            // the first
+	deadline       <-chan time.Time // nil until the ranks are asked to exit
+}
+
+func newSupervisor(job Job) *supervisor {
+	s := &supervisor{
+		job: job, running: map[int]int{}, console: &console{},
+		signals: make(chan os.Signal, 16), exits: make(chan os.Signal, 1),
+	}
+	signal.Notify(s.exits, syscall.SIGCHLD)
+	signal.Notify(s.signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2,
+		syscall.SIGTSTP, syscall.SIGCONT, syscall.SIGPIPE)
+	if !signal.Ignored(syscall.SIGHUP) { // under nohup the ranks inherit that
+		signal.Notify(s.signals, syscall.SIGHUP)
+	}
+	s.orphanage = openOrphanage()
+	return s
+}
+
+func (s *supervisor) start(rank int, cmd *exec.Cmd) error {
+	label := fmt.Sprintf("[%*d] ", len(strconv.Itoa(s.job.Ranks-1)), rank)
+	stdoutLabel := label
+	if s.job.Plain {
+		stdoutLabel = ""
+	}
+	stdout, err := s.console.relay(os.Stdout, stdoutLabel)
+	if err != nil {
+		return fmt.Errorf("cannot start rank %d: %w", rank, err)
+	}
+	defer func() { _ = stdout.Close() }()
+	stderr, err := s.console.relay(os.Stderr, label)
+	if err != nil {
+		return fmt.Errorf("cannot start rank %d: %w", rank, err)
+	}
+	defer func() { _ = stderr.Close() }()
+
+	cmd.Stdout, cmd.Stderr = stdout, stderr
+	if rank == 0 {
+		cmd.Stdin = input()
+	}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	if err := cmd.Start(); err != nil {
+		return unstartable(cmd.Args[0], err)
+	}
+	s.running[cmd.Process.Pid] = rank
+	s.groups = append(s.groups, cmd.Process.Pid)
+	s.orphanage.guard(s.groups)
+	return cmd.Process.Release() // reap waits for any child
+}
+
+func (s *supervisor) wait() error {
+	for len(s.running) > 0 {
+		select {
+		case <-s.exits:
+			s.reap()
+		case received := <-s.signals:
+			if sig, ok := received.(syscall.Signal); ok {
+				s.forward(sig)
+			}
+		case <-s.deadline:
+			s.signal(syscall.SIGKILL)
+		}
+	}
+	return s.failure
+}
+
+func (s *supervisor) reap() {
+	for {
+		var status syscall.WaitStatus
+		pid, _ := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
+		if pid <= 0 {
+			break
+		}
+		if rank, ok := s.running[pid]; ok && s.failure == nil {
+			s.failure = failure(rank, status)
+		}
+		delete(s.running, pid)
+	}
+	// The number of an empty group may be given to a stranger.
+	s.groups = slices.DeleteFunc(s.groups, func(group int) bool { return syscall.Kill(-group, 0) != nil })
+	s.orphanage.guard(s.groups)
+	if s.failure != nil && !s.job.KeepGoing && s.deadline == nil {
+		s.stop(syscall.SIGTERM)
+	}
+}
+
+func (s *supervisor) forward(sig syscall.Signal) {
+	switch sig {
+	case syscall.SIGPIPE: // the relay that met it passes it on by closing its pipe
+	case syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGCONT:
+		s.signal(sig)
+	case syscall.SIGTSTP:
+		s.signal(sig)
+		_ = syscall.Kill(os.Getpid(), syscall.SIGSTOP)
+	default:
+		s.stop(sig)
+	}
+}
+
+// stop asks the ranks to exit, and starts the grace period if it is the first to ask.
+func (s *supervisor) stop(sig syscall.Signal) {
+	s.signal(sig)
+	s.signal(syscall.SIGCONT) // a stopped rank would not notice
+	if s.deadline == nil {
+		s.deadline = time.After(s.job.Grace)
+	}
+}
+
+func (s *supervisor) signal(sig syscall.Signal) {
+	for _, group := range s.groups {
+		_ = syscall.Kill(-group, sig)
+	}
+	for pid := range s.running {
+		if group, err := syscall.Getpgid(pid); err == nil && group != pid {
+			_ = syscall.Kill(pid, sig) // the rank has left its group
+		}
+	}
+}
+
+func (s *supervisor) close() {
+	s.signal(syscall.SIGKILL)
+	s.orphanage.close()
+	signal.Stop(s.exits)
+	signal.Stop(s.signals)
+	s.console.drain()
+}
