@@ -253,7 +253,7 @@ int gompi_work_cancel(gompi_work work);
 /* Makes later work on a CUDA stream wait for a call on device buffers. The host does not wait. */
 int gompi_work_order(gompi_work work, void *stream);
 
-/* The sender of a finished receive, and the number of elements that it got. */
+/* The sender of a receive and the number of elements that it got, or GOMPI_PENDING. */
 int gompi_work_source(gompi_work work, int32_t *rank);
 int gompi_work_count(gompi_work work, int64_t *count);
 

@@ -1,0 +1,149 @@
+package main
+
+// #include "shim.h"
+import "C"
+
+import (
+	"context"
+	"math"
+	"net"
+	"strconv"
+	"time"
+
+	"github.com/gompi/gompi/pg"
+)
+
+//export gompiInit
+func gompiInit(packed *C.gompi_options, result *C.gompi_group, work *C.gompi_work) C.int {
+	return answer(func() error {
+		options, err := unpackOptions(packed)
+		if err != nil {
+			return err
+		}
+		return makeGroup(result, work, func(ctx context.Context) (*pg.Group, error) {
+			return pg.Init(ctx, options...)
+		})
+	})
+}
+
+//export gompiTicket
+func gompiTicket(packed *C.gompi_options, result **C.char) C.int {
+	return answer(func() error {
+		if err := give("ticket", result, nil); err != nil {
+			return err
+		}
+		options, err := unpackOptions(packed)
+		if err != nil {
+			return err
+		}
+		ticket, err := pg.NewTicket(options...)
+		if err == nil {
+			*result = C.CString(ticket)
+		}
+		return err
+	})
+}
+
+func unpackOptions(packed *C.gompi_options) ([]pg.Option, error) {
+	if packed == nil {
+		return nil, nil
+	}
+	if err := checkStruct("gompi_options", packed, packed.struct_size); err != nil {
+		return nil, err
+	}
+	if packed.given&^(C.GOMPI_GIVEN_RANK|C.GOMPI_GIVEN_DEVICE) != 0 {
+		return nil, badArgument("given is %#x, which is not a sum of gompi_given", packed.given)
+	}
+	var options []pg.Option
+	if packed.given&C.GOMPI_GIVEN_RANK != 0 {
+		options = append(options, pg.WithRank(int(packed.rank), int(packed.size)))
+	} else if packed.rank != 0 || packed.size != 0 {
+		return nil, badArgument("rank or size is set; add GOMPI_GIVEN_RANK to given")
+	}
+	if packed.given&C.GOMPI_GIVEN_DEVICE != 0 {
+		options = append(options, pg.WithDevice(int(packed.device)))
+	} else if packed.device != 0 {
+		return nil, badArgument("device is set; add GOMPI_GIVEN_DEVICE to given")
+	}
+	if packed.vcis != 0 {
+		options = append(options, pg.WithVCIs(int(packed.vcis)))
+	}
+	if packed.timeout_ms != 0 {
+		// Far enough from overflow that a deadline can be computed from it.
+		const longest = math.MaxInt64 / 4 / time.Millisecond
+		options = append(options, pg.WithTimeout(max(-1, min(time.Duration(packed.timeout_ms), longest))*time.Millisecond))
+	}
+	if packed.secret != nil {
+		options = append(options, pg.WithSecret(C.GoString(packed.secret)))
+	}
+	if packed.ticket != nil {
+		options = append(options, pg.WithTicket(C.GoString(packed.ticket)))
+	}
+	if packed.address != nil {
+		address := C.GoString(packed.address)
+		host, digits, splitErr := net.SplitHostPort(address)
+		port, portErr := strconv.Atoi(digits)
+		if splitErr != nil || portErr != nil {
+			return nil, badArgument("the address %q is not of the form host:port", address)
+		}
+		options = append(options, pg.WithAddress(host, port))
+	}
+	return options, nil
+}
+
+// makeGroup runs build here if work is nil, and as a task otherwise.
+func makeGroup(result *C.gompi_group, work *C.gompi_work, build func(context.Context) (*pg.Group, error)) error {
+	body := func(ctx context.Context) (C.gompi_group, error) { return addGroup(build(ctx)) }
+	if work != nil {
+		return addWork(startTask(body), work)
+	}
+	err := give("group", result, 0)
+	if err == nil {
+		*result, err = body(context.Background())
+	}
+	return err
+}
+
+//export gompiNewGroup
+func gompiNewGroup(id C.gompi_group, first *C.int32_t, count C.int32_t, result *C.gompi_group, work *C.gompi_work) C.int {
+	return withGroup(id, func(g *group) error {
+		ranks, err := integers("ranks", first, int64(count))
+		if err != nil {
+			return err
+		}
+		return makeGroup(result, work, func(ctx context.Context) (*pg.Group, error) {
+			return g.NewGroup(ctx, ranks)
+		})
+	})
+}
+
+//export gompiSplit
+func gompiSplit(id C.gompi_group, color, key C.int32_t, result *C.gompi_group, work *C.gompi_work) C.int {
+	return withGroup(id, func(g *group) error {
+		return makeGroup(result, work, func(ctx context.Context) (*pg.Group, error) {
+			return g.Split(ctx, int(color), int(key))
+		})
+	})
+}
+
+//export gompiShrink
+func gompiShrink(id C.gompi_group, first *C.int32_t, count C.int32_t, result *C.gompi_group, work *C.gompi_work) C.int {
+	return withGroup(id, func(g *group) error {
+		exclude, err := integers("exclude", first, int64(count))
+		if err != nil {
+			return err
+		}
+		return makeGroup(result, work, func(ctx context.Context) (*pg.Group, error) {
+			return g.Shrink(ctx, exclude...)
+		})
+	})
+}
+
+//export gompiReserve
+func gompiReserve(id C.gompi_group, stream C.uintptr_t, result *C.gompi_group) C.int {
+	return withGroup(id, func(g *group) error {
+		return makeGroup(result, nil, func(context.Context) (*pg.Group, error) {
+			return g.Reserve(pg.Stream(stream))
+		})
+	})
+}
