@@ -11,12 +11,13 @@ import (
 
 // Owner is the backend's side of a Work. Programs that use gompi have no need of it.
 type Owner interface {
-	// Drive advances w on the calling thread until it finishes, stalls or has had patience.
-	Drive(w *Work, patience time.Duration)
-	// Cancel finishes w with an error, and returns once its host buffers are no longer in use.
-	Cancel(w *Work, cause error)
-	// Order makes a CUDA stream wait for w.
-	Order(w *Work, stream uintptr) error
+	// Drive advances the call on this thread until it finishes, stalls or has had patience.
+	// It reports whether it only ran out of patience.
+	Drive(patience time.Duration) bool
+	// Cancel finishes the call with an error, and returns once its buffers are no longer in use.
+	Cancel(cause error)
+	// Order makes a CUDA stream wait for the call.
+	Order(stream uintptr) error
 	// Reported notes that the caller has been told of a failure.
 	Reported()
 }
@@ -87,12 +88,10 @@ func (w *Work) Err() error {
 func (w *Work) Wait(ctx context.Context) error {
 	for !w.Poll() {
 		if ctx.Err() != nil {
-			w.owner.Cancel(w, context.Cause(ctx))
+			w.owner.Cancel(context.Cause(ctx))
 			break
 		}
-		began := time.Now()
-		w.owner.Drive(w, slice)
-		if !w.Poll() && time.Since(began) < slice {
+		if !w.owner.Drive(slice) && !w.Poll() {
 			select {
 			case <-w.Done():
 			case <-ctx.Done():
@@ -109,7 +108,7 @@ func (w *Work) WaitFor(d time.Duration) bool {
 		return true
 	}
 	began := time.Now()
-	w.owner.Drive(w, d)
+	w.owner.Drive(d)
 	if left := d - time.Since(began); left > 0 && !w.Poll() {
 		timer := time.NewTimer(left)
 		defer timer.Stop()
@@ -123,7 +122,7 @@ func (w *Work) WaitFor(d time.Duration) bool {
 
 // Order makes later work on a CUDA stream wait for a call on device buffers, without blocking
 // the host. It returns the group's failure if there is one.
-func (w *Work) Order(stream uintptr) error { return w.owner.Order(w, stream) }
+func (w *Work) Order(stream uintptr) error { return w.owner.Order(stream) }
 
 // Source is the rank that sent the message of a finished receive.
 func (w *Work) Source() int { return w.received().Source }

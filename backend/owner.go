@@ -1,0 +1,88 @@
+package backend
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/gompi/gompi/internal/exec/device"
+	"github.com/gompi/gompi/internal/fault"
+	"github.com/gompi/gompi/internal/p2p"
+	"github.com/gompi/gompi/work"
+)
+
+// owner is what the two kinds of work.Owner share.
+type owner struct {
+	c    *communicator
+	lane *lane
+	work *work.Work
+	// stalled is set once a caller has spun in vain. Later waits sleep at once, so that a wait in
+	// slices costs no more than one.
+	stalled atomic.Bool
+}
+
+func (o *owner) init(c *communicator, l *lane, whole work.Owner) *owner {
+	o.c, o.lane, o.work = c, l, work.New(whole)
+	return o
+}
+
+func (o *owner) Drive(patience time.Duration) bool {
+	if o.stalled.Load() || patience <= 0 {
+		return false
+	}
+	impatient := o.c.driveUntil(o.lane, patience, o.work.Poll)
+	o.stalled.Store(!impatient)
+	return impatient
+}
+
+func (o *owner) Reported() {
+	if o.c.failure.Load() != nil {
+		o.c.reported.Store(true)
+	}
+}
+
+type collective struct {
+	owner
+	vci    *vci
+	seq    uint64
+	ticket device.Ticket
+}
+
+func (o *collective) Cancel(cause error) {
+	if o.c.visit(o.lane, false); !o.work.Poll() {
+		o.c.abort(fault.New(fault.ErrAborted, "rank %d cancelled call %d on VCI %d: %w", o.c.rank, o.seq, o.vci.index, cause))
+	}
+}
+
+func (o *collective) Order(stream uintptr) error { return o.vci.order(stream, o.seq, o.ticket) }
+
+type transfer struct {
+	owner
+	*p2p.Transfer
+}
+
+func (o *transfer) Drive(patience time.Duration) bool {
+	if !o.stalled.Load() {
+		o.c.transfers.with(func(*p2p.Engine) { o.Awaited = true })
+	}
+	return o.owner.Drive(patience)
+}
+
+func (o *transfer) Cancel(cause error) {
+	err := fault.New(fault.ErrAborted, "rank %d cancelled its %v: %w", o.c.rank, o.Transfer, cause)
+	o.c.transfers.with(func(e *p2p.Engine) { e.Withdraw(o.Transfer, err) })
+	if !o.work.Poll() {
+		o.c.abort(err)
+	}
+}
+
+func (o *transfer) Order(stream uintptr) error {
+	l := o.c.transfers
+	l.enqueue.Lock()
+	defer l.enqueue.Unlock()
+	if err := o.c.err(); o.work.Poll() {
+		return o.work.Err()
+	} else if err != nil || !o.OnDevice() {
+		return err
+	}
+	return l.courier.Order(stream, o.Device)
+}

@@ -1,0 +1,183 @@
+package backend
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/gompi/gompi/internal/call"
+	"github.com/gompi/gompi/internal/exec/device"
+	"github.com/gompi/gompi/internal/fault"
+	"github.com/gompi/gompi/internal/link"
+	"github.com/gompi/gompi/internal/p2p"
+	"github.com/gompi/gompi/work"
+)
+
+// transferLane carries the sends and receives of all VCIs.
+type transferLane struct {
+	lane
+	c       *communicator
+	courier *device.Courier // guarded by enqueue
+	active  atomic.Bool     // p2p.Busy as of the last visit
+
+	// These are guarded by drive.
+	p2p          *p2p.Engine
+	refusal      error
+	count, bytes uint64
+}
+
+func newTransferLane(c *communicator, index int) *transferLane {
+	l := &transferLane{c: c}
+	c.addLane(&l.lane, l, index)
+	return l
+}
+
+// open is not left to the first call, since messages may arrive before it.
+func (l *transferLane) open() error {
+	l.drive.Lock()
+	defer l.drive.Unlock()
+	err := l.c.openLane(&l.lane)
+	if err == nil {
+		l.p2p = p2p.New(l.fabric, l.c.geometry.SlotBytes, l.retire)
+	}
+	return err
+}
+
+func (l *transferLane) admit() error {
+	switch {
+	case l.refusal != nil:
+		l.c.reported.Store(true)
+		return l.refusal
+	case l.p2p.Pending >= MaxPending:
+		return fault.Argumentf("rank %d has %d unfinished sends and receives, which is the limit; wait for some", l.c.rank, MaxPending)
+	}
+	return nil
+}
+
+// submit posts a transfer, which finishes w if that is not nil.
+func (l *transferLane) submit(request *call.Call, vci int, w *work.Work, onDevice device.Transfer) (*p2p.Transfer, error) {
+	l.drive.Lock()
+	defer l.leaveLane()
+	if err := l.admit(); err != nil {
+		return nil, err
+	}
+	t := l.p2p.Prepare(request, vci)
+	t.Work, t.Device, t.Awaited = w, onDevice, w == nil || request.OnDevice()
+	if l.c.trace != nil {
+		t.Began = time.Now()
+	}
+	l.p2p.Post(t)
+	return t, nil
+}
+
+// leaveLane ends a change to the engine that was not a visit.
+func (l *transferLane) leaveLane() {
+	l.noteActivity()
+	l.drive.Unlock()
+}
+
+func (l *transferLane) noteActivity() {
+	if busy := l.working() && l.p2p.Busy(); busy != l.active.Load() {
+		l.active.Store(busy)
+	}
+}
+
+func (l *transferLane) working() bool { return l.p2p != nil && l.c.failure.Load() == nil }
+
+// submitToStream posts a transfer with a device buffer. With hold, the stream waits for it.
+func (l *transferLane) submitToStream(request *call.Call, vci int, w *work.Work, hold bool) (*p2p.Transfer, error) {
+	l.enqueue.Lock()
+	defer l.enqueue.Unlock()
+	l.drive.Lock()
+	err := l.admit()
+	l.drive.Unlock()
+	if err == nil {
+		err = l.openCourier(request)
+	}
+	if err != nil {
+		return nil, err
+	}
+	onDevice, err := l.courier.Admit(request)
+	if err != nil {
+		return nil, l.c.about(request, err)
+	}
+	// From here on the launches must be enqueued whatever happens, since Close waits for them.
+	t, refusal := l.submit(request, vci, w, onDevice)
+	l.c.wake(napping)
+	if err = l.courier.Enqueue(request.Stream, onDevice); err == nil && hold && refusal == nil {
+		err = l.courier.Order(request.Stream, onDevice)
+	}
+	if err != nil {
+		return nil, l.c.failNow(l.c.about(request, err))
+	}
+	return t, refusal
+}
+
+func (l *transferLane) openCourier(request *call.Call) error {
+	gpu, err := l.c.bind(request)
+	if err != nil || l.courier != nil {
+		return err
+	}
+	if l.courier, err = device.NewCourier(gpu, l.c.deviceSettings(), l.c.boards(&l.lane), l.c.geometry.SlotBytes); err != nil {
+		return l.c.about(request, err)
+	}
+	l.drive.Lock()
+	defer l.drive.Unlock()
+	l.p2p.Courier = l.courier
+	return l.admit()
+}
+
+// conclude ends a caller's hold on a transfer that was submitted without a Work. If it has yet to
+// finish, it finishes the Work that follow makes.
+func (l *transferLane) conclude(t *p2p.Transfer, follow func() *work.Work) (*work.Work, error) {
+	l.drive.Lock()
+	defer l.drive.Unlock()
+	if !t.Done.Load() {
+		t.Work = follow()
+		return t.Work, nil
+	}
+	err := t.Result.Err
+	if l.p2p.Recycle(t); err != nil {
+		l.c.reported.Store(true)
+	}
+	return nil, err
+}
+
+func (l *transferLane) retire(t *p2p.Transfer) {
+	if t.Result.Err == nil {
+		l.count, l.bytes = l.count+1, l.bytes+uint64(t.Bytes())
+	} else if t.OnDevice() {
+		l.c.silenced.Store(true)
+	}
+	if l.c.trace != nil {
+		l.c.trace.Span("send/recv", t.Kind.String(), t.Began, time.Now(), l.count, t.Bytes(), "")
+	}
+	if t.Work != nil {
+		work.Finish(t.Work, t.Result)
+	}
+}
+
+func (l *transferLane) busy() bool { return l.active.Load() }
+
+func (l *transferLane) advance(drain bool) (moved, eager bool, err error) {
+	moved, err = l.p2p.Advance(drain)
+	l.noteActivity()
+	return moved, l.p2p.Pending > 0, err
+}
+
+func (l *transferLane) prepareSleep(w *link.Watch) { l.p2p.Watch(w) }
+
+func (l *transferLane) fail(err error) {
+	if l.refusal = err; l.p2p != nil {
+		l.p2p.Fail(err)
+	}
+	l.active.Store(false)
+}
+
+// with runs f on the engine, unless the group has failed or is not open yet.
+func (l *transferLane) with(f func(*p2p.Engine)) {
+	l.drive.Lock()
+	defer l.leaveLane()
+	if l.working() {
+		f(l.p2p)
+	}
+}

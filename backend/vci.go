@@ -1,0 +1,288 @@
+package backend
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gompi/gompi/internal/call"
+	"github.com/gompi/gompi/internal/exec/device"
+	"github.com/gompi/gompi/internal/exec/host"
+	"github.com/gompi/gompi/internal/fault"
+	"github.com/gompi/gompi/internal/fifo"
+	"github.com/gompi/gompi/internal/link"
+	"github.com/gompi/gompi/work"
+)
+
+// historyDepth is how many calls a VCI remembers, to say where two ranks parted ways.
+const historyDepth = 256
+
+// directNap is how often the progress thread looks at calls that the GPU runs by itself.
+const directNap = time.Millisecond
+
+// vci is a queue of collectives that finish in order. Sequence numbers start at 1.
+type vci struct {
+	lane
+	c     *communicator
+	queue atomic.Pointer[device.Queue]
+
+	reserved         atomic.Bool
+	issued, finished atomic.Uint64
+	failedFrom       atomic.Uint64 // the first call that failed, or 0
+
+	// These are guarded by drive.
+	executor *host.Executor
+	board    *device.Board
+	current  *operation
+	moves    atomic.Uint64
+
+	mu         sync.Mutex
+	refusal    error // why no more calls are taken
+	chain      uint64
+	pending    fifo.Queue[*operation]
+	spare      []*operation
+	history    *[historyDepth]entry // nil until the first call
+	waitingFor []int
+	bytes      uint64
+	vigil      vigil
+}
+
+// entry is a call as its peers must have made it.
+type entry struct {
+	call.Signature
+	chain uint64
+}
+
+// operation is an unfinished collective.
+type operation struct {
+	call.Call
+	seq, chain uint64
+	ticket     device.Ticket
+	counts     []int // the memory of InCounts and OutCounts
+	work       *work.Work
+	began      time.Time // only when tracing
+	onHost     bool      // the host executor has begun it
+}
+
+func newVCI(c *communicator, index int) *vci {
+	v := &vci{c: c}
+	c.addLane(&v.lane, v, index)
+	return v
+}
+
+// admit says why the VCI takes no call now, and takes its memory at the first. It needs mu.
+func (v *vci) admit() error {
+	switch {
+	case v.refusal != nil:
+		v.c.reported.Store(true)
+		return v.refusal
+	case v.pending.Len() >= MaxPending:
+		return fault.Argumentf("rank %d has %d unfinished calls on VCI %d, which is the limit; wait for some", v.c.rank, MaxPending, v.index)
+	case v.history != nil:
+		return nil
+	}
+	if err := v.c.openLane(&v.lane); err != nil {
+		return err
+	}
+	v.board = device.BoardAt(v.fabric.Local(v.c.rank).Board())
+	v.executor = host.New(v.fabric, v.c.topology, v.c.geometry.SlotBytes, func(s *call.Signature, p *host.Program) {
+		v.c.log.Info("algorithm chosen", "vci", v.index, "first_for", s.String(), "algorithm", p.Plan.Algorithm, "tile", p.Tile)
+	})
+	v.history = new([historyDepth]entry)
+	return nil
+}
+
+// push queues an admitted call, which finishes w if that is not nil. It needs mu.
+func (v *vci) push(c *call.Call, ticket device.Ticket, w *work.Work) (seq uint64) {
+	var op *operation
+	if last := len(v.spare) - 1; last >= 0 {
+		op, v.spare = v.spare[last], v.spare[:last]
+	} else {
+		op = new(operation)
+	}
+	seq, v.chain = v.issued.Load()+1, c.Extend(v.chain)
+	op.Call, op.seq, op.chain, op.ticket, op.work, op.onHost = *c, seq, v.chain, ticket, w, false
+	if c.Uneven {
+		op.counts = append(append(op.counts[:0], c.InCounts...), c.OutCounts...)
+		if c.InCounts != nil {
+			op.InCounts = op.counts[:len(c.InCounts)]
+		}
+		if c.OutCounts != nil {
+			op.OutCounts = op.counts[len(c.InCounts):]
+		}
+	}
+	if v.c.trace != nil {
+		op.began = time.Now()
+	}
+	v.history[seq%historyDepth] = entry{c.Signature, v.chain}
+	v.pending.Push(op)
+	v.issued.Store(seq)
+	return seq
+}
+
+func (v *vci) submit(c *call.Call, w *work.Work) (seq uint64, err error) {
+	v.mu.Lock()
+	if err = v.admit(); err == nil {
+		seq = v.push(c, device.Ticket{}, w)
+	}
+	v.mu.Unlock()
+	return seq, err
+}
+
+// outcome is the error of a call that has finished.
+func (v *vci) outcome(seq uint64) error {
+	if from := v.failedFrom.Load(); from == 0 || seq < from {
+		return nil
+	}
+	v.c.reported.Store(true)
+	return v.c.err()
+}
+
+// follow makes w end with a call that was submitted without a Work.
+func (v *vci) follow(seq uint64, w *work.Work) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if finished := v.finished.Load(); seq > finished {
+		v.pending.Items()[seq-finished-1].work = w
+	} else {
+		work.Finish(w, work.Result{Err: v.outcome(seq)})
+	}
+}
+
+func (v *vci) busy() bool { return v.finished.Load() != v.issued.Load() }
+
+func (v *vci) advance(bool) (moved, eager bool, err error) {
+	for v.busy() {
+		if v.current == nil {
+			v.mu.Lock()
+			v.current = v.pending.First()
+			v.mu.Unlock()
+		}
+		op := v.current
+		stepped, finished, err := v.step(op)
+		if !finished {
+			if stepped {
+				v.moves.Add(1)
+			}
+			return stepped, op.onHost, v.explain(op, err)
+		}
+		onHost := op.onHost
+		if v.retire(nil); onHost {
+			return true, true, nil
+		}
+	}
+	return false, false, nil
+}
+
+func (v *vci) step(op *operation) (moved, finished bool, err error) {
+	switch path := op.ticket.Path; {
+	case path == device.Captured:
+		return false, true, nil
+	case op.onHost:
+	case path == device.Direct:
+		finished, diverted := v.queue.Load().Watch(op.ticket, op.seq)
+		if err := v.oddBlock(op.Type.Size()); err != nil || !diverted {
+			return false, finished && err == nil, err
+		}
+		fallthrough
+	default:
+		op.onHost = true
+		v.board.OnHost.Store(op.seq)
+		v.executor.Begin(&op.Call, op.chain)
+		if path != 0 {
+			v.queue.Load().Stage(v.executor, &op.Call, op.ticket)
+		}
+	}
+	if op.ticket.Path != 0 {
+		return v.queue.Load().Advance(v.executor)
+	}
+	return v.executor.Advance()
+}
+
+// explain says in which call an error arose.
+func (v *vci) explain(op *operation, err error) error {
+	if err == nil {
+		return nil
+	}
+	if d, ok := errors.AsType[host.Disagreement](err); ok {
+		return disagreement{peer: d.Peer, vci: v.index, seq: op.seq}
+	}
+	return fault.New(fault.Class(err), "in call %d on VCI %d, %v: %s", op.seq, v.index, &op.Signature, fault.Text(err))
+}
+
+// retire ends the oldest call.
+func (v *vci) retire(err error) {
+	v.mu.Lock()
+	op := v.pending.Pop()
+	w := op.work
+	if err == nil {
+		v.bytes += uint64(op.Bytes())
+	}
+	if v.c.trace != nil {
+		v.traceCall(op)
+	}
+	op.Call, op.work, v.current, v.waitingFor = call.Call{}, nil, nil, v.waitingFor[:0]
+	if v.pending.Len() > 0 {
+		v.current = v.pending.First()
+	}
+	v.spare = append(v.spare, op)
+	v.finished.Store(op.seq)
+	v.mu.Unlock()
+	if w != nil {
+		work.Finish(w, work.Result{Err: err})
+	}
+}
+
+func (v *vci) traceCall(op *operation) {
+	algorithm := "direct CUDA"
+	if op.onHost {
+		algorithm = v.executor.Program.Plan.Algorithm
+	}
+	v.c.trace.Span(fmt.Sprint("VCI ", v.index), op.Kind.String(), op.began, time.Now(), op.seq, op.Bytes(), algorithm)
+}
+
+func (v *vci) prepareSleep(w *link.Watch) {
+	op := v.current
+	switch {
+	case op == nil || !op.onHost:
+		w.Within(directNap)
+		return
+	case op.ticket.Path != 0:
+		if w.Within(0); !v.queue.Load().OnLinks() {
+			return
+		}
+	}
+	v.executor.Watch(w)
+	v.mu.Lock()
+	v.waitingFor = v.executor.WaitingFor(v.waitingFor[:0])
+	v.mu.Unlock()
+}
+
+func (v *vci) fail(err error) {
+	v.mu.Lock()
+	v.refusal = err
+	v.mu.Unlock()
+	queue := v.queue.Load()
+	// Calls that the GPU finished in time are good, though nobody had looked yet.
+	for v.busy() && v.finishedOnDevice() {
+		v.retire(nil)
+	}
+	if queue != nil {
+		queue.Abort()
+	}
+	v.failedFrom.CompareAndSwap(0, v.finished.Load()+1)
+	for v.busy() {
+		if v.oldest().ticket.Path != 0 {
+			v.c.silenced.Store(true)
+		}
+		v.retire(err)
+	}
+}
+
+func (v *vci) oldest() *operation {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.pending.First()
+}

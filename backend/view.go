@@ -1,0 +1,214 @@
+package backend
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/gompi/gompi/internal/call"
+	"github.com/gompi/gompi/internal/exec/device"
+	"github.com/gompi/gompi/internal/fault"
+	"github.com/gompi/gompi/internal/plan"
+	"github.com/gompi/gompi/internal/record"
+	"github.com/gompi/gompi/work"
+)
+
+const (
+	// doPatience is how long Do drives a call between looks at its context.
+	doPatience = 20 * time.Millisecond
+	// startBytes is the largest call that Start begins on the caller's thread.
+	startBytes = 64 << 10
+)
+
+// View is a communicator through one of its VCIs. Its methods are those of pg.Group.
+type View struct {
+	c      *communicator
+	vci    *vci
+	stream uintptr // of a reserved VCI
+	freed  atomic.Bool
+}
+
+// Rank is this rank's number.
+func (v *View) Rank() int { return v.c.rank }
+
+// Size is the number of ranks.
+func (v *View) Size() int { return v.c.size }
+
+// Ranks gives each rank's number in the job.
+func (v *View) Ranks() []int { return slices.Clone(v.c.members) }
+
+// Status is this rank's record.
+func (v *View) Status() record.Rank { return v.c.record(statusDepth) }
+
+// Err is why the group takes no more calls, or nil.
+func (v *View) Err() error {
+	if v.freed.Load() {
+		return fault.New(fault.ErrClosed, "rank %d has given VCI %d back", v.c.rank, v.vci.index)
+	}
+	return v.c.err()
+}
+
+// Abort fails the group.
+func (v *View) Abort() {
+	v.c.abort(fault.New(fault.ErrAborted, "rank %d aborted the group", v.c.rank))
+}
+
+// Do runs a checked call.
+func (v *View) Do(ctx context.Context, c *call.Call) error {
+	if ctx.Err() != nil {
+		return fault.New(fault.ErrAborted, "%v on rank %d was not begun: %w", c.Kind, v.c.rank, context.Cause(ctx))
+	}
+	w, err := v.try(c, doPatience)
+	if w != nil {
+		return w.Wait(ctx)
+	}
+	return err
+}
+
+// Try runs a checked call for a while.
+func (v *View) Try(c *call.Call, patience time.Duration) (*work.Work, error) {
+	if c.Kind != plan.Recv || c.Peer != call.AnyRank {
+		return v.try(c, patience)
+	}
+	w, err := v.Start(c)
+	if err == nil && c.OnDevice() {
+		err = w.Order(c.Stream)
+	} else if err == nil {
+		w.WaitFor(patience)
+	}
+	return w, err
+}
+
+func (v *View) prepare(c *call.Call) error {
+	if v.vci.index == 0 {
+		return nil
+	}
+	if c.Stream = v.stream; v.freed.Load() {
+		return v.Err()
+	}
+	return nil
+}
+
+func (v *View) try(c *call.Call, patience time.Duration) (*work.Work, error) {
+	if err := v.prepare(c); err != nil {
+		return nil, err
+	}
+	if !c.Kind.Collective() {
+		return v.tryTransfer(c, patience)
+	}
+	var (
+		ticket device.Ticket
+		seq    uint64
+		err    error
+	)
+	if !c.OnDevice() {
+		seq, err = v.vci.submit(c, nil)
+	} else if seq, err = v.vci.submitToStream(c, nil, &ticket); !c.OnHost() {
+		return nil, err
+	}
+	if err != nil {
+		return nil, err
+	}
+	finished := func() bool { return v.vci.finished.Load() >= seq }
+	impatient := v.c.driveUntil(&v.vci.lane, patience, finished)
+	if finished() {
+		return nil, v.vci.outcome(seq)
+	}
+	owner := &collective{vci: v.vci, seq: seq, ticket: ticket}
+	owner.init(v.c, &v.vci.lane, owner).stalled.Store(!impatient)
+	v.vci.follow(seq, owner.work)
+	return owner.work, nil
+}
+
+func (v *View) tryTransfer(c *call.Call, patience time.Duration) (*work.Work, error) {
+	l := v.c.transfers
+	if c.OnDevice() {
+		_, err := l.submitToStream(c, v.vci.index, nil, true)
+		return nil, err
+	}
+	t, err := l.submit(c, v.vci.index, nil, device.Transfer{})
+	if err != nil {
+		return nil, err
+	}
+	impatient := v.c.driveUntil(&l.lane, patience, t.Done.Load)
+	return l.conclude(t, func() *work.Work {
+		owner := &transfer{Transfer: t}
+		owner.init(v.c, &l.lane, owner).stalled.Store(!impatient)
+		return owner.work
+	})
+}
+
+// Start begins a checked call.
+func (v *View) Start(c *call.Call) (w *work.Work, err error) {
+	if err = v.prepare(c); err != nil {
+		return nil, err
+	}
+	var l *lane
+	if c.Kind.Collective() {
+		l = &v.vci.lane
+		w, err = v.startCollective(c)
+	} else {
+		l = &v.c.transfers.lane
+		w, err = v.startTransfer(c)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if !c.OnDevice() {
+		if c.Bytes() <= startBytes {
+			v.c.visit(l, false)
+		}
+		if v.c.unattended(l) {
+			v.c.wake(napping)
+		}
+	}
+	return w, nil
+}
+
+func (v *View) startCollective(c *call.Call) (_ *work.Work, err error) {
+	owner := &collective{vci: v.vci}
+	owner.init(v.c, &v.vci.lane, owner)
+	if c.OnDevice() {
+		owner.seq, err = v.vci.submitToStream(c, owner.work, &owner.ticket)
+	} else {
+		owner.seq, err = v.vci.submit(c, owner.work)
+	}
+	return owner.work, err
+}
+
+func (v *View) startTransfer(c *call.Call) (_ *work.Work, err error) {
+	owner, l := &transfer{}, v.c.transfers
+	owner.init(v.c, &l.lane, owner)
+	if c.OnDevice() {
+		owner.Transfer, err = l.submitToStream(c, v.vci.index, owner.work, false)
+	} else {
+		owner.Transfer, err = l.submit(c, v.vci.index, owner.work, device.Transfer{})
+	}
+	return owner.work, err
+}
+
+// Reserve takes the lowest free VCI for a stream.
+func (v *View) Reserve(stream uintptr) (*View, error) {
+	if err := v.Err(); err != nil {
+		return nil, err
+	}
+	for _, vci := range v.c.vcis[1:] {
+		if vci.reserved.CompareAndSwap(false, true) {
+			return &View{c: v.c, vci: vci, stream: stream}, nil
+		}
+	}
+	return nil, fault.Argumentf("rank %d has no free VCI: of the group's %d, VCI 0 is its own and the rest are reserved; free one, or raise GOMPI_VCIS on all ranks", v.c.rank, len(v.c.vcis))
+}
+
+// Close closes the group, or gives a reserved VCI back. Calls in flight on that VCI go on, and
+// its next holder's come after them.
+func (v *View) Close() error {
+	if v.vci.index == 0 {
+		return v.c.close()
+	}
+	if v.freed.CompareAndSwap(false, true) {
+		v.vci.reserved.Store(false)
+	}
+	return nil
+}

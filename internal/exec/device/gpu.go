@@ -1,0 +1,115 @@
+// Package device runs calls on CUDA buffers, in the order of a stream.
+//
+// There are two paths. Where all ranks are on one host and their GPUs can read each other, a flat
+// plan is lowered to kernels that need nothing from the host (direct.go). Everywhere else the
+// host executor runs the plan on pinned windows, and a copier kernel on the stream moves data to
+// and from them as the host commands (staged.go). Sends and receives use a copier too.
+//
+// One rule keeps this free of deadlock: a parked stream never depends on a CUDA call that its
+// process has yet to make. So methods come in two kinds. Those that say that they call the driver
+// run on the caller's thread and enqueue all that a call will ever need. The others, which the
+// progress thread uses, only read and write host memory.
+package device
+
+import (
+	"sync"
+
+	"github.com/gompi/gompi/internal/buffer"
+	"github.com/gompi/gompi/internal/call"
+	"github.com/gompi/gompi/internal/cuda"
+	"github.com/gompi/gompi/internal/exec/device/kernels"
+	"github.com/gompi/gompi/internal/fault"
+)
+
+// GPU is a device with gompi's kernels loaded.
+type GPU struct {
+	*cuda.Device
+	copier, smallCall, largeCall cuda.Kernel
+	// setup is a stream for preparations that must not wait for the caller's streams.
+	setup uintptr
+}
+
+var (
+	gpusMu sync.Mutex
+	gpus   = map[int]*GPU{}
+)
+
+// Bind opens a device and loads every kernel, once for the process. It calls the driver.
+func Bind(ordinal int) (*GPU, error) {
+	gpusMu.Lock()
+	defer gpusMu.Unlock()
+	if gpu := gpus[ordinal]; gpu != nil {
+		return gpu, nil
+	}
+	d, err := cuda.Open(ordinal)
+	if err != nil {
+		return nil, err
+	}
+	loaded, err := d.Kernel(kernels.PTX, "gompi_copier", "gompi_small_call", "gompi_large_call")
+	if err != nil {
+		return nil, err
+	}
+	gpu := &GPU{Device: d, copier: loaded[0], smallCall: loaded[1], largeCall: loaded[2]}
+	if gpu.setup, err = d.NewStream(); err != nil {
+		return nil, err
+	}
+	gpus[ordinal] = gpu
+	return gpu, nil
+}
+
+// Choose gives the device for a rank that was not told one: the one that its thread has set, else
+// that of the call's buffers. Device 0 is current by default, so it does not count as set.
+func Choose(c *call.Call) (int, error) {
+	if ordinal, ok := cuda.CurrentOrdinal(); ok && ordinal != 0 {
+		return ordinal, nil
+	}
+	b := &c.In
+	if !b.OnDevice() || b.Bytes() == 0 {
+		b = &c.Out
+	}
+	where, err := locate(b, 0)
+	return where.Ordinal, err
+}
+
+// Check refuses buffers that are not wholly memory of the given device. It calls the driver.
+func Check(c *call.Call, ordinal int) error {
+	for _, b := range [...]*buffer.Buffer{&c.In, &c.Out} {
+		if !b.OnDevice() || b == &c.Out && c.Out == c.In {
+			continue
+		}
+		for piece := range b.Pieces() {
+			where, err := locate(b, piece)
+			if err != nil {
+				return err
+			}
+			if where.Ordinal != ordinal {
+				return fault.Argumentf("a buffer is on CUDA device %d, but this rank is bound to device %d", where.Ordinal, ordinal)
+			}
+		}
+	}
+	return nil
+}
+
+func locate(b *buffer.Buffer, piece int) (cuda.Location, error) {
+	address, bytes := b.Piece(piece)
+	where, err := cuda.Locate(address)
+	switch {
+	case err != nil:
+	case !where.Device:
+		err = fault.Argumentf("address %#x was given as a device buffer, but CUDA knows no device memory there", address)
+	case where.Size > 0 && address+uintptr(bytes) > where.Start+uintptr(where.Size):
+		// Ranges that were reserved side by side may be used as one.
+		if end, _ := cuda.Locate(address + uintptr(bytes) - 1); !end.Device {
+			err = fault.Argumentf("a device buffer of %d bytes at %#x runs past the end of its allocation", bytes, address)
+		}
+	}
+	return where, err
+}
+
+func (g *GPU) checkStream(stream uintptr) error {
+	ordinal, err := g.StreamOrdinal(stream)
+	if err == nil && ordinal != g.Ordinal {
+		err = fault.Argumentf("the stream belongs to CUDA device %d, but this rank is bound to device %d", ordinal, g.Ordinal)
+	}
+	return err
+}

@@ -1,0 +1,227 @@
+// A collective among GPUs that can read each other's memory.
+//
+// A flat plan has phases: phase 0 copies input to this rank's staging, and each later one folds
+// or copies from the peers' staging. Barriers of all ranks divide the work into stages, and one
+// stage holds the last phase of a round and the first of the next. What is written before barrier
+// b lies in half b%2 of the staging. It is read before barrier b+1, so no other wait is needed.
+//
+// Every counter is in device memory, so a launch can be replayed from a graph. A launch runs some
+// consecutive stages and spins at the barriers between them. Where spinning would waste the GPU,
+// the host gives each stage a launch, behind a stream wait on this rank's bell. The bell is a
+// hint: it may ring early, and never fails to ring.
+//
+// A rank that made another call has another key and never seems to arrive. The host finds out
+// why. If that rank runs the call on the host, the kernel is released to serve as a copier.
+#pragma once
+#include "serve.cuh"
+
+struct Step {
+  u64 bytes;    // over all rounds
+  u64 in, out;  // offsets in the caller's buffers
+  u64 slots;    // where each source rank staged its tile, four bits each
+  u16 sources;  // a bit for each rank; this rank's own stands for its input
+  u8 phase, slot, flags, reader, padding[2];
+};
+enum StepFlags : u8 { TO_OUT = 1, TO_SLOT = 2, FOLDS = 4 };
+
+// Piece is a part of a buffer, up to offset end.
+struct Piece {
+  u64 address, end;
+};
+
+enum CallFlags : u8 { PARKS = 1, CAPTURED = 2, UNEVEN = 4, ONE_GPU = 8, LAST_LAUNCH = 16 };
+
+struct Call {
+  u64 area[MAX_RANKS];
+  u64 signals, bells;
+  u64 half_bytes, tile;
+  double scale;
+  u32 key, ticket, rounds, stage;  // a launch runs stage, and the last launch all from there on
+  u8 rank, size, barriers_per_round, type, op, flags, steps, in_pieces;
+  // Then come the steps, the pieces of the input and those of the output.
+};
+static_assert(sizeof(Step) == 40 && sizeof(Call) == 192, "abi.go has another layout");
+
+__device__ __forceinline__ const Step* steps_of(const Call& call) { return (const Step*)(&call + 1); }
+
+// locate gives the address of offset, and shortens bytes to the end of its piece.
+__device__ __forceinline__ u64 locate(const Piece* piece, u64 offset, u64& bytes) {
+  u64 start = 0;
+  while (piece->end <= offset) start = piece++->end;
+  if (bytes > piece->end - offset) bytes = piece->end - offset;
+  return piece->address + offset - start;
+}
+
+// run_phase runs one phase of one round, which ends at the given barrier.
+__device__ __noinline__ void run_phase(const Call& call, u32 phase, u32 round, u32 barrier) {
+  __shared__ Move move;
+  const Piece* input = (const Piece*)(steps_of(call) + call.steps);
+  const u64 write_half = STAGING_AT + barrier % 2 * call.half_bytes, read_half = STAGING_AT + ~barrier % 2 * call.half_bytes;
+  for (u32 i = 0; i < call.steps; i++) {
+    const Step& step = steps_of(call)[i];
+    const u64 start = round * call.tile;
+    if (step.phase != phase || start >= step.bytes) continue;
+    const u64 tile = step.bytes - start < call.tile ? step.bytes - start : call.tile;
+    const Share share = share_of((blockIdx.x + i * 5) % gridDim.x, gridDim.x);
+    for (u64 done = 0, bytes; done < tile; done += bytes) {
+      bytes = tile - done;
+      const u64 in = step.sources >> call.rank & 1 ? locate(input, step.in + start + done, bytes) : 0;
+      const u64 out = step.flags & TO_OUT ? locate(input + call.in_pieces, step.out + start + done, bytes) : 0;
+      const u64 slot = step.flags & TO_SLOT ? call.area[call.rank] + write_half + step.slot * call.tile + done : 0;
+      const u64 to = slot ? slot : out, also = slot ? out : 0;
+      auto source = [&](u32 rank) { return rank == call.rank ? in : call.area[rank] + read_half + (step.slots >> rank * 4 & 15) * call.tile + done; };
+      if (!(step.flags & FOLDS)) {
+        u32 rank = 0;
+        while (!(step.sources >> rank & 1)) rank++;
+        if (source(rank) != to) copy_bytes(to, also == source(rank) ? 0 : also, source(rank), bytes, share);
+        continue;
+      }
+      __syncthreads();
+      for (u32 rank = threadIdx.x; rank < call.size; rank += blockDim.x) move.source[rank] = source(rank);
+      if (threadIdx.x == 0) {
+        move.destination[0] = to, move.destination[1] = also, move.bytes = bytes, move.sources = call.size;
+        move.op = call.op, move.scale = call.scale, move.divisor = call.op == AVG ? call.size : 1;
+        move.aligned = (in | out | done) % 16 == 0;
+      }
+      __syncthreads();
+      if (share.first < bytes) fold(call.type, move, share);
+    }
+  }
+}
+
+__device__ __forceinline__ u64 arrival(const Call& call, u32 barrier) { return (u64)barrier << 32 | call.key; }
+
+__device__ __forceinline__ bool host_intervenes(const Call& call) {
+  volatile Signals* signals = at<Signals>(call.signals);
+  const u32 aborted = signals->aborted, released = signals->released;
+  return aborted || (!(call.flags & CAPTURED) && reached(released, call.ticket));
+}
+
+// announce_splits tells each peer what this rank sends it, since only the two of them know.
+__device__ __noinline__ void announce_splits(const Call& call, u32 barrier) {
+  for (u32 i = 0; i < call.steps; i++) {
+    const Step& step = steps_of(call)[i];
+    if (step.flags & TO_SLOT) at<volatile State>(call.area[step.reader])->sends[barrier % 2][call.rank] = step.bytes;
+  }
+  for (u32 rank = 0; rank < call.size; rank++) at<volatile State>(call.area[rank])->needs[barrier % 2][call.rank] = call.rounds;
+  __threadfence_system();
+}
+
+// agree_on_splits gives the rounds that the neediest rank has, or 0 if a block is not as expected.
+__device__ __noinline__ u32 agree_on_splits(const Call& call, volatile State* state, u32 barrier) {
+  u32 rounds = 1;
+  for (u32 rank = 0; rank < call.size; rank++) {
+    const u32 needs = state->needs[barrier % 2][rank];
+    rounds = needs > rounds ? needs : rounds;
+    for (u32 i = 0; i < call.steps && rank != call.rank; i++) {
+      const Step& step = steps_of(call)[i];
+      if (step.sources != 1u << rank || step.bytes == state->sends[barrier % 2][rank]) continue;
+      if (threadIdx.x == 0) {
+        volatile Signals* signals = at<Signals>(call.signals);
+        signals->odd_sent = state->sends[barrier % 2][rank], signals->odd_expected = step.bytes;
+        __threadfence_system();
+        signals->odd_sender = rank + 1;
+        __threadfence_system();
+      }
+      return 0;
+    }
+  }
+  return rounds;
+}
+
+// arrive runs in one thread, after the whole grid has finished the stage.
+__device__ __forceinline__ void arrive(const Call& call, volatile State* state, u32 barrier) {
+  volatile u32* bells = at<u32>(call.bells);
+  if (call.flags & PARKS) {
+    bells[call.rank] = 0;
+    if (call.flags & CAPTURED) at<volatile Signals>(call.signals)->replay_waits = barrier << 1 | 1;
+    __threadfence_system();
+  }
+  for (u32 rank = 0; rank < call.size; rank++) {
+    at<volatile State>(call.area[rank])->arrived[barrier % 2][call.rank] = arrival(call, barrier);
+  }
+  if (!(call.flags & PARKS)) return;
+  // Of ranks that arrive together, at least one sees all the others after this fence.
+  __threadfence_system();
+  bool all = true;
+  for (u32 rank = 0; rank < call.size; rank++) all &= state->arrived[barrier % 2][rank] == arrival(call, barrier);
+  if (all) {
+    for (u32 rank = 0; rank < call.size; rank++) bells[rank] = 1;
+  } else if (host_intervenes(call)) {
+    bells[call.rank] = 1;
+  }
+}
+
+// await is true in every thread of the block once all ranks are at the barrier, and false if the
+// host intervenes first.
+__device__ __forceinline__ bool await(const Call& call, volatile State* state, u32 barrier) {
+  constexpr u32 SPINS = 256;  // between looks at host memory, which are slow
+  __shared__ bool passed;
+  if (threadIdx.x == 0) passed = true;
+  __syncthreads();
+  for (u32 rank = threadIdx.x; rank < call.size; rank += blockDim.x) {
+    const bool reports = (call.flags & CAPTURED) && blockIdx.x == 0;
+    u32 spins = 0;
+    while (state->arrived[barrier % 2][rank] != arrival(call, barrier)) {
+      if (++spins < SPINS && !(call.flags & PARKS)) continue;
+      if (reports) at<volatile Signals>(call.signals)->replay_waits = barrier << 1 | 1;
+      if (host_intervenes(call)) {
+        passed = false;
+        break;
+      }
+      __nanosleep(500);
+    }
+    if (reports && (spins >= SPINS || (call.flags & PARKS))) at<volatile Signals>(call.signals)->replay_waits = 0;
+    call.flags & ONE_GPU ? __threadfence() : __threadfence_system();
+  }
+  __syncthreads();
+  const bool result = passed;
+  __syncthreads();
+  return result;
+}
+
+__device__ __forceinline__ void report_done(const Call& call) {
+  if ((call.flags & LAST_LAUNCH) && !(call.flags & CAPTURED)) at<volatile Signals>(call.signals)->done = call.ticket;
+}
+
+__device__ __forceinline__ void run_call(const Call& call) {
+  volatile State* state = at<State>(call.area[call.rank]);
+  const u32 before = state->barriers, through = state->through, per_round = call.barriers_per_round;
+  u32 rounds = (call.flags & UNEVEN) && call.stage > 1 ? state->rounds : call.rounds;
+  bool running = (call.flags & CAPTURED) || !reached(through, call.ticket);
+  for (u32 stage = call.stage; running; stage++) {
+    const u32 barrier = before + stage;  // the one that ends this stage
+    if (stage > 0 && !await(call, state, barrier - 1)) {
+      serve(at<Signals>(call.signals), state);  // which returns at once after an abort
+      break;
+    }
+    if (stage == 1 && (call.flags & UNEVEN)) rounds = agree_on_splits(call, state, before);
+    const bool last = stage >= rounds * per_round;
+    if (stage > 0 && rounds > 0) run_phase(call, (stage - 1) % per_round + 1, (stage - 1) / per_round, barrier);
+    if (stage % per_round == 0 && !last) run_phase(call, 0, stage / per_round, barrier);
+    if (last_block(state, !(call.flags & ONE_GPU) && !last)) {
+      if (stage == 0 && (call.flags & UNEVEN)) announce_splits(call, barrier);
+      if (stage == 1) state->rounds = rounds;
+      if (!last) {
+        arrive(call, state, barrier);
+      } else {
+        state->barriers = barrier, state->through = call.ticket;
+        if (!(call.flags & CAPTURED)) __threadfence();
+        report_done(call);
+      }
+    }
+    if (last || !(call.flags & LAST_LAUNCH)) return;
+  }
+  if (blockIdx.x == 0 && threadIdx.x == 0) report_done(call);
+}
+
+// Parameters are copied at every launch, so the usual call gets a kernel with few.
+template <u32 BYTES> struct CallParams {
+  Call call;
+  u64 tail[(BYTES - sizeof(Call)) / 8];
+};
+typedef CallParams<512> SmallCall;
+typedef CallParams<4000> LargeCall;
+
+extern "C" __global__ void __launch_bounds__(512, 2) gompi_small_call(const __grid_constant__ SmallCall params) { run_call(params.call); }
+extern "C" __global__ void __launch_bounds__(512, 2) gompi_large_call(const __grid_constant__ LargeCall params) { run_call(params.call); }

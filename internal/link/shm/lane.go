@@ -1,0 +1,154 @@
+package shm
+
+import (
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/gompi/gompi/internal/link"
+)
+
+type laneHeader struct {
+	asleep atomic.Uint32
+	_      [page - 4]byte
+	board  [page]byte
+}
+
+// Lane is one rank's links to all ranks of its host, itself included, on one lane.
+type Lane struct {
+	geometry *Geometry
+	mem      []byte // this rank's part
+	header   *laneHeader
+	links    []Link
+	slots    []slot
+	next     int // the slot to try first
+	claimed  int // the slot of the last Claim, or inline
+	err      error
+}
+
+// slot remembers the counts that its readers must reach before it is free.
+type slot struct {
+	readers   []reading
+	populated int
+}
+
+type reading struct {
+	link  *Link
+	count uint32
+}
+
+// OpenLane takes the memory for one lane's mailboxes. segments has one entry for each rank of
+// the host, and self is this rank's index in it.
+func OpenLane(g *Geometry, segments []*Segment, self, index int) (*Lane, error) {
+	part := func(rank int) []byte { return segments[rank].mem[index*g.laneBytes():][:g.laneBytes()] }
+	l := &Lane{geometry: g, mem: part(self), links: make([]Link, g.Ranks), slots: make([]slot, g.Slots)}
+	if err := populate(l.mem, 0, g.slotsAt()); err != nil {
+		return nil, err
+	}
+	l.header = (*laneHeader)(unsafe.Pointer(&l.mem[0]))
+	for rank := range l.links {
+		theirs, inbox := part(rank), g.mailboxesAt()+self*mailboxBytes
+		if err := populate(theirs, 0, g.mailboxesAt()); err != nil {
+			return nil, err
+		}
+		if err := populate(theirs, inbox, inbox+mailboxBytes); err != nil {
+			return nil, err
+		}
+		l.links[rank] = Link{
+			lane: l, theirs: theirs, bell: segments[rank].Bell,
+			header:   (*laneHeader)(unsafe.Pointer(&theirs[0])),
+			inbox:    (*mailbox)(unsafe.Pointer(&theirs[inbox])),
+			outbox:   (*mailbox)(unsafe.Pointer(&l.mem[g.mailboxesAt()+rank*mailboxBytes])),
+			ack:      (*atomic.Uint32)(unsafe.Pointer(&theirs[acksAt+self*cacheLine])),
+			theirAck: (*atomic.Uint32)(unsafe.Pointer(&l.mem[acksAt+rank*cacheLine])),
+			origin:   g.FirstCount, sent: g.FirstCount, acked: g.FirstCount, read: g.FirstCount,
+		}
+		l.links[rank].alone[0] = &l.links[rank]
+	}
+	return l, nil
+}
+
+// Link is the link to the rank at this index of the host.
+func (l *Lane) Link(index int) *Link { return &l.links[index] }
+
+// Err is why Claim will never succeed, or nil.
+func (l *Lane) Err() error { return l.err }
+
+// Sleep asks the neighbours to ring this rank's bell at their next tile or release. The caller
+// must look at the links once more before it sleeps.
+func (l *Lane) Sleep() { l.header.asleep.Store(1) }
+
+// Awake takes Sleep back.
+func (l *Lane) Awake() {
+	if l.header.asleep.Load() != 0 {
+		l.header.asleep.Store(0)
+	}
+}
+
+// Claim finds room for one tile to all of readers, to be filled and then passed on by Publish.
+func (l *Lane) Claim(readers []*Link, size int) ([]byte, bool) {
+	for _, reader := range readers {
+		if !reader.released(reader.sent - mailboxDepth + 1) {
+			return nil, false
+		}
+	}
+	if size <= inlineBytes {
+		l.claimed = inline
+		return readers[0].outbox.at(readers[0].sent).payload[:size], true
+	}
+	for range l.slots {
+		if l.slots[l.next].free() {
+			return l.claimSlot(size)
+		}
+		l.advance()
+	}
+	return nil, false
+}
+
+func (l *Lane) advance() {
+	if l.next++; l.next == len(l.slots) {
+		l.next = 0
+	}
+}
+
+func (l *Lane) claimSlot(size int) ([]byte, bool) {
+	s, at := &l.slots[l.next], l.geometry.slotAt(l.next)
+	if size > s.populated {
+		if l.err = populate(l.mem, at, at+size); l.err != nil {
+			return nil, false
+		}
+		s.populated = size
+	}
+	l.claimed = l.next
+	return l.mem[at : at+size], true
+}
+
+func (s *slot) free() bool {
+	for last := len(s.readers) - 1; last >= 0; last-- {
+		if !s.readers[last].link.released(s.readers[last].count) {
+			return false
+		}
+		s.readers = s.readers[:last]
+	}
+	return true
+}
+
+// Publish hands the tile of the last Claim to its readers.
+func (l *Lane) Publish(readers []*Link, h *link.Header, tile []byte) {
+	for i, reader := range readers {
+		e := reader.outbox.at(reader.sent)
+		reader.sent++
+		if l.claimed != inline {
+			s := &l.slots[l.claimed]
+			s.readers = append(s.readers, reading{reader, reader.sent})
+		} else if i > 0 {
+			copy(e.payload[:], tile)
+		}
+		e.header = *h
+		e.header.Size = uint32(len(tile))
+		e.stamp.Store(stamp(reader.sent, l.claimed))
+		reader.wake()
+	}
+	if l.claimed != inline {
+		l.advance()
+	}
+}

@@ -1,0 +1,117 @@
+package shm
+
+import (
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/gompi/gompi/internal/link"
+)
+
+const (
+	// inline stands for a slot number when the payload is in the mailbox entry.
+	inline      = 1<<16 - 1
+	inlineBytes = entryBytes - 8 - int(unsafe.Sizeof(link.Header{}))
+)
+
+// entry puts the header and the first bytes of a small payload in one cache line.
+type entry struct {
+	stamp   atomic.Uint64
+	header  link.Header
+	payload [inlineBytes]byte
+}
+
+// stamp holds a tile's number and its slot. It is never zero, as fresh memory is.
+func stamp(count uint32, slot int) uint64 { return uint64(count)<<32 | 1<<16 | uint64(slot) }
+
+type mailbox [mailboxDepth]entry
+
+func (m *mailbox) at(count uint32) *entry { return &m[count%mailboxDepth] }
+
+// Link is both directions between two ranks of a host. Counts wrap.
+type Link struct {
+	lane          *Lane
+	theirs        []byte
+	header        *laneHeader
+	inbox, outbox *mailbox
+	// Acks are stored less origin, so that fresh memory means that nothing was released.
+	ack, theirAck *atomic.Uint32
+	origin        uint32
+	sent, acked   uint32 // acked is theirAck as last seen, which saves a cache miss per tile
+	read          uint32
+	bell          Bell
+	alone         [1]*Link
+}
+
+var _ link.Link = (*Link)(nil)
+
+// Board is a page of the peer's that the device executor uses for notices between ranks.
+func (k *Link) Board() []byte { return k.header.board[:] }
+
+// Nudge wakes the peer's progress thread even if it expects nothing on this lane.
+func (k *Link) Nudge() { k.bell.Ring() }
+
+// Unread reports whether the peer has yet to release some tile.
+func (k *Link) Unread() bool { return !k.released(k.sent) }
+
+func (k *Link) released(count uint32) bool {
+	if int32(k.acked-count) < 0 {
+		k.acked = k.theirAck.Load() + k.origin
+	}
+	return int32(k.acked-count) >= 0
+}
+
+// wake follows an atomic store, which orders it against the sleeper's last look.
+func (k *Link) wake() {
+	if k.header.asleep.Load() != 0 && k.header.asleep.CompareAndSwap(1, 0) {
+		k.bell.Ring()
+	}
+}
+
+// Head implements link.Link.
+func (k *Link) Head() *link.Header {
+	e := k.inbox.at(k.read)
+	if e.stamp.Load()|inline != stamp(k.read+1, inline) {
+		return nil
+	}
+	return &e.header
+}
+
+// Body implements link.Link.
+func (k *Link) Body() ([]byte, bool) {
+	e := k.inbox.at(k.read)
+	slot := int(e.stamp.Load() & inline)
+	if slot == inline {
+		return e.payload[:e.header.Size], true
+	}
+	return k.theirs[k.lane.geometry.slotAt(slot):][:e.header.Size], true
+}
+
+// ReadInto implements link.Link.
+func (k *Link) ReadInto(dst []byte) bool {
+	body, _ := k.Body()
+	copy(dst, body)
+	return true
+}
+
+// Release implements link.Link.
+func (k *Link) Release() {
+	k.read++
+	k.ack.Store(k.read - k.origin)
+	k.wake()
+}
+
+// Send implements link.Link.
+func (k *Link) Send(h *link.Header, payload []byte) bool {
+	tile, ok := k.lane.Claim(k.alone[:], len(payload))
+	if ok {
+		copy(tile, payload)
+		k.lane.Publish(k.alone[:], h, tile)
+	}
+	return ok
+}
+
+// Flush implements link.Link.
+func (k *Link) Flush() bool { return true }
+
+// Err implements link.Link.
+func (k *Link) Err() error { return k.lane.err }

@@ -1,0 +1,131 @@
+// Package shm links the ranks of one host through shared memory.
+//
+// Each rank owns one segment, a sparse memfd that its neighbours map. For every lane it holds
+//
+//	header     whether the owner sleeps, and a board for notices to its neighbours
+//	acks       for each reader, how many tiles it has released
+//	mailboxes  for each reader, a ring of headers; a small payload rides along
+//	slots      a pool for larger payloads, each written once for any number of readers
+//
+// A writer stamps a mailbox entry last, and a reader that sees the stamp sees the payload.
+package shm
+
+import (
+	"errors"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gompi/gompi/internal/fault"
+	"github.com/gompi/gompi/internal/plan"
+)
+
+const (
+	page         = 4096
+	cacheLine    = 64
+	acksAt       = 2 * page
+	mailboxDepth = 32
+	entryBytes   = 512
+	mailboxBytes = mailboxDepth * entryBytes
+	poolBytes    = 4 << 20
+	leastSlots   = 16
+	// stagger keeps the starts of the slots out of each other's cache sets.
+	stagger = page + 5*cacheLine
+)
+
+// Geometry is the shape of a segment, the same for all ranks of a host.
+type Geometry struct {
+	Ranks, Lanes     int
+	Slots, SlotBytes int
+	// FirstCount is where the tile counters start. Tests put it just short of wrapping.
+	FirstCount uint32
+}
+
+// NewGeometry sizes the pool for the most crowded host of a group, so that all hosts get one
+// tile size. With plan.Depth slots for each reader, a writer that takes any free slot never
+// waits where a plan would not.
+func NewGeometry(ranks, mostRanks, lanes int) Geometry {
+	slots := max(leastSlots, plan.Depth*mostRanks)
+	return Geometry{Ranks: ranks, Lanes: lanes, Slots: slots, SlotBytes: max(poolBytes/slots&^(page-1), page)}
+}
+
+func (g *Geometry) mailboxesAt() int { return acksAt + roundUp(g.Ranks*cacheLine) }
+func (g *Geometry) slotsAt() int     { return g.mailboxesAt() + g.Ranks*mailboxBytes }
+func (g *Geometry) slotAt(i int) int { return g.slotsAt() + i*(g.SlotBytes+stagger) }
+func (g *Geometry) laneBytes() int   { return roundUp(g.slotAt(g.Slots)) }
+
+func roundUp(bytes int) int { return (bytes + page - 1) &^ (page - 1) }
+
+// Segment is one rank's memory, mapped into this process, and the way to wake its owner.
+type Segment struct {
+	mem  []byte
+	Bell Bell
+}
+
+// Create makes this rank's segment. The caller passes memfd and the Bell to its neighbours, and
+// closes memfd.
+func Create(g *Geometry) (s *Segment, memfd int, err error) {
+	memfd, err = unix.MemfdCreate("gompi", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
+	if err != nil {
+		return nil, -1, fault.New(fault.ErrSystem, "cannot create shared memory: %w", err)
+	}
+	defer func() {
+		if err != nil {
+			_ = unix.Close(memfd)
+		}
+	}()
+	if err = unix.Ftruncate(memfd, int64(g.Lanes*g.laneBytes())); err != nil {
+		return nil, memfd, fault.New(fault.ErrSystem, "cannot size shared memory: %w", err)
+	}
+	// A segment that shrank would raise SIGBUS in its readers. Not every kernel has seals.
+	_, _ = unix.FcntlInt(uintptr(memfd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK|unix.F_SEAL_SEAL)
+	bell, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	if err != nil {
+		return nil, memfd, fault.New(fault.ErrSystem, "cannot create an eventfd: %w", err)
+	}
+	s, err = Attach(g, memfd, Bell(bell))
+	return s, memfd, err
+}
+
+// Attach maps a neighbour's segment. It takes over bell, also when it fails, but not memfd.
+func Attach(g *Geometry, memfd int, bell Bell) (*Segment, error) {
+	mem, err := unix.Mmap(memfd, 0, g.Lanes*g.laneBytes(), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+	if err != nil {
+		_ = unix.Close(int(bell))
+		return nil, fault.New(fault.ErrSystem, "cannot map %d bytes of shared memory: %w", g.Lanes*g.laneBytes(), err)
+	}
+	_ = unix.Madvise(mem, unix.MADV_DONTFORK)
+	return &Segment{mem: mem, Bell: bell}, nil
+}
+
+// Close unmaps the segment.
+func (s *Segment) Close() {
+	_ = unix.Munmap(s.mem)
+	_ = unix.Close(int(s.Bell))
+}
+
+// populate takes the pages under mem[from:to] now, where a lack of memory is an error and not
+// the SIGBUS that a first touch would give. mem starts on a page.
+func populate(mem []byte, from, to int) error {
+	from &^= unix.Getpagesize() - 1
+	err := unix.Madvise(mem[from:to], unix.MADV_POPULATE_WRITE)
+	if err != nil && !errors.Is(err, unix.EINVAL) { // kernels before 5.14 lack the advice
+		return fault.New(fault.ErrSystem, "out of memory for %d bytes of shared staging: %w", to-from, err)
+	}
+	return nil
+}
+
+// Bell is an eventfd that wakes one rank's progress thread.
+type Bell int
+
+// Ring wakes the thread, or keeps it from its next sleep.
+func (b Bell) Ring() {
+	one := uint64(1)
+	_, _, _ = unix.RawSyscall(unix.SYS_WRITE, uintptr(b), uintptr(unsafe.Pointer(&one)), 8)
+}
+
+// Silence undoes all rings so far.
+func (b Bell) Silence() {
+	var count uint64
+	_, _, _ = unix.RawSyscall(unix.SYS_READ, uintptr(b), uintptr(unsafe.Pointer(&count)), 8)
+}

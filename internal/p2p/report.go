@@ -1,0 +1,80 @@
+package p2p
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/gompi/gompi/internal/call"
+	"github.com/gompi/gompi/internal/plan"
+	"github.com/gompi/gompi/internal/record"
+)
+
+// reported is how many transfers a record lists.
+const reported = 16
+
+// String puts the transfer in words, such as "send of 8 float32 to rank 1 with tag 0".
+func (t *Transfer) String() string {
+	peer := fmt.Sprintf("to rank %d", t.Peer)
+	if t.Peer == call.AnyRank {
+		peer = "from any rank"
+	} else if t.Kind == plan.Recv {
+		peer = fmt.Sprintf("from rank %d", t.Peer)
+	}
+	return fmt.Sprintf("%v %s with tag %d", &t.Signature, peer, t.Tag)
+}
+
+// each visits every unfinished transfer, some more than once.
+func (e *Engine) each(visit func(*Transfer)) {
+	all := slices.Concat(e.posted.Items(), e.matched.Items())
+	copies := slices.Clone(e.stores.Items())
+	for _, p := range e.known {
+		all = append(append(all, p.unannounced.Items()...), p.streaming.Items()...)
+		copies = append(append(copies, p.loads.Items()...), p.unflushed)
+		for _, t := range p.waiting {
+			all = append(all, t)
+		}
+		for _, m := range p.incoming {
+			all = append(all, m.receive)
+		}
+	}
+	for _, c := range copies {
+		all = append(all, c.transfer)
+	}
+	for _, t := range all {
+		if t != nil && !t.Done.Load() {
+			visit(t)
+		}
+	}
+}
+
+// Overdue gives an awaited transfer that has moved nothing for timeout, or nil. It keeps time
+// by being called often.
+func (e *Engine) Overdue(now time.Time, timeout time.Duration) (overdue *Transfer) {
+	if e.Pending == 0 {
+		return nil
+	}
+	e.each(func(t *Transfer) {
+		if t.quietSince.IsZero() || t.quietAt != t.moved || t.wasAwaited != t.Awaited {
+			t.quietSince, t.quietAt, t.wasAwaited = now, t.moved, t.Awaited
+		}
+		if t.Awaited && now.Sub(t.quietSince) >= timeout {
+			overdue = t
+		}
+	})
+	return overdue
+}
+
+// Report lists the transfers that have waited longest.
+func (e *Engine) Report(now time.Time) []record.Transfer {
+	list, seen := []record.Transfer{}, map[*Transfer]bool{}
+	e.each(func(t *Transfer) {
+		if !seen[t] {
+			seen[t] = true
+			list = append(list, record.Transfer{Text: t.String(), Peer: t.Peer, Seconds: now.Sub(cmp.Or(t.quietSince, now)).Seconds()})
+		}
+	})
+	slices.SortStableFunc(list, func(a, b record.Transfer) int { return cmp.Compare(b.Seconds, a.Seconds) })
+	return list[:min(len(list), reported)]
+}

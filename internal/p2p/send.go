@@ -1,0 +1,166 @@
+package p2p
+
+import (
+	"github.com/gompi/gompi/internal/link"
+)
+
+// write sends a peer what is due: notes first, since they let it go on, then starts, then data.
+func (e *Engine) write(p *peer) {
+	if e.peer(p.rank).link == nil {
+		return
+	}
+	p.blocked = false
+	for p.notes.Len() > 0 && e.transmit(p, p.notes.First(), nil, copying{}) {
+		p.notes.Pop()
+	}
+	for p.unannounced.Len() > 0 && e.announce(p, p.unannounced.First()) {
+		p.unannounced.Pop()
+	}
+	if p.finishing && p.unannounced.Len() == 0 {
+		// It only spares the peer a wait, so a full link does not hold up Close.
+		e.transmit(p, link.Header{Kind: frameFinish}, nil, copying{})
+		p.finishing = false
+	}
+	for i := 0; i < p.streaming.Len(); {
+		t := p.streaming.Items()[i]
+		if t.onDevice && e.load(p, t) || !t.onDevice && e.stream(p, t) {
+			p.streaming.Remove(i)
+		} else if i++; !t.onDevice {
+			break
+		}
+	}
+	e.ship(p)
+	e.settle(p)
+}
+
+func (e *Engine) announce(p *peer, t *Transfer) bool {
+	t.id = p.lastID + 1
+	h := link.Header{Kind: frameStart, ID: t.id, Key: uint64(t.Tag), Total: uint64(t.total), Type: uint8(t.Type), VCI: uint8(t.VCI)}
+	eager := t.total <= eagerBytes && t.total+messageCost <= p.credit
+	whole := eager && !t.onDevice && t.In.Pieces() <= 1 && t.total <= e.tileFor(p, t)
+	var payload []byte
+	var sent copying
+	if eager {
+		h.Kind = frameEager
+	}
+	if whole {
+		payload, sent = t.In.View(0, t.total), copying{transfer: t, bytes: t.total}
+	}
+	if !e.transmit(p, h, payload, sent) {
+		return false
+	}
+	p.lastID++
+	switch {
+	case !eager:
+		p.waiting[t.id] = t
+		return true
+	case !whole:
+		p.streaming.Push(t)
+	}
+	p.credit -= t.total + messageCost
+	return true
+}
+
+// tileFor cuts a message in shared memory finely enough for the two ranks' copies to overlap.
+func (e *Engine) tileFor(p *peer, t *Transfer) int {
+	if !p.local {
+		return e.tile
+	}
+	return min(max(t.total/8&^4095, 16<<10), e.tile)
+}
+
+// stream sends from host memory, and reports whether all has been taken.
+func (e *Engine) stream(p *peer, t *Transfer) bool {
+	for range visitFrames {
+		if t.loaded == t.total {
+			break
+		}
+		payload := t.In.View(t.loaded, min(e.tileFor(p, t), t.total-t.loaded))
+		if !e.transmit(p, link.Header{Kind: frameData, ID: t.id}, payload, copying{transfer: t, bytes: len(payload)}) {
+			return false
+		}
+		t.loaded += len(payload)
+	}
+	if t.total == 0 {
+		e.finish(t, nil)
+	}
+	return t.loaded == t.total
+}
+
+// load copies from device memory into free chunks, and reports whether all has been posted.
+func (e *Engine) load(p *peer, t *Transfer) bool {
+	if !e.Courier.Ready(t.Device) {
+		return false
+	}
+	pool := &e.Courier.Outgoing
+	if t.shared {
+		pool = &e.Courier.Shared
+	}
+	for t.loaded < t.total {
+		chunk, ok := pool.Take()
+		if !ok {
+			return false
+		}
+		bytes := min(pool.ChunkBytes, t.total-t.loaded)
+		p.loads.Push(copying{t, bytes, pool, chunk, e.Courier.Load(pool, chunk, &t.In, t.loaded, bytes)})
+		t.loaded += bytes
+		e.moved = true
+	}
+	return true
+}
+
+// ship sends the chunks that have been filled.
+func (e *Engine) ship(p *peer) {
+	for frames := 0; p.loads.Len() > 0 && frames < 4*visitFrames && e.Courier.Copied(p.loads.First().mark); frames++ {
+		load := p.loads.First()
+		h := link.Header{Kind: frameShared, ID: load.transfer.id, Total: uint64(load.bytes), Slot: load.chunk}
+		var payload []byte
+		if load.transfer.shared {
+			load.pool = nil // until the peer gives it back
+		} else {
+			h.Kind, payload = frameData, load.pool.Bytes(load.chunk)[:load.bytes]
+		}
+		if !e.transmit(p, h, payload, load) {
+			return
+		}
+		if p.loads.Pop(); h.Kind == frameShared {
+			p.lent++
+		}
+	}
+}
+
+// transmit hands a frame to the link. sent is what the frame does for a transfer, if anything.
+func (e *Engine) transmit(p *peer, h link.Header, payload []byte, sent copying) bool {
+	if p.blocked || !e.settle(p) {
+		return false
+	}
+	p.header = h // on the heap already, where a pointer to h would put a copy
+	if !p.link.Send(&p.header, payload) {
+		p.blocked = true
+		return false
+	}
+	p.unflushed, p.flushing, e.moved = sent, true, true
+	e.settle(p)
+	return true
+}
+
+// settle accounts for the last frame once the link is done with it.
+func (e *Engine) settle(p *peer) bool {
+	sent := p.unflushed
+	if !p.flushing {
+		return true
+	}
+	if !p.link.Flush() {
+		return false
+	}
+	p.unflushed, p.flushing = copying{}, false
+	if sent.pool != nil {
+		sent.pool.Return(sent.chunk)
+	}
+	if t := sent.transfer; t != nil {
+		if t.moved += sent.bytes; t.moved == t.total {
+			e.finish(t, nil)
+		}
+	}
+	return true
+}

@@ -1,0 +1,146 @@
+package pg
+
+import (
+	"context"
+	"time"
+
+	"github.com/gompi/gompi/internal/call"
+	"github.com/gompi/gompi/internal/dtype"
+	"github.com/gompi/gompi/internal/plan"
+	"github.com/gompi/gompi/work"
+)
+
+// Kind is an operation.
+type Kind uint8
+
+// The operations. Call says what each needs.
+const (
+	KindBarrier       = Kind(plan.Barrier)
+	KindAllReduce     = Kind(plan.AllReduce)
+	KindReduce        = Kind(plan.Reduce)
+	KindBroadcast     = Kind(plan.Broadcast)
+	KindAllGather     = Kind(plan.AllGather)
+	KindReduceScatter = Kind(plan.ReduceScatter)
+	KindAllToAll      = Kind(plan.AllToAll)
+	KindGather        = Kind(plan.Gather)
+	KindScatter       = Kind(plan.Scatter)
+	KindSend          = Kind(plan.Send)
+	KindRecv          = Kind(plan.Recv)
+)
+
+func (k Kind) String() string { return plan.Kind(k).String() }
+
+// Op is a reduction operator.
+type Op uint8
+
+// The operators.
+const (
+	Sum       = Op(dtype.Sum)
+	Product   = Op(dtype.Product)
+	Min       = Op(dtype.Min)
+	Max       = Op(dtype.Max)
+	Avg       = Op(dtype.Avg)
+	PremulSum = Op(dtype.PremulSum) // multiplies each contribution by Call.Scale first
+	BitAnd    = Op(dtype.BitAnd)
+	BitOr     = Op(dtype.BitOr)
+	BitXor    = Op(dtype.BitXor)
+)
+
+func (op Op) String() string { return dtype.Op(op).String() }
+
+// AnyRank as the Peer of a receive takes a message from whichever rank sends one.
+const AnyRank = call.AnyRank
+
+// Stream is a CUstream or cudaStream_t. Zero is the legacy default stream.
+type Stream = uintptr
+
+// Work is a call in flight.
+type Work = work.Work
+
+// Call is any operation in its general form. With n ranks:
+//
+//	Kind            In                     Out                    in place
+//	Barrier         none                   none
+//	AllReduce       k                      k                      leave Out unset
+//	Reduce          k                      k, on the root         leave Out unset
+//	Broadcast       k, on the root         k                      leave Out unset
+//	AllGather       k                      n·k                    In is the rank's block of Out
+//	Gather          k                      n·k, on the root       In is the root's block of Out
+//	ReduceScatter   n·k                    k                      Out is the rank's block of In
+//	Scatter         n·k, on the root       k                      Out is the root's block of In
+//	AllToAll        n·k                    n·k                    leave Out unset
+//	Send            k                      none
+//	Recv            none                   k or more
+//
+// Buffers that only the root needs are ignored elsewhere. Any other overlap is refused.
+//
+// A call on device buffers runs in the order of Stream. Ranks need not agree on the memory kind.
+type Call struct {
+	Kind    Kind
+	Op      Op
+	In, Out Buffer
+	// Scale is the factor of PremulSum, the same on all ranks.
+	Scale float64
+	// Root is the root of Reduce, Broadcast, Gather and Scatter.
+	Root int
+	// Peer is the other rank of Send and Recv. Tag, from 0 to 2^31-1, tells messages apart.
+	Peer, Tag int
+	// InCounts and OutCounts cut In and Out into uneven blocks, in elements, one for each rank.
+	// AllGather and Gather take OutCounts, ReduceScatter and Scatter take InCounts, the same on
+	// all ranks. AllToAll takes both or neither.
+	InCounts, OutCounts []int
+	// Stream is ignored by a group from Reserve, which has its own.
+	Stream Stream
+}
+
+// Do runs c and returns when it has finished. If all its buffers are on a device, Do returns
+// once the call is enqueued on the stream, and a later failure is reported by the next call.
+//
+// A call cannot be taken back from the peers, so cancelling ctx aborts the group. The exception
+// is a receive into host memory that no message has matched.
+func (g *Group) Do(ctx context.Context, c Call) error {
+	var checked call.Call
+	if err := g.prepare(&c, &checked); err != nil {
+		return err
+	}
+	return g.view.Do(ctx, &checked)
+}
+
+// Start begins c and returns at once. The call finishes without further help, and its buffers
+// belong to gompi until then.
+//
+// A collective on device buffers holds up later work on its stream, as with Do. A send or a
+// receive does not, so that many can be in flight: see Work.Order.
+func (g *Group) Start(c Call) (*Work, error) {
+	var checked call.Call
+	if err := g.prepare(&c, &checked); err != nil {
+		return nil, err
+	}
+	return g.view.Start(&checked)
+}
+
+// Try is Do for callers that must get control back, such as an interpreter that polls for
+// signals. It returns a nil Work where Do would have returned within about patience, and
+// otherwise the call in flight. A receive from AnyRank always gives a Work, for its Source.
+func (g *Group) Try(c Call, patience time.Duration) (*Work, error) {
+	var checked call.Call
+	if err := g.prepare(&c, &checked); err != nil {
+		return nil, err
+	}
+	return g.view.Try(&checked, patience)
+}
+
+func (g *Group) prepare(c *Call, out *call.Call) error {
+	if c.In.err != nil {
+		return c.In.err
+	}
+	if c.Out.err != nil {
+		return c.Out.err
+	}
+	out.Kind, out.Op, out.Scale = plan.Kind(c.Kind), dtype.Op(c.Op), c.Scale
+	out.In, out.Out = c.In.mem, c.Out.mem
+	out.Root, out.Peer, out.Tag = c.Root, c.Peer, c.Tag
+	out.InCounts, out.OutCounts = c.InCounts, c.OutCounts
+	out.Stream = c.Stream
+	return out.Check(g.rank, g.size)
+}

@@ -1,0 +1,96 @@
+// Package pg is gompi's Go API: process groups with collective and point-to-point operations on
+// host and CUDA memory.
+//
+//	g, err := pg.Init(ctx)
+//	...
+//	defer g.Close()
+//	err = pg.AllReduce(ctx, g, xs, pg.Sum)
+//
+// The functions on slices cover the common blocking calls. Group.Do and Group.Start take a Call,
+// which adds device buffers, uneven sizes, coalescing and asynchrony.
+package pg
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/gompi/gompi/backend"
+	"github.com/gompi/gompi/internal/record"
+)
+
+// Group is one rank's handle on a set of ranks. It is safe for concurrent use, but all ranks
+// must issue collectives on it in the same order: give each goroutine its own with Reserve.
+type Group struct {
+	view       *backend.View
+	rank, size int
+}
+
+func wrap(view *backend.View, err error) (*Group, error) {
+	if err != nil {
+		return nil, err
+	}
+	return &Group{view: view, rank: view.Rank(), size: view.Size()}, nil
+}
+
+// Rank is this rank's number, from 0 to Size()-1.
+func (g *Group) Rank() int { return g.rank }
+
+// Size is the number of ranks.
+func (g *Group) Size() int { return g.size }
+
+// Err is the failure that ended the group, or nil.
+func (g *Group) Err() error { return g.view.Err() }
+
+// Close finishes the calls in flight, sends included, and releases everything. It waits for
+// peers only on behalf of those calls. It returns a failure that no call or Work has reported.
+// On a group from Reserve it returns the VCI and leaves the parent open.
+//
+// A rank that exits without Close counts as dead.
+func (g *Group) Close() error { return g.view.Close() }
+
+// Abort fails every call in flight and all later ones, and tells the peers without waiting for
+// them. When it returns, gompi no longer touches any host buffer. The group still needs Close.
+func (g *Group) Abort() { g.view.Abort() }
+
+// Reserve takes the lowest free VCI and returns a group whose calls run on it, independent of
+// all other VCIs, and in the order of stream where they use device buffers. All ranks must
+// reserve and close in the same order; no message is exchanged.
+func (g *Group) Reserve(stream Stream) (*Group, error) { return wrap(g.view.Reserve(stream)) }
+
+// NewGroup makes a group of the given ranks of g, numbered in that order. Only they call it.
+func (g *Group) NewGroup(ctx context.Context, ranks []int) (*Group, error) {
+	return wrap(g.view.NewGroup(ctx, ranks))
+}
+
+// Split makes one group for each color, ordered by key and then by rank. All ranks call it; one
+// with a negative color gets a nil group.
+func (g *Group) Split(ctx context.Context, color, key int) (*Group, error) {
+	all := make([]int, 2*g.size)
+	if err := AllGather(ctx, g, all, []int{color, key}); err != nil || color < 0 {
+		return nil, err
+	}
+	var ranks []int
+	for rank := range g.size {
+		if all[2*rank] == color {
+			ranks = append(ranks, rank)
+		}
+	}
+	slices.SortStableFunc(ranks, func(a, b int) int { return cmp.Compare(all[2*a+1], all[2*b+1]) })
+	return g.NewGroup(ctx, ranks)
+}
+
+// Shrink makes a working group of the ranks of g that are still alive, less those in exclude,
+// in their old order. All of them call it, with the same exclude, before they close g.
+func (g *Group) Shrink(ctx context.Context, exclude ...int) (*Group, error) {
+	return wrap(g.view.Shrink(ctx, exclude))
+}
+
+// Ranks gives, for each rank of g, its rank in the group that Init returned.
+func (g *Group) Ranks() []int { return g.view.Ranks() }
+
+// Status is a rank's counters and its current and last operations.
+type Status = record.Rank
+
+// Status reports what this rank is doing. It never waits for a peer.
+func (g *Group) Status() Status { return g.view.Status() }
