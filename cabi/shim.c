@@ -3,6 +3,7 @@
 #include "shim.h"
 
 #include <pthread.h>
+#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -36,7 +37,16 @@ const char *gompi_last_error(void) {
 
 int gompi_abi_version(void) { return GOMPI_ABI_VERSION; }
 
-static void close_at_exit(void) { gompi_close_all(); }
+static void close_at_exit(void) {
+  /* Go dies if it is preempted on a thread whose signal stack has been taken away, which Python's
+   * faulthandler does as the interpreter ends. */
+  static char spare[1 << 16];
+  stack_t current;
+  if (!sigaltstack(NULL, &current) && (current.ss_flags & SS_DISABLE)) {
+    sigaltstack(&(stack_t){.ss_sp = spare, .ss_size = sizeof spare}, NULL);
+  }
+  gompi_close_all();
+}
 
 static void register_exit_handler(void) { atexit(close_at_exit); }
 

@@ -57,9 +57,15 @@ def find_tools(root: Path) -> str:
 
 def go_build(go: str, root: Path, package: str, output: Path, *flags: str) -> None:
     command = [go, "build", "-trimpath", "-buildvcs=false", "-ldflags=-s -w", *flags]
-    environment = {**os.environ, "CGO_ENABLED": "1"}
-    if subprocess.run([*command, "-o", output, package], cwd=root, env=environment).returncode:
-        sys.exit(f"gompi: `go build {package}` failed; its output is above")
+    done = subprocess.run(
+        [*command, "-o", output, package],
+        cwd=root,
+        env={**os.environ, "CGO_ENABLED": "1"},
+        capture_output=True,  # go-nvml compiles with pages of warnings
+        text=True,
+    )
+    if done.returncode:
+        sys.exit(f"{done.stderr}gompi: `go build {package}` failed")
 
 
 def platform_tag(*binaries: Path) -> str:

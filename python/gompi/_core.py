@@ -11,10 +11,11 @@ from __future__ import annotations
 import json
 import math
 import struct
+import sys
 import time
 from array import array
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from ctypes import byref, c_char_p, c_int32, c_int64, c_uint64, sizeof
 from itertools import starmap
 from typing import Any
@@ -119,14 +120,15 @@ class Work:
         check(self._lib.gompi_work_group(self._handle, byref(handle)))
         return Group(handle.value) if handle.value else None
 
-    # The defaults outlive this module's globals at interpreter exit.
-    def __del__(self, kept: dict[int, object] = _kept, dropped: deque[int] = _dropped) -> None:
+    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if exiting():  # every group has been closed by now, and Go may no longer be entered
+            return
         handle = self._handle
-        if kept.get(handle) is not None and self._lib.gompi_work_poll(handle):
-            dropped.append(handle)
+        if _kept.get(handle) is not None and self._lib.gompi_work_poll(handle) == PENDING:
+            _dropped.append(handle)
         else:
             self._lib.gompi_work_free(handle)
-            kept.pop(handle, None)
+            _kept.pop(handle, None)
 
 
 def _slice_until(deadline: float) -> int:
@@ -295,9 +297,11 @@ class Group:
         finally:
             _release_dropped()
 
-    def __del__(self, handle_type: type[c_uint64] = c_uint64, address: Any = byref) -> None:
-        work = handle_type()
-        if not self._lib.gompi_close(self.handle, address(work)):
+    def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
+        if exiting():
+            return
+        work = c_uint64()
+        if not self._lib.gompi_close(self.handle, byref(work)):
             self._lib.gompi_work_free(work)
 
 
