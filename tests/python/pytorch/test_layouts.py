@@ -1,0 +1,122 @@
+"""Tensors whose memory is not a dense run, or whose class is not plain Tensor."""
+
+import pytest
+import torch
+import torch.distributed as dist
+import torch.distributed._functional_collectives as functional
+from pytorch.harness import (
+    all_gather_single,
+    both_ways,
+    data,
+    finish,
+    me,
+    on_ranks,
+    reduce_scatter_single,
+    same,
+    total,
+)
+
+pytestmark = pytest.mark.every_torch
+
+GAP = -7.0
+
+
+def coalesced(operation, *lists):
+    with dist._coalescing_manager(async_ops=True) as manager:
+        for arguments in zip(*lists, strict=True):
+            operation(*arguments)
+    return manager
+
+
+def exchange(tensors, async_op):
+    peer = 1 - dist.get_rank()
+    requests = [dist.P2POp(dist.isend, tensors[0], peer), dist.P2POp(dist.irecv, tensors[1], peer)]
+    for work in dist.batch_isend_irecv(requests):
+        work.wait()
+
+
+def at_root(tensors):
+    return tensors if dist.get_rank() == 1 else None
+
+
+# For two ranks: the rows of each tensor that an operation takes, and how it is called.
+OPERATIONS = [
+    ([4], lambda t, a: dist.all_reduce(t[0], async_op=a)),
+    ([4], lambda t, a: dist.reduce(t[0], 1, async_op=a)),
+    ([4], lambda t, a: dist.broadcast(t[0], 1, async_op=a)),
+    ([4, 4, 4], lambda t, a: dist.all_gather(t[:2], t[2], async_op=a)),
+    ([8, 4], lambda t, a: all_gather_single(*t, async_op=a)),
+    ([4, 4, 4], lambda t, a: dist.reduce_scatter(t[0], t[1:], async_op=a)),
+    ([4, 8], lambda t, a: reduce_scatter_single(*t, async_op=a)),
+    ([4, 4, 4], lambda t, a: dist.gather(t[0], at_root(t[1:]), 1, async_op=a)),
+    ([4, 4, 4], lambda t, a: dist.scatter(t[0], at_root(t[1:]), 1, async_op=a)),
+    ([4, 4, 4, 4], lambda t, a: dist.all_to_all(t[:2], t[2:], async_op=a)),
+    ([4, 4], lambda t, a: dist.all_to_all_single(*t, async_op=a)),
+    ([4, 2], lambda t, a: coalesced(dist.all_reduce, t)),
+    ([8, 4, 4, 2], lambda t, a: coalesced(all_gather_single, t[:2], t[2:])),
+    ([4, 2, 8, 4], lambda t, a: coalesced(reduce_scatter_single, t[:2], t[2:])),
+    ([4, 4], exchange),
+]
+
+
+@both_ways
+@on_ranks(2)
+def test_strided_tensors_match_their_copies_and_keep_their_gaps(device, async_op):
+    rank, _ = me()
+    for rows, operation in OPERATIONS:
+        dense = [data(10 * rank + i, n, 3, device=device) for i, n in enumerate(rows)]
+        storages = [torch.full((3, 2 * n), GAP, device=device) for n in rows]
+        views = [s[:, ::2].t().copy_(d) for s, d in zip(storages, dense, strict=True)]
+        finish(operation(dense, async_op))
+        finish(operation(views, async_op))
+        same(views, dense)
+        assert all((storage[:, 1::2] == GAP).all() for storage in storages)
+
+
+@on_ranks(2)
+def test_ranks_may_differ_in_memory_format(device):
+    rank, size = me()
+    layout = torch.channels_last if rank else torch.contiguous_format
+    tensor = data(rank, 2, 3, 4, 5, device=device).contiguous(memory_format=layout)
+    result = dist.all_reduce(tensor, async_op=True).get_future().wait()
+    same(result, [total(size, 2, 3, 4, 5, device=device)])
+
+
+@on_ranks(2)
+def test_lazy_negation_and_expanded_inputs(device):
+    rank, _ = me()
+    number = torch.tensor([complex(0, 2 + rank)], device=device)
+    tensor = (number.conj() if rank else number).imag
+    dist.all_reduce(tensor)
+    assert tensor.item() == 2 - 3
+    whole = torch.zeros(2, 3, device=device)
+    all_gather_single(whole, torch.tensor([1.0 + rank], device=device).expand(3))
+    assert whole.tolist() == [[1, 1, 1], [2, 2, 2]]
+
+
+@both_ways
+@on_ranks(2)
+def test_parameters_and_inference_tensors(device, async_op):
+    rank, size = me()
+    with torch.inference_mode():
+        frozen = data(rank, 3, 4, device=device).t()
+    for tensor in (torch.nn.Parameter(data(rank, 3, 4, device=device).t()), frozen):
+        finish(dist.all_reduce(tensor, async_op=async_op))
+        same(tensor.detach(), total(size, 3, 4, device=device).t())
+
+
+@on_ranks(2)
+def test_result_of_a_functional_collective_is_an_input(device):
+    rank, size = me()
+    pending = functional.all_reduce(data(rank, 9, device=device), "sum", dist.group.WORLD)
+    dist.all_reduce(pending)
+    same(pending + 0, size * total(size, 9, device=device))
+
+
+@on_ranks(2)
+def test_dtensor_is_refused(device):
+    from torch.distributed.tensor import DTensor
+
+    mesh = dist.init_device_mesh(device, (2,))
+    with pytest.raises(ValueError, match="to_local"):
+        dist.all_reduce(DTensor.from_local(torch.ones(2, device=device), mesh))

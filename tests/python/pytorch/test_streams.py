@@ -1,0 +1,193 @@
+"""Stream rules, parked streams, allocators and graphs. All need a GPU."""
+
+import time
+
+import pytest
+import torch
+import torch.distributed as dist
+from pytorch.harness import (
+    all_gather_single,
+    both_ways,
+    data,
+    finish,
+    init,
+    me,
+    on_gpu,
+    on_ranks,
+    reduce_scatter_single,
+    same,
+    total,
+    use_gpu,
+    warm_up,
+)
+from ranks import await_mark, mark, run
+
+SLOW = 50_000_000  # clock cycles: tens of milliseconds
+LATE = 0.3
+
+
+@on_gpu
+@both_ways
+@on_ranks(2)
+def test_call_comes_after_the_current_stream_and_before_its_next_kernel(device, async_op):
+    rank, size = me()
+    mine, tensor = data(rank, 1 << 20, device=device), torch.zeros(1 << 20, device=device)
+    warm_up(tensor)
+    stream = torch.cuda.Stream()
+    with torch.cuda.stream(stream):
+        torch.cuda._sleep(SLOW)
+        tensor.copy_(mine)
+        finish(dist.all_reduce(tensor, async_op=async_op))
+        mine.copy_(tensor)
+    stream.synchronize()
+    same(mine, total(size, 1 << 20, device=device))
+
+
+@on_gpu
+@pytest.mark.parametrize("how", ["blocking", "wait", "future"])
+@on_ranks(2)
+def test_late_peer_holds_the_stream_but_not_the_host(device, how):
+    rank, size = me()
+    tensor = data(rank, 1000, device=device)
+    warm_up(tensor)
+    stream = torch.cuda.Stream()
+    if rank == 1:
+        await_mark("returned")
+    with torch.cuda.stream(stream):
+        work = dist.all_reduce(tensor, async_op=how != "blocking")
+        finish(work.get_future() if how == "future" else work)
+    if rank == 0:
+        torch.cuda.current_stream().synchronize()
+        assert not stream.query()
+        mark("returned")
+    stream.synchronize()
+    same(tensor, total(size, 1000, device=device))
+
+
+@on_gpu
+@on_ranks(2)
+def test_parked_group_holds_up_no_other(device):
+    rank, size = me()
+    other = dist.new_group()
+    parked, passing = data(rank, 99, device=device), data(rank, 77, device=device)
+    warm_up(parked)
+    warm_up(passing, other)
+    if rank == 1:
+        dist.all_reduce(passing, group=other)
+        await_mark("passed")
+    work = dist.all_reduce(parked, async_op=True)
+    if rank == 0:
+        dist.all_reduce(passing, group=other)
+        torch.cuda.current_stream().synchronize()
+        assert not work.is_completed()
+        mark("passed")
+    work.wait()
+    same([parked, passing], [total(size, n, device=device) for n in (99, 77)])
+    dist.destroy_process_group(other)
+
+
+def free_the_cache(device):
+    torch.empty(64 << 20, device=device)
+    torch.cuda.empty_cache()
+
+
+def launch_new_kernels(device):
+    torch.special.ndtr(torch.ones(5, device=device, dtype=torch.float64)).cummax(0)
+
+
+@on_gpu
+@pytest.mark.parametrize("meanwhile", [free_the_cache, launch_new_kernels])
+@on_ranks(2)
+def test_late_peer_while_this_rank_blocks_in_the_driver(device, meanwhile):
+    rank, size = me()
+    tensor = data(rank, 1 << 23, device=device)
+    warm_up(tensor)
+    time.sleep(LATE * rank)
+    work = dist.all_reduce(tensor, async_op=True)
+    meanwhile(device)
+    work.wait()
+    same(tensor, total(size, 1 << 23, device=device))
+
+
+@on_gpu
+@both_ways
+@on_ranks(2)
+def test_late_peer_while_this_rank_enqueues_5000_collectives(device, async_op):
+    rank, size = me()
+    table = data(rank, 5000, 4, device=device)
+    warm_up(table)
+    time.sleep(LATE * rank)
+    for work in [dist.all_reduce(row, async_op=async_op) for row in table]:
+        finish(work)
+    same(table, total(size, 5000, 4, device=device))
+
+
+def churn_memory(setting):
+    device = use_gpu()
+    rank, size = init()
+    for n in (1, 1000, 1 << 20, 1 << 23):
+        mine, expected = data(rank, n, device=device), total(size, n, device=device)
+        for async_op in (False, True):
+            tensor, got = mine.clone(), torch.empty_like(mine)
+            finish(dist.all_reduce(tensor, async_op=async_op))
+            same(tensor, expected)
+            dist.all_reduce(mine.clone(), async_op=True)
+            for work in (dist.isend(mine, 1 - rank), dist.irecv(got, 1 - rank)):
+                work.wait()
+            same(got, expected - mine)
+            torch.cuda.empty_cache()
+    dist.destroy_process_group()
+    if "expandable" in setting:
+        assert any(segment["is_expandable"] for segment in torch.cuda.memory_snapshot())
+    else:
+        assert torch.cuda.get_allocator_backend() == "cudaMallocAsync"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("setting", ["expandable_segments:True", "backend:cudaMallocAsync"])
+def test_allocator(setting):
+    run(churn_memory, 2, setting, env={"PYTORCH_CUDA_ALLOC_CONF": setting}, timeout=60)
+
+
+@on_gpu
+@both_ways
+@on_ranks(2)
+def test_graph_replays_with_new_data_between_eager_calls(device, async_op):
+    rank, size = me()
+    group = dist.new_group()
+    small, large = torch.zeros(5, device=device), torch.zeros(size, 1 << 20, device=device)
+    mine, whole = torch.zeros_like(large[0]), torch.zeros_like(large)
+    warm_up(small, group)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        finish(dist.all_reduce(small, group=group, async_op=async_op))
+        finish(reduce_scatter_single(mine, large, group=group, async_op=async_op))
+        finish(all_gather_single(whole, mine.mul_(2), group=group, async_op=async_op))
+    for step in range(5):
+        small.copy_(data(rank, 5, device=device) + step)
+        large.copy_(data(rank, *large.shape, device=device) + step)
+        graph.replay()
+        eager = data(rank, 333, device=device)
+        for _ in range(step % 3):
+            finish(dist.all_reduce(eager, group=group, async_op=async_op))
+        same(small, total(size, 5, device=device) + size * step)
+        same(whole, 2 * (total(size, *large.shape, device=device) + size * step))
+        if step % 3:
+            same(eager, total(size, 333, device=device) * size ** (step % 3 - 1))
+    dist.destroy_process_group(group)  # while the graph lives
+    del graph
+    torch.cuda.synchronize()
+
+
+@on_gpu
+@on_ranks(2)
+def test_send_cannot_be_captured(device):
+    rank, size = me()
+    tensor = data(rank, 5, device=device)
+    warm_up(tensor)
+    with torch.cuda.graph(torch.cuda.CUDAGraph()):
+        doubled = tensor * 2
+        with pytest.raises(ValueError, match=r"captur|graph"):
+            dist.isend(doubled, 1 - rank)
+    dist.all_reduce(tensor)
+    same(tensor, total(size, 5, device=device))
