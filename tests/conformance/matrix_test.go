@@ -1,0 +1,104 @@
+// Package conformance checks every operation against a plain reference, on every link and memory.
+//
+// Device memory is the simulated driver's, or with GOMPI_TEST_GPU=1 a real GPU's.
+package conformance
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/gompi/gompi/internal/cuda/cudatest"
+	"github.com/gompi/gompi/internal/testjob"
+	"github.com/gompi/gompi/pg"
+)
+
+const (
+	shareVariable = "GOMPI_TEST_SHARE_GPU"
+	shareGPU      = shareVariable + "=1"
+	// tiny makes small inputs take many rounds, and every counter wrap early on.
+	tiny = "GOMPI_TEST_TUNING=slot=1024,counter=4294967270"
+)
+
+type setting struct {
+	ranks int
+	hosts []int
+	tiny  bool
+	env   []string
+	// onHost lists the ranks that use host memory where the others use a device.
+	onHost []int
+}
+
+func (s setting) String() string {
+	return fmt.Sprintf("ranks=%d,hosts=%v,tiny=%v,env=%v,host_ranks=%v", s.ranks, s.hosts, s.tiny, s.env, s.onHost)
+}
+
+func (s setting) run(t *testing.T, memoryOf func(t *testing.T, rank int) *memory) {
+	job := testjob.Job{Ranks: s.ranks, Hosts: s.hosts, Env: s.env}
+	// The edges are those of a mailbox entry, of the algorithms, and of a tile.
+	edges, messages := []int{472, 32 << 10 / s.ranks, 32 << 10, 256 << 10}, []int{0, 1, 473, 64 << 10, 64<<10 + 1, 1<<20 + 3}
+	if s.tiny {
+		job.Env = append(job.Env, tiny)
+		edges, messages = []int{1024, 1024 * s.ranks, 9000}, []int{1, 1025, 70000}
+	} else if s.ranks > 3 {
+		edges = edges[:3]
+	}
+	job.Processes(t, func(t *testing.T, g *pg.Group) {
+		m := memoryOf(t, g.Rank())
+		checkLengths(t, g, m, edges)
+		if s.ranks <= 8 {
+			checkOperators(t, g, m, 300)
+		}
+		checkTransfers(t, g, m, messages)
+	})
+}
+
+func apart(ranks int) (hosts []int) {
+	for rank := range ranks {
+		hosts = append(hosts, rank)
+	}
+	return hosts
+}
+
+// everyLink has each rank count on shared memory, on TCP and on both, with both sizes of slot.
+func everyLink() []setting {
+	settings := []setting{{ranks: 1}, {ranks: 3, hosts: []int{0, 1, 0}}, {ranks: 5, hosts: []int{0, 0, 1, 2, 1}, tiny: true}, {ranks: 8, hosts: []int{0, 0, 0, 1, 1, 0, 2, 2}}}
+	for i, ranks := range []int{2, 3, 5, 8} {
+		settings = append(settings, setting{ranks: ranks, tiny: i > 1}, setting{ranks: ranks, hosts: apart(ranks), tiny: i%2 == 1})
+	}
+	return append(settings, setting{ranks: 2, tiny: true})
+}
+
+func TestHostMemory(t *testing.T) {
+	beyondFlat := []setting{
+		{ranks: 5},
+		{ranks: 9, hosts: apart(9)},
+		{ranks: 11, hosts: []int{0, 1, 2, 0, 1, 2, 0, 3, 3, 0, 1}},
+		{ranks: 12, hosts: []int{0, 0, 0, 1, 1, 1, 2, 2, 2, 3, 3, 3}, tiny: true},
+	}
+	for _, s := range append(everyLink(), beyondFlat...) {
+		t.Run(s.String(), func(t *testing.T) { s.run(t, func(t *testing.T, _ int) *memory { return hostMemory(t) }) })
+	}
+}
+
+func TestDeviceMemory(t *testing.T) {
+	settings := append(everyLink(), setting{ranks: 3, onHost: []int{1}}, setting{ranks: 3, hosts: []int{0, 0, 1}, onHost: []int{0}, tiny: true})
+	if !cudatest.Real() {
+		settings = append(settings,
+			setting{ranks: 2, env: []string{shareGPU}, onHost: []int{0}, tiny: true},
+			setting{ranks: 3, env: []string{shareGPU}, tiny: true},
+			setting{ranks: 2, env: []string{shareGPU, cudatest.MPS}},
+			setting{ranks: 2, env: []string{cudatest.NoPeerAccess}},
+		)
+	}
+	for _, s := range settings {
+		t.Run(s.String(), func(t *testing.T) {
+			cudatest.Setup(t)
+			s.run(t, func(t *testing.T, rank int) *memory {
+				if len(s.onHost) > 0 && s.onHost[0] == rank {
+					return hostMemory(t)
+				}
+				return deviceMemory(t, rank)
+			})
+		})
+	}
+}
