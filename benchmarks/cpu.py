@@ -4,6 +4,7 @@ Sections:
   torch     torch.distributed against Gloo, on 2, 4 and 8 ranks
   array     the array API against mpi4py
   go        the Go API against MPI called from C, and the floor
+  scale     the Go API's time per byte at 1 GiB against 128 MiB
   tcp       both APIs against Open MPI, all on TCP
   startup   the time of init, and the CPU time of an idle group
   train     steps per second of the demo under DDP and FSDP2
@@ -28,6 +29,8 @@ OVER_TCP = dict(zip(SIZES, (1, 1, 1, 1, 1.1, 1.3), strict=True))
 ALL_REDUCE = [Cell("all_reduce", size) for size in SIZES]
 ASYNC = [replace(cell, mode="async") for cell in ALL_REDUCE]
 OTHERS = [Cell(op, size) for op in OTHER_OPS for size in SIZES]
+# The MPIs start anew in every round, and their largest buffers would double the length of a run.
+OTHERS_FOR_MPI = [cell for cell in OTHERS if cell.size <= 16 * MIB]
 HALVES = [Cell("all_reduce", size, t) for t in ("bfloat16", "float16") for size in SIZES[3:]]
 HUGE = Cell("all_reduce", GIB)
 
@@ -75,13 +78,17 @@ def plan(options: Options) -> Iterator[tuple[Table, Callable[[Table], None]]]:
             through_torch,
         )
 
-    who, cells = options.contenders(GOMPI, "openmpi", "mpich"), options.cells(ALL_REDUCE + OTHERS)
+    who = options.contenders(GOMPI, "openmpi", "mpich")
+    cells = options.cells(ALL_REDUCE + OTHERS_FOR_MPI)
     table = Table("array", "Array API and mpi4py", 2, who, cells, over_mpi(OVER_MPI, True))
     yield table, against_mpi(python=True)
 
-    who, cells = who + options.contenders(FLOOR), options.cells([*ALL_REDUCE, HUGE, *OTHERS])
+    who = who + options.contenders(FLOOR)
     table = Table("go", "Go API and MPI from C", 2, who, cells, over_mpi(OVER_MPI, False))
     yield table, against_mpi(python=False)
+
+    who, cells = options.contenders(GOMPI, FLOOR), options.cells([ALL_REDUCE[-1], HUGE])
+    yield Table("scale", "Go API, large messages", 2, who, cells), against_mpi(python=False)
 
     who, cells = options.contenders(GOMPI, "openmpi"), options.cells(ALL_REDUCE)
     for python, title in ((True, "Array API and mpi4py"), (False, "Go API and MPI from C")):
@@ -102,5 +109,5 @@ def plan(options: Options) -> Iterator[tuple[Table, Callable[[Table], None]]]:
 
 
 if __name__ == "__main__":
-    chosen = parse(__doc__, ("torch", "array", "go", "tcp", "startup", "train"), 5, 0.03)
+    chosen = parse(__doc__, ("torch", "array", "go", "scale", "tcp", "startup", "train"), 5, 0.03)
     sys.exit(report.conduct("cpu", report.processor(), chosen, plan(chosen)))

@@ -21,14 +21,13 @@ def compare(
     worker: str = "tensors.py",
 ) -> None:
     """Fills the table. With tcp, each rank acts as a host of its own."""
-    shown: set[Cell] = set()
+    current: Cell | None = None
 
-    def show_finished() -> None:
-        for cell in table.cells:
-            counts = [len(table.samples.get((cell, c), ())) for c in table.contenders]
-            if cell not in shown and set(counts) - {0} == {options.rounds}:
-                shown.add(cell)
-                print(f"  {report.progress(table, cell)}", flush=True)
+    def show_finished(cell: Cell) -> None:
+        nonlocal current
+        if current and current != cell:
+            print(f"  {report.progress(table, current)}", flush=True)
+        current = cell
 
     def run(contenders: list[str], cells: list[Cell]) -> bool:
         with tempfile.TemporaryDirectory() as directory:

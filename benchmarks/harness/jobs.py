@@ -15,7 +15,7 @@ from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from harness.model import Table
+from harness.model import Cell, Table
 from harness.options import ROOT
 
 WORKERS = ROOT / "benchmarks/workers"
@@ -55,7 +55,7 @@ def run(
     name: str,
     processes: Sequence[Process],
     timeout: float,
-    sampled: Callable[[], None] = lambda: None,
+    sampled: Callable[[Cell], None] = lambda _: None,
 ) -> bool:
     """Runs one job into the table. It fails if a rank does, or if none writes for the timeout."""
     cells = {cell.key: cell for cell in table.cells}
@@ -66,7 +66,7 @@ def run(
                     match line.split():
                         case ["sample", contender, key, micros]:
                             table.add(cells[key], contender, float(micros))
-                            sampled()
+                            sampled(cells[key])
                         case ["note", *words]:
                             table.note(" ".join(words))
         except OSError as error:

@@ -63,4 +63,4 @@ def mps() -> Iterator[dict[str, str]]:
                         "no rank reached the daemon, so these are not MPS times"
                     )
         finally:
-            control(command=b"quit -t 10\n")
+            control(command=b"quit\n")

@@ -69,7 +69,7 @@ def parse(description: str | None, sections: Sequence[str], rounds: int, seconds
     add("--only", nargs="+", choices=[GOMPI, *NAMES, FLOOR], help="contenders to run")
     add("--rounds", type=int, default=rounds, help="samples of each cell (%(default)s)")
     add("--seconds", type=float, default=seconds, help="length of a sample (%(default)s)")
-    add("--timeout", type=float, default=45, help="seconds of silence that end a job (%(default)s)")
+    add("--timeout", type=float, default=60, help="seconds of silence that end a job (%(default)s)")
     add(
         "--bind",
         choices=["core", "none"],
