@@ -20,11 +20,10 @@ const devicePatience = 2 * time.Second
 
 func (c *communicator) close() (err error) {
 	c.closed.Do(func() {
-		refusal := fault.New(fault.ErrClosed, "rank %d has closed the group", c.rank)
+		refusal := c.refusal()
 		c.drain(refusal)
 		c.failing.Lock()
 		if err = c.err(); err == nil {
-			c.tell(&control.Message{Closed: true})
 			c.halt(refusal)
 		} else if c.aborted || c.reported.Load() && !c.silenced.Load() {
 			err = nil
@@ -35,6 +34,10 @@ func (c *communicator) close() (err error) {
 		}
 	})
 	return err
+}
+
+func (c *communicator) refusal() error {
+	return fault.New(fault.ErrClosed, "rank %d has closed the group", c.rank)
 }
 
 // drain refuses new calls, and waits until those in flight have finished or the group has failed.
@@ -63,11 +66,21 @@ func (c *communicator) drain(refusal error) {
 		if c.hasCalls() {
 			idle = time.Now() // the watchdog times these out
 		} else if !c.undelivered() && !c.transfers.busy() {
+			c.checkLastCalls()
 			return
 		} else if time.Since(idle) > c.cfg.Timeout {
 			c.fail(fault.New(fault.ErrTimeout, "rank %d timed out after %v closing the group: a peer has not taken what was sent to it", c.rank, c.cfg.Timeout), nil)
 		}
 		time.Sleep(pause)
+	}
+}
+
+// checkLastCalls finds the mistakes of calls that only sent, and so finished, since the last patrol.
+func (c *communicator) checkLastCalls() {
+	for _, theirs := range c.closingRecords() {
+		if err := c.checkClosing(theirs); err != nil {
+			c.fail(err, nil)
+		}
 	}
 }
 
@@ -85,12 +98,13 @@ func (c *communicator) teardown() error {
 	if c.withdraw != nil {
 		c.withdraw()
 	}
-	c.mu.Lock()
-	c.tornDown = true
-	c.mu.Unlock()
 	c.cancel()
 	c.stopped.Store(true)
 	c.board.Close()
+	c.tell(&control.Message{Closed: true}) // after a failure too, or a shrink would take this rank for dead
+	c.mu.Lock()
+	c.tornDown = true
+	c.mu.Unlock()
 	if c.segments[c.local[c.rank]] != nil {
 		c.bell.Ring()
 	}
@@ -108,6 +122,7 @@ func (c *communicator) teardown() error {
 	if c.trace != nil {
 		errs = multierror.Append(errs, c.trace.Close())
 	}
+	c.family.leave()
 	c.node.Release()
 	freed := make(chan error, 1)
 	go func() { freed <- c.freeMemory() }()

@@ -32,6 +32,7 @@ type communicator struct {
 	log        *slog.Logger
 	node       *mesh.Node
 	id         mesh.GroupID
+	family     *family
 	members    []int // each rank's number in the job
 	rank, size int
 	hosts      []int
@@ -51,9 +52,9 @@ type communicator struct {
 	gpu    atomic.Pointer[device.GPU]
 	bindMu sync.Mutex
 
-	sleep    atomic.Int32
-	stopped  atomic.Bool
-	timedOut bool // the progress thread's own
+	sleep   atomic.Int32
+	stopped atomic.Bool
+	rounds  rounds
 
 	failing  sync.Mutex
 	failure  atomic.Pointer[error]
@@ -74,14 +75,15 @@ type communicator struct {
 	assembled  chan struct{} // closed when there are none
 	memfd      int           // of this rank's segment, until then
 	lost       []int
-	offspring  map[mesh.GroupID]int // groups made, by their members
+	firstLoss  error            // what became of the first of them that this rank found
+	news       *control.Message // of the failure, for neighbours that connect after it
 	tornDown   bool
 }
 
 func newCommunicator(node *mesh.Node, cfg config.Config, id mesh.GroupID, members []int, rank int) *communicator {
 	c := &communicator{
 		cfg: cfg, node: node, id: id, members: members, rank: rank, size: len(members), memfd: -1,
-		failed: make(chan struct{}), assembled: make(chan struct{}), neighbours: map[int]*neighbour{}, offspring: map[mesh.GroupID]int{},
+		failed: make(chan struct{}), assembled: make(chan struct{}), neighbours: map[int]*neighbour{},
 	}
 	c.log = cfg.Log.With("group", c.name(), "rank", rank)
 	c.ctx, c.cancel = context.WithCancel(context.Background())

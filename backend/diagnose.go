@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/bits"
 	"slices"
 	"strings"
 	"sync"
@@ -15,7 +16,7 @@ import (
 
 const (
 	// askTime is how long the peers get to say what they are doing.
-	askTime = 500 * time.Millisecond
+	askTime = time.Second
 	// askAtOnce and listed keep the questions and the answer small in a large group.
 	askAtOnce = 64
 	listed    = 16
@@ -31,7 +32,7 @@ func (d disagreement) Error() string { return fmt.Sprintf("rank %d made other ca
 
 // diagnose finds the first call in which two ranks differ.
 func (c *communicator) diagnose(d disagreement) error {
-	ctx, cancel := context.WithTimeout(c.ctx, askTime)
+	ctx, cancel := context.WithTimeout(c.ctx, 3*askTime) // only a stopped or starved rank needs so long
 	defer cancel()
 	if theirs, err := c.ask(ctx, d.peer); err == nil {
 		if err = c.compare(d.peer, &theirs); err != nil {
@@ -44,14 +45,19 @@ func (c *communicator) diagnose(d disagreement) error {
 }
 
 func (c *communicator) ask(ctx context.Context, peer int) (record.Rank, error) {
-	c.mu.Lock()
-	n := c.neighbours[peer]
-	if n != nil && n.closing != nil {
-		defer c.mu.Unlock()
-		return *n.closing, nil
+	r, err := c.board.Ask(ctx, peer)
+	if err == nil {
+		return r, nil
 	}
-	c.mu.Unlock()
-	return c.board.Ask(ctx, peer)
+	if ctx.Err() == nil {
+		c.survives(grace) // its last words may be on their way
+	}
+	for _, last := range c.closingRecords() {
+		if last.Rank == peer {
+			return *last, nil
+		}
+	}
+	return r, err
 }
 
 // compare gives an error if a peer's record has a call that this rank made differently.
@@ -110,12 +116,19 @@ func allRanks(size int) []int {
 
 // timeOut fails the group, with what every rank is doing. v is the VCI that waits, if any.
 func (c *communicator) timeOut(what string, v *vci) {
-	c.timedOut = true
+	if c.rounds.timedOut {
+		return
+	}
+	c.rounds.timedOut = true
 	index, awaited := 0, uint64(0)
 	if v != nil {
 		index, awaited = v.index, min(v.finished.Load()+1, v.issued.Load())
 	}
 	c.spawn(func() {
+		// All ranks may time out at once. The low ones go first, so that not all ask all.
+		if !c.survives(time.Duration(bits.Len(uint(c.rank/listed))) * askTime) {
+			return
+		}
 		ctx, cancel := context.WithTimeout(c.ctx, askTime)
 		defer cancel()
 		answers := c.survey(allRanks(c.size), func(rank int) (record.Rank, error) { return c.ask(ctx, rank) })

@@ -1,7 +1,9 @@
 package backend
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -24,7 +26,7 @@ type neighbour struct {
 	rank     int
 	channel  *control.Channel
 	closing  *record.Rank // its last record, once it has begun to close
-	closedAt time.Time
+	closed   bool
 	departed bool // the send/recv lane has been told
 }
 
@@ -40,8 +42,13 @@ func (c *communicator) raise(err error) {
 	c.spawn(func() {
 		if d, ok := errors.AsType[disagreement](err); ok {
 			err = c.diagnose(d)
-		} else if errors.Is(err, fault.ErrPeerLost) && !c.survives(grace) {
-			return
+		} else if errors.Is(err, fault.ErrPeerLost) {
+			if !c.survives(grace) {
+				return
+			}
+			c.mu.Lock()
+			err = cmp.Or(c.firstLoss, err) // a death says more than the broken link that it leaves
+			c.mu.Unlock()
 		}
 		c.fail(err, nil)
 	})
@@ -81,17 +88,22 @@ func (c *communicator) failNow(err error) error {
 // fail ends the group with its first failure. When it returns, no buffer of any call is in use and
 // no stream is parked. lost lists ranks that a neighbour knows to be dead.
 func (c *communicator) fail(err error, lost []int) {
+	c.mu.Lock()
+	c.lost = append(c.lost, lost...)
+	slices.Sort(c.lost)
+	c.lost = slices.Compact(c.lost)
+	c.mu.Unlock()
 	c.failing.Lock()
 	defer c.failing.Unlock()
 	if c.failure.Load() != nil {
 		return
 	}
 	c.mu.Lock()
-	c.lost = append(c.lost, lost...)
 	failure := &control.Failure{Class: slices.Index(fault.Classes, fault.Class(err)), Text: fault.Text(err), Lost: slices.Clone(c.lost)}
+	c.news = &control.Message{Failure: failure}
 	c.mu.Unlock()
 	// The neighbours hear first: this process may exit as soon as its caller knows.
-	c.tell(&control.Message{Failure: failure})
+	c.tell(c.news)
 	if !c.reported.Load() {
 		c.log.Error("the group has failed", "cause", fault.Text(err))
 	}
@@ -143,8 +155,9 @@ func (c *communicator) heard(n *neighbour, m *control.Message) {
 		}
 	case m.Closed:
 		c.mu.Lock()
-		n.closedAt = time.Now()
+		n.closed = true
 		c.mu.Unlock()
+		c.board.Left(n.rank)
 	}
 	for _, p := range m.Progress {
 		if p.VCI < 0 || p.VCI >= len(c.vcis) {
@@ -158,7 +171,7 @@ func (c *communicator) heard(n *neighbour, m *control.Message) {
 
 func (c *communicator) ended(n *neighbour) {
 	c.mu.Lock()
-	orderly := !n.closedAt.IsZero()
+	orderly := n.closed
 	c.mu.Unlock()
 	if !orderly {
 		c.lose(n.rank, "died, or exited without closing the group")
@@ -166,12 +179,19 @@ func (c *communicator) ended(n *neighbour) {
 }
 
 func (c *communicator) lose(rank int, how string) {
+	member := c.node.Member(c.members[rank])
+	who := fmt.Sprintf("pid %d on %s", member.PID, member.Hostname)
+	if c.members[rank] != rank {
+		who += fmt.Sprintf(", rank %d of the job", c.members[rank])
+	}
+	err := fault.New(fault.ErrPeerLost, "rank %d (%s) %s", rank, who, how)
 	c.mu.Lock()
 	known := slices.Contains(c.lost, rank)
-	c.lost = append(c.lost, rank)
+	if !known {
+		c.lost, c.firstLoss = append(c.lost, rank), cmp.Or(c.firstLoss, err)
+	}
 	c.mu.Unlock()
 	if !known {
-		member := c.node.Member(c.members[rank])
-		c.raise(fault.New(fault.ErrPeerLost, "rank %d (pid %d on %s) %s", rank, member.PID, member.Hostname, how))
+		c.raise(err)
 	}
 }

@@ -23,12 +23,14 @@ import (
 
 // Open makes the group of all ranks of a job. It takes over the caller's reference to node.
 func Open(ctx context.Context, node *mesh.Node, cfg config.Config) (*View, error) {
-	return open(ctx, node, cfg, digest(node.Job()), allRanks(node.Size()))
+	c := newCommunicator(node, cfg, digest(node.Job()), allRanks(node.Size()), node.Rank())
+	c.join(nil)
+	return c.open(ctx, nil)
 }
 
-func open(ctx context.Context, node *mesh.Node, cfg config.Config, id mesh.GroupID, members []int) (*View, error) {
-	c := newCommunicator(node, cfg, id, members, slices.Index(members, node.Rank()))
-	if err := c.assemble(ctx); err != nil {
+// open connects the group, or tears it down. It gives up if parent is not nil and fails.
+func (c *communicator) open(ctx context.Context, parent *communicator) (*View, error) {
+	if err := c.assemble(ctx, parent); err != nil {
 		c.reported.Store(true)
 		c.fail(err, nil)
 		err = c.err()
@@ -42,7 +44,7 @@ func open(ctx context.Context, node *mesh.Node, cfg config.Config, id mesh.Group
 }
 
 // assemble connects to the neighbours and maps the segments of those on this host.
-func (c *communicator) assemble(ctx context.Context) (err error) {
+func (c *communicator) assemble(ctx context.Context, parent *communicator) (err error) {
 	neighbours := control.Neighbours(c.hosts, c.rank)
 	c.missing = len(neighbours) + 1
 	own, memfd, err := shm.Create(&c.geometry)
@@ -57,8 +59,15 @@ func (c *communicator) assemble(ctx context.Context) (err error) {
 	c.arrive(nil)
 	timeout := time.NewTimer(c.cfg.Timeout)
 	defer timeout.Stop()
+	var orphaned chan struct{}
+	if parent != nil {
+		orphaned = parent.failed
+	}
 	select {
 	case <-c.assembled:
+	case <-orphaned:
+		parent.reported.Store(true)
+		return parent.err()
 	case <-c.failed:
 		return c.err()
 	case <-ctx.Done():
@@ -92,7 +101,9 @@ func (c *communicator) arrive(n *neighbour) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if n != nil {
-		c.neighbours[n.rank] = n
+		if c.neighbours[n.rank] = n; c.news != nil {
+			n.channel.Send(c.news)
+		}
 		n.channel.Start(func(m *control.Message) { c.heard(n, m) }, func(error) { c.ended(n) })
 	}
 	if c.missing--; c.missing == 0 {

@@ -14,6 +14,23 @@ import (
 // then, and none reads a clock on the caller's behalf.
 const tick = 100 * time.Millisecond
 
+// rounds is what the progress thread remembers of its patrols.
+type rounds struct {
+	last     time.Time
+	excused  time.Time // nothing times out before this
+	timedOut bool
+}
+
+// begin notes a patrol, and reports whether calls may time out in it. Time in which this process
+// was stopped, as it is when a whole job is suspended, is not held against its peers.
+func (r *rounds) begin(now time.Time, timeout time.Duration) (strict bool) {
+	if gap := now.Sub(r.last); gap > 10*tick && !r.last.IsZero() {
+		r.excused = now.Add(min(gap, timeout))
+	}
+	r.last = now
+	return !r.timedOut && now.After(r.excused)
+}
+
 // vigil is what the patrol remembers of a VCI. It is guarded by the VCI's mu.
 type vigil struct {
 	position [3]uint64 // where the VCI stood
@@ -26,10 +43,16 @@ func (c *communicator) patrol(now time.Time) {
 	if c.trace != nil {
 		c.trace.Flush()
 	}
-	if c.err() != nil || c.timedOut {
+	if c.err() != nil {
 		return
 	}
-	closing := c.checkNeighbours(now)
+	strict, deserter := c.rounds.begin(now, c.cfg.Timeout), c.checkNeighbours()
+	for _, theirs := range c.closingRecords() {
+		if err := c.checkClosing(theirs); err != nil {
+			c.raise(err)
+			break
+		}
+	}
 	var news []control.Progress
 	for _, v := range c.vcis {
 		progress, quiet := v.observe(now)
@@ -39,37 +62,35 @@ func (c *communicator) patrol(now time.Time) {
 		if err := v.checkDevice(); err != nil {
 			c.raise(err)
 		}
-		for _, r := range closing {
-			if err := v.checkClosing(r, quiet); err != nil {
-				c.raise(err)
-				break
-			}
+		if deserter >= 0 && quiet > 5*tick && !v.busy() {
+			c.raise(fault.New(fault.ErrPeerLost, "rank %d closed the group while rank %d waits in a replayed CUDA graph", deserter, c.rank))
 		}
-		if quiet >= c.cfg.Timeout {
+		if strict && quiet >= c.cfg.Timeout {
 			c.timeOut(v.describeOldest(), v)
 		}
 	}
 	c.compareNotes(news)
 	c.transfers.with(func(e *p2p.Engine) {
-		if t := e.Overdue(now, c.cfg.Timeout); t != nil {
+		if t := e.Overdue(now, c.cfg.Timeout); t != nil && strict {
 			c.timeOut("its "+t.String(), nil)
 		}
 	})
 }
 
-// checkNeighbours finds those that are cut off or have left, and gives the closing ones' records.
-func (c *communicator) checkNeighbours(now time.Time) (closing []*record.Rank) {
+// checkNeighbours finds those that are cut off or have left, and gives one of the latter, or -1.
+func (c *communicator) checkNeighbours() (deserter int) {
+	deserter = -1
 	// Keep-alives are a second apart, and the grace must still fit.
 	limit := max(c.cfg.Heartbeat-grace-3*tick, 1500*time.Millisecond)
 	var silent, departed []int
 	c.mu.Lock()
 	for _, n := range c.neighbours {
-		if n.closing != nil {
-			closing = append(closing, n.closing)
-		}
-		if n.closedAt.IsZero() && n.channel.Silence() > limit {
+		switch {
+		case !n.closed && n.channel.Silence() > limit:
 			silent = append(silent, n.rank)
-		} else if !n.closedAt.IsZero() && !n.departed && now.Sub(n.closedAt) > tick {
+		case n.departed:
+			deserter = n.rank
+		case n.closed && !c.board.Connecting(n.rank): // a connection on its way may hold its last messages
 			n.departed, departed = true, append(departed, n.rank)
 		}
 	}
@@ -80,7 +101,19 @@ func (c *communicator) checkNeighbours(now time.Time) (closing []*record.Rank) {
 	for _, rank := range departed {
 		c.transfers.with(func(e *p2p.Engine) { e.Depart(rank) })
 	}
-	return closing
+	return deserter
+}
+
+// closingRecords gives the last records of the neighbours that have begun to close.
+func (c *communicator) closingRecords() (records []*record.Rank) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, n := range c.neighbours {
+		if n.closing != nil {
+			records = append(records, n.closing)
+		}
+	}
+	return records
 }
 
 // compareNotes tells the two adjacent ranks of the latest calls. If any two ranks differ, so do
@@ -140,24 +173,21 @@ func (v *vci) checkDevice() error {
 	return nil
 }
 
-// checkClosing finds a call that a closing rank will never make.
-func (v *vci) checkClosing(theirs *record.Rank, quiet time.Duration) error {
-	made := findVCI(theirs, v.index).Issued
-	if next, ok := v.lookUp(made + 1); ok && v.finished.Load() >= made {
-		return fault.New(fault.ErrPeerLost, "rank %d closed the group after %d calls on VCI %d, but rank %d made call %d, %v",
-			theirs.Rank, made, v.index, v.c.rank, made+1, &next.Signature)
+// checkClosing finds a call that a closing rank made differently, or will never make.
+func (c *communicator) checkClosing(theirs *record.Rank) error {
+	if err := c.compare(theirs.Rank, theirs); err != nil {
+		return err
 	}
-	if !v.busy() && quiet > 5*tick && v.c.hasLeft(theirs.Rank) {
-		return fault.New(fault.ErrPeerLost, "rank %d closed the group while rank %d waits in a replayed CUDA graph", theirs.Rank, v.c.rank)
+	for _, v := range c.vcis {
+		made := findVCI(theirs, v.index).Issued
+		if issued := v.issued.Load(); issued > made && v.finished.Load() >= made {
+			seq := max(made+1, issued-min(issued, historyDepth/2))
+			next, _ := v.lookUp(seq)
+			return fault.New(fault.ErrPeerLost, "rank %d closed the group after %d calls on VCI %d, but rank %d made call %d, %v",
+				theirs.Rank, made, v.index, c.rank, seq, &next.Signature)
+		}
 	}
 	return nil
-}
-
-func (c *communicator) hasLeft(rank int) bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	n := c.neighbours[rank]
-	return n != nil && n.departed
 }
 
 func (v *vci) describeOldest() string {

@@ -6,7 +6,6 @@ import (
 	"math"
 	"net"
 	"os"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -141,14 +140,31 @@ func (c *Channel) Send(m *Message) bool {
 	if unsent := c.unsent.Load(); unsent >= outboxDepth || m.Progress != nil && unsent > 0 {
 		return false
 	}
-	c.unsent.Add(1)
-	c.outbox <- encode(m)
+	frame := encode(m)
+	if c.unsent.Load() == 0 {
+		frame = frame[c.writeNow(frame):]
+	}
+	if len(frame) > 0 {
+		c.unsent.Add(1)
+		c.outbox <- frame
+	}
 	return true
+}
+
+// writeNow gives the kernel what it takes without waiting. On a crowded host the writer goroutine
+// might not run before this process exits.
+func (c *Channel) writeNow(frame []byte) (written int) {
+	if raw, err := c.conn.(syscall.Conn).SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			written, _ = unix.SendmsgN(int(fd), frame, nil, nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
+		})
+	}
+	return max(written, 0)
 }
 
 // Flush waits until all that was queued is with the kernel, where it outlives this process.
 func (c *Channel) Flush(deadline time.Time) {
-	for runtime.Gosched(); c.unsent.Load() > 0 && time.Now().Before(deadline); {
+	for c.unsent.Load() > 0 && time.Now().Before(deadline) {
 		time.Sleep(50 * time.Microsecond)
 	}
 }

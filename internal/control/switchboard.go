@@ -53,8 +53,10 @@ type Switchboard struct {
 	stop    func()
 	calls   sync.WaitGroup
 
-	mu    sync.Mutex
-	lines map[line]chan struct{} // closed once connected
+	mu         sync.Mutex
+	lines      map[line]chan struct{} // closed once this rank has taken the peer's call
+	connecting map[int]int            // calls under way with each peer, in either direction
+	left       map[int]bool
 }
 
 type line struct {
@@ -64,7 +66,10 @@ type line struct {
 
 // NewSwitchboard makes a switchboard that takes no calls until Listen.
 func NewSwitchboard(node *mesh.Node, group mesh.GroupID, members []int, handler Handler) *Switchboard {
-	s := &Switchboard{node: node, group: group, members: members, rankOf: map[int]int{}, handler: handler, lines: map[line]chan struct{}{}}
+	s := &Switchboard{
+		node: node, group: group, members: members, rankOf: map[int]int{}, handler: handler,
+		lines: map[line]chan struct{}{}, connecting: map[int]int{}, left: map[int]bool{},
+	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	for rank, member := range members {
 		s.rankOf[member] = rank
@@ -84,6 +89,44 @@ func (s *Switchboard) Close() {
 	s.calls.Wait()
 }
 
+// Left notes that a peer has closed the group, so that calls to it stop waiting for it to open.
+func (s *Switchboard) Left(peer int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.left[peer] = true
+}
+
+func (s *Switchboard) hasLeft(peer int) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.left[peer]
+}
+
+// Connecting reports whether the handler may yet be given a connection that is now being made.
+func (s *Switchboard) Connecting(peer int) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.connecting[peer] > 0
+}
+
+func (s *Switchboard) countCall(peer, change int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.connecting[peer] += change
+}
+
+// take reports whether this rank takes a peer's call. It takes one for each line at most.
+func (s *Switchboard) take(l line) bool {
+	connected, first := s.claim(l)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if isClosed(connected) || !first && s.rankOf[s.node.Rank()] < l.peer {
+		return false
+	}
+	close(connected)
+	return true
+}
+
 // claim reports whether nobody had begun to connect a line.
 func (s *Switchboard) claim(l line) (connected chan struct{}, first bool) {
 	s.mu.Lock()
@@ -99,8 +142,10 @@ func (s *Switchboard) claim(l line) (connected chan struct{}, first bool) {
 func (s *Switchboard) Connect(peer int, purpose mesh.Purpose) {
 	l := line{peer, purpose}
 	if connected, first := s.claim(l); first {
+		s.countCall(peer, 1)
 		s.calls.Go(func() {
-			if err := s.call(l, connected); err != nil && s.ctx.Err() == nil {
+			defer s.countCall(peer, -1)
+			if err := s.call(l, connected); err != nil && !isClosed(connected) && s.ctx.Err() == nil {
 				s.handler.Refused(peer, purpose, err)
 			}
 		})
@@ -120,8 +165,8 @@ func (s *Switchboard) call(l line, connected chan struct{}) error {
 				return nil
 			}
 			_ = conn.Close()
-		} else if !errors.Is(err, mesh.ErrNoGroup) {
-			return unlessClosed(connected, err)
+		} else if !errors.Is(err, mesh.ErrNoGroup) || s.hasLeft(l.peer) {
+			return err
 		}
 		// Calling again is how a peer that dies before its own call arrives is noticed.
 		select {
@@ -134,12 +179,12 @@ func (s *Switchboard) call(l line, connected chan struct{}) error {
 	return nil
 }
 
-func unlessClosed(connected chan struct{}, err error) error {
+func isClosed(c chan struct{}) bool {
 	select {
-	case <-connected:
-		return nil
+	case <-c:
+		return true
 	default:
-		return err
+		return false
 	}
 }
 
@@ -151,11 +196,11 @@ func (s *Switchboard) accept(member int, purpose mesh.Purpose, conn net.Conn) {
 		defer interruptible(s.ctx, conn)()
 		_, _ = conn.Write(encode(s.handler.Record()))
 	default:
-		connected, first := s.claim(line{peer, purpose})
-		if !first && s.rankOf[s.node.Rank()] < peer {
+		s.countCall(peer, 1)
+		defer s.countCall(peer, -1)
+		if !s.take(line{peer, purpose}) {
 			_, _ = conn.Write([]byte{crossed})
 		} else if _, err := conn.Write([]byte{taken}); err == nil {
-			close(connected)
 			s.handler.Connected(peer, purpose, conn)
 			return
 		} else {
