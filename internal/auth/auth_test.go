@@ -51,7 +51,7 @@ func enter(t *testing.T, d Dialer, network, address string) error {
 	if err != nil {
 		return err
 	}
-	defer conn.Close()
+	defer func() { _ = conn.Close() }()
 	if got, err := io.ReadAll(conn); string(got) != "in" {
 		t.Errorf("read %q, %v after the handshake", got, err)
 	}

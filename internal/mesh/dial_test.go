@@ -67,7 +67,7 @@ func TestStopWaitsForAccept(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer conn.Close()
+	defer func() { _ = conn.Close() }()
 	<-entered
 	if stop(); !finished.Load() {
 		t.Error("stop returned while accept ran")
@@ -96,7 +96,7 @@ func TestDialPassesOverASilentAddress(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer silent.Close()
+	defer func() { _ = silent.Close() }()
 	p := &nodes[0].peers[1]
 	right := p.addresses[0]
 	p.addresses[0] = silent.Addr().(*net.TCPAddr).AddrPort()

@@ -81,7 +81,7 @@ func call(ctx context.Context, n *Node, to int, group GroupID) error {
 	if err != nil {
 		return err
 	}
-	defer conn.Close()
+	defer func() { _ = conn.Close() }()
 	_, unix := conn.(*net.UnixConn)
 	_, tcp := conn.(*net.TCPConn)
 	if near := n.Member(to).Host == n.Member(n.Rank()).Host; unix != near || tcp == near {

@@ -120,7 +120,7 @@ func (v *venue) pollAtPace(ctx context.Context, slowdown int, attempt route.Atte
 		if _, several := errors.AsType[route.Tried](err); last == nil || several || !errors.Is(err, context.DeadlineExceeded) {
 			last = err
 		}
-		pause := min(time.Millisecond+time.Since(began)/100, 10*time.Millisecond) + time.Duration(v.Size)*100*time.Microsecond
+		pause := min(time.Millisecond+time.Since(began)/40, 20*time.Millisecond) + time.Duration(v.Size)*100*time.Microsecond
 		if errors.Is(err, auth.ErrStranger) {
 			pause *= 20 // spare the other program
 		}
