@@ -1,7 +1,7 @@
 import pytest
 import torch
 import torch.distributed as dist
-from pytorch.harness import data, me, on_gpu, on_ranks, same
+from pytorch.harness import data, me, on_gpu, on_ranks, same, warm_up
 from ranks import await_mark, mark
 
 from gompi import _core
@@ -53,12 +53,13 @@ def test_receive_from_any_rank(device):
 @on_ranks(2)
 def test_send_that_nobody_waits_for_is_delivered(device):
     rank, _ = me()
+    tensor = torch.zeros(1 << 20, device=device)
+    warm_up(tensor)
     if rank == 0:
         dist.isend(data(0, 1 << 20, device=device), 1)
         torch.zeros(1 << 20, device=device)  # would reuse the memory, had it been freed
         mark("sent")
     else:
-        tensor = torch.zeros(1 << 20, device=device)
         await_mark("sent")
         dist.recv(tensor, 0)
         same(tensor, data(0, 1 << 20, device=device))
@@ -68,6 +69,7 @@ def test_send_that_nobody_waits_for_is_delivered(device):
 def test_future_of_a_receive(device):
     rank, _ = me()
     tensor = data(rank, 6, 5, device=device).t()
+    warm_up(tensor)
     if rank == 0:
         await_mark("posted")
         dist.isend(tensor, 1).get_future().wait()
