@@ -2,6 +2,7 @@
  *
  * ctypes spends about as long on each argument as a small all-reduce takes, so these have one.
  * They return 0 for a call that is done, a work, or an error code negated. */
+#include <stdlib.h>
 #include <string.h>
 #include <sys/types.h>
 
@@ -44,6 +45,9 @@ enum { PyBUF_WRITABLE = 0x1, PyBUF_FORMAT = 0x4, PyBUF_C_CONTIGUOUS = 0x38 };
 #define WEAK extern __attribute__((weak))
 WEAK PyObject _Py_NoneStruct;
 WEAK PyObject *PyTuple_GetItem(PyObject *, ssize_t);
+WEAK ssize_t PyList_Size(PyObject *);
+WEAK PyObject *PyList_GetItem(PyObject *, ssize_t);
+WEAK int PyObject_CheckBuffer(PyObject *);
 WEAK long long PyLong_AsLongLong(PyObject *);
 WEAK int PyObject_GetBuffer(PyObject *, Py_buffer *, int);
 WEAK void PyBuffer_Release(Py_buffer *);
@@ -74,16 +78,48 @@ static int32_t element_type(const char *format, ssize_t width) {
   }
 }
 
-/* Describes None, or a dense array of a plain type. Returns 0 for anything else. */
-static int describe(PyObject *array, int written, Py_buffer *view, gompi_buffer *buffer) {
-  if (array == &_Py_NoneStruct) return 1;
-  int flags = PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | (written ? PyBUF_WRITABLE : 0);
-  if (PyObject_GetBuffer(array, view, flags)) return 0;
+/* Describes a dense array of a plain type, or returns 0. */
+static int describe_array(PyObject *array, int flags, Py_buffer *view, gompi_buffer *buffer) {
+  if (!array || PyObject_GetBuffer(array, view, flags)) return 0;
   buffer->type = element_type(view->format, view->itemsize);
   if (!buffer->type) return 0;
   buffer->data = view->buf;
   buffer->count = view->len / view->itemsize;
   return 1;
+}
+
+/* What must be held for the length of a call: one array, or the arrays of a list. */
+struct operand {
+  Py_buffer single;
+  ssize_t length;
+  Py_buffer *views;
+  gompi_buffer *parts;
+};
+
+/* Describes None, an array or a list of arrays, or returns 0. */
+static int describe(PyObject *object, int written, struct operand *held, gompi_buffer *buffer) {
+  if (object == &_Py_NoneStruct) return 1;
+  int flags = PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | (written ? PyBUF_WRITABLE : 0);
+  if (PyObject_CheckBuffer(object)) return describe_array(object, flags, &held->single, buffer);
+
+  ssize_t length = PyList_Size(object);
+  if (length <= 0) return 0;
+  held->views = calloc(length, sizeof *held->views);
+  held->parts = calloc(length, sizeof *held->parts);
+  if (!held->views || !held->parts) return 0;
+  held->length = length;
+  for (ssize_t i = 0; i < length; i++) {
+    if (!describe_array(PyList_GetItem(object, i), flags, &held->views[i], &held->parts[i])) return 0;
+  }
+  *buffer = (gompi_buffer){held->parts, length, GOMPI_JOINED};
+  return 1;
+}
+
+static void release(struct operand *held) {
+  if (held->single.obj) PyBuffer_Release(&held->single);
+  for (ssize_t i = 0; i < held->length; i++) PyBuffer_Release(&held->views[i]);
+  free(held->views);
+  free(held->parts);
 }
 
 enum { GROUP, MODE, KIND, OP, RANK, TAG, IN, OUT };
@@ -109,21 +145,20 @@ enum { NOT_PLAIN = -GOMPI_PENDING };
 int64_t gompi_py_submit_arrays(PyObject *tuple) {
   if (!PyObject_GetBuffer) return NOT_PLAIN;
   struct request request;
-  Py_buffer views[2] = {{0}};
+  struct operand held_in = {0}, held_out = {0};
   int64_t result = NOT_PLAIN;
   if (read_numbers(tuple, &request)) {
     PyObject *in = PyTuple_GetItem(tuple, IN), *out = PyTuple_GetItem(tuple, OUT);
     int in_place = out == &_Py_NoneStruct && request.call.kind != GOMPI_SEND;
-    if (describe(in, in_place, &views[0], &request.call.in) &&
-        describe(out, 1, &views[1], &request.call.out)) {
+    if (describe(in, in_place, &held_in, &request.call.in) &&
+        describe(out, 1, &held_out, &request.call.out)) {
       void *thread = PyEval_SaveThread();
       result = gompi_py_submit(&request);
       PyEval_RestoreThread(thread);
     }
   }
   if (result == NOT_PLAIN) PyErr_Clear();
-  for (int i = 0; i < 2; i++) {
-    if (views[i].obj) PyBuffer_Release(&views[i]);
-  }
+  release(&held_in);
+  release(&held_out);
   return result;
 }

@@ -34,6 +34,13 @@ _NAMES = (
 )
 
 
+def _pin(arrays: Any) -> object:
+    """Keeps arrays alive, and stops them from being resized."""
+    if isinstance(arrays, list):
+        return [memoryview(array) for array in arrays]
+    return None if arrays is None else memoryview(arrays)
+
+
 class Submitter:
     """Submits in one mode. An operation gives a Work if the mode is START, and else None.
 
@@ -55,9 +62,7 @@ class Submitter:
             if not result:
                 return rank if kind == RECV else None
             if result != _NOT_PLAIN:
-                # A memoryview also stops the array from being resized.
-                keep = [memoryview(a) for a in (array, out) if a is not None]
-                work = _core.settle(result, self._mode, keep)
+                work = _core.settle(result, self._mode, (_pin(array), _pin(out)))
                 if self._mode == _core.START:
                     return Work(work)
                 return work.source() if kind == RECV else None

@@ -1,0 +1,185 @@
+"""Interrupts, exits, forks and lost ranks, with real signals."""
+
+import os
+import signal
+import sys
+import threading
+import time
+
+import numpy as np
+import pytest
+from ranks import await_mark, free_port, mark, run
+
+import gompi
+
+BIG = 1 << 22  # elements of a message that cannot be sent before it is received
+
+
+def interrupt(call, after=0.2):
+    """Only the signal can end the call: its peer waits until this has returned."""
+    threading.Timer(after, os.kill, [os.getpid(), signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        call()
+
+
+def close_with_a_call_in_flight(g):
+    g.start.barrier()
+    g.close()
+
+
+WAITS = {
+    "all_reduce": lambda g: g.all_reduce(np.ones(4)),
+    "strided": lambda g: g.all_reduce(np.ones(4)[::2]),
+    "wait": lambda g: g.start.barrier().wait(),
+    "send": lambda g: g.send(np.ones(BIG), 1),
+    "split": lambda g: g.split(0),
+    "close": close_with_a_call_in_flight,
+}
+
+
+def interrupted_waits():
+    for name, wait in WAITS.items():
+        with gompi.init(address=f"127.0.0.1:{os.environ['MASTER_PORT']}") as g:
+            g.barrier()
+            if g.rank == 0:
+                await_mark(f"{name} ready")
+                interrupt(lambda: wait(g))  # noqa: B023
+                mark(name)
+            else:
+                mark(f"{name} ready")
+                await_mark(name)
+                with pytest.raises(gompi.AbortedError):
+                    g.recv(np.ones(1), 0, tag=5)
+
+
+def test_ctrl_c_ends_any_wait_and_tells_the_peer():
+    run(interrupted_waits, 2, timeout=60)
+
+
+def interrupted_group_making(port):
+    with gompi.init() as g:
+        if g.rank == 0:
+            interrupt(lambda: gompi.init(rank=0, size=2, address=f"127.0.0.1:{port}"))
+            interrupt(lambda: g.new_group([0, 1]))
+            interrupt(g.shrink)
+            mark("done")
+        await_mark("done")
+
+
+def test_ctrl_c_ends_the_making_of_a_group():
+    run(interrupted_group_making, 2, free_port(), timeout=60)
+
+
+def interrupted_receives():
+    with gompi.init() as g:
+        inboxes = [np.zeros(1) for _ in range(3)]
+        if g.rank == 0:
+            # The first two fall in the slice that is spent inside the submit itself.
+            for inbox, after in zip(inboxes, (0.02, 0.04, 0.2), strict=True):
+                interrupt(lambda: g.recv(inbox, 1), after)  # noqa: B023
+            mark("interrupted")
+            fresh = np.zeros(1)
+            g.recv(fresh, 1)
+            assert fresh[0] == 7 and not any(inbox[0] for inbox in inboxes)
+        else:
+            await_mark("interrupted")
+            g.send(np.array([7.0]), 0)
+
+
+def test_an_interrupted_receive_gives_its_array_back():
+    run(interrupted_receives, 2, timeout=60)
+
+
+def aborted_close():
+    g = gompi.init()
+    if g.rank == 0:
+        work = g.start.barrier()
+        threading.Timer(0.2, g.abort).start()
+        with pytest.raises(gompi.AbortedError):
+            g.close()
+            work.wait()
+        mark("closed")
+    await_mark("closed")
+
+
+def test_abort_from_another_thread_ends_a_close():
+    run(aborted_close, 2, timeout=60)
+
+
+def exit_with_a_send_in_flight():
+    sys.group = g = gompi.init()  # stays referenced until the interpreter ends
+    if g.rank == 0:
+        g.start.send(np.arange(BIG), 1)
+        mark("exiting")
+    else:
+        await_mark("exiting")
+        time.sleep(0.3)
+        inbox = np.empty(BIG, np.int64)
+        g.recv(inbox, 0)
+        np.testing.assert_array_equal(inbox, np.arange(BIG))
+
+
+def test_exit_delivers_a_send_that_nobody_waited_for():
+    run(exit_with_a_send_in_flight, 2)
+
+
+def exit_with_an_unmatched_collective():
+    sys.group = g = gompi.init()
+    if g.rank == 0:
+        g.start.barrier()
+    else:
+        with pytest.raises((gompi.AbortedError, gompi.PeerLostError), match="rank 0"):
+            g.recv(np.ones(1), 0)
+
+
+def test_exit_gives_up_on_a_peer_that_never_arrives():
+    run(exit_with_an_unmatched_collective, 2, timeout=60)
+
+
+def forks():
+    g = gompi.init()
+    x = np.array([g.rank + 1])
+    work = g.start.recv(np.ones(1), tag=3)
+    if (child := os.fork()) == 0:
+        for call in (lambda: g.all_reduce(x), lambda: g.all_reduce([x]), work.wait, gompi.init):
+            with pytest.raises(gompi.ForkedError, match="forked"):
+                call()
+        g.close()
+        sys.exit(0)  # through the finalizers and both exit handlers
+    assert os.waitpid(child, 0)[1] == 0
+    work.cancel()
+    g.all_reduce(x)
+    assert x[0] == 3
+
+
+def test_a_forked_child_gets_errors_and_leaves_its_parent_alone():
+    run(forks, 2, timeout=60)
+
+
+def failures():
+    with gompi.init() as g, pytest.raises(gompi.MismatchError, match="float32"):
+        g.all_reduce(np.ones(4, [np.float32, np.int32][g.rank]))
+    g = gompi.init(timeout=2)
+    if g.rank == 0:
+        with pytest.raises(gompi.TimedOutError, match="rank 1") as failure:
+            g.barrier()
+        assert isinstance(failure.value, TimeoutError)
+        mark("timed out")
+    await_mark("timed out")
+
+
+def test_failures_have_their_own_exceptions():
+    run(failures, 2)
+
+
+def exception_in_the_block():
+    expected = [ZeroDivisionError, gompi.AbortedError][int(os.environ["RANK"])]
+    with pytest.raises(expected), gompi.init() as g:
+        if g.rank == 0:
+            g.start.send(np.ones(BIG), 1)
+            raise ZeroDivisionError
+        g.barrier()
+
+
+def test_an_exception_in_a_with_block_aborts_the_group():
+    run(exception_in_the_block, 2, timeout=60)

@@ -1,0 +1,38 @@
+"""C programs against gompi.h and the library that the Python package has."""
+
+import re
+import subprocess
+from pathlib import Path
+
+from ranks import ROOT, run_command
+
+from gompi import _core, _errors, _library
+
+
+def compile_c(source, directory):
+    program, libraries = directory / "program", _library.PATH.parent
+    flags = ["-Wall", "-Wextra", "-Wpedantic", "-Werror", "-pthread", f"-I{ROOT / 'cabi'}"]
+    linking = [f"-L{libraries}", "-lgompi", f"-Wl,-rpath,{libraries}"]
+    subprocess.run(["cc", *flags, source, *linking, "-o", program], check=True)
+    return program
+
+
+def test_the_example(tmp_path):
+    outputs = run_command([compile_c(ROOT / "examples/c/ring.c", tmp_path)], 3)
+    assert outputs == [
+        f"rank {rank}: sums 3 3 5, got {100 + left} from rank {left}\n"
+        for rank, left in enumerate([2, 0, 1])
+    ]
+
+
+def test_misuse_gives_error_codes(tmp_path):
+    run_command([compile_c(Path(__file__).parent / "c/misuse.c", tmp_path)], 2)
+
+
+def test_python_has_the_numbers_of_the_header():
+    header = (ROOT / "cabi/gompi.h").read_text()
+    numbers = {name: int(n) for name, n in re.findall(r"GOMPI_(\w+) = (\d+)", header)}
+    codes = {name: n for name, n in numbers.items() if name.startswith("ERR_")}
+    assert _errors.BY_CODE.keys() == set(codes.values()) - {codes["ERR_INTERNAL"]}
+    known = {"OK": 0, **codes, **vars(_library), **vars(_core)}
+    assert {name: known[name] for name in numbers} == numbers
