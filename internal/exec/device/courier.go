@@ -97,12 +97,9 @@ func NewCourier(gpu *GPU, s Settings, neighbours []Neighbour, tile int) (c *Cour
 // Admit checks a send or receive and reserves what it needs. An error leaves the courier as it
 // was. It calls the driver.
 func (c *Courier) Admit(request *call.Call) (Transfer, error) {
-	capture, err := c.gpu.Capturing(request.Stream)
+	capture, err := c.gpu.inspect(request.Stream)
 	if err == nil && capture != 0 {
 		err = fault.Argumentf("%v cannot be captured in a CUDA graph, since the host matches messages", request.Kind)
-	}
-	if err == nil {
-		err = c.gpu.checkStream(request.Stream)
 	}
 	if err != nil {
 		return Transfer{}, err

@@ -106,10 +106,14 @@ func locate(b *buffer.Buffer, piece int) (cuda.Location, error) {
 	return where, err
 }
 
-func (g *GPU) checkStream(stream uintptr) error {
+// inspect refuses a stream of another device, and gives the capture that it is part of, or 0.
+func (g *GPU) inspect(stream uintptr) (capture uint64, err error) {
 	ordinal, err := g.StreamOrdinal(stream)
-	if err == nil && ordinal != g.Ordinal {
-		err = fault.Argumentf("the stream belongs to CUDA device %d, but this rank is bound to device %d", ordinal, g.Ordinal)
+	if err != nil {
+		return 0, err
 	}
-	return err
+	if ordinal != g.Ordinal {
+		return 0, fault.Argumentf("the stream belongs to CUDA device %d, but this rank is bound to device %d", ordinal, g.Ordinal)
+	}
+	return g.Capturing(stream)
 }

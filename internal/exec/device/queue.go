@@ -65,10 +65,9 @@ type Queue struct {
 	paramBytes int
 	blocks     int
 
-	tickets    atomic.Uint32
-	stream     uintptr // of the last eager call
-	goodStream uintptr
-	captures   captures
+	tickets  atomic.Uint32
+	stream   uintptr // of the last eager call
+	captures captures
 
 	staging staging
 }
@@ -100,12 +99,7 @@ func NewQueue(gpu *GPU, s Settings, neighbours []Neighbour) (q *Queue, err error
 // Route checks the stream and chooses the path of a call, which will be number seq. An error
 // leaves the queue as it was. It calls the driver.
 func (q *Queue) Route(c *call.Call, seq uint64) (Path, error) {
-	capture, err := q.gpu.Capturing(c.Stream)
-	if err == nil && c.Stream != q.goodStream {
-		if err = q.gpu.checkStream(c.Stream); err == nil {
-			q.goodStream = c.Stream
-		}
-	}
+	capture, err := q.gpu.inspect(c.Stream)
 	switch {
 	case err != nil:
 		return 0, err

@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Builds into build/gpu/ what gpu-test.sh and gpu-bench.sh need, so that the machine with the GPU
+# needs neither Go nor a network. PYTHON must have the `build` package.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+stage=$(mktemp -d)
+trap 'rm -rf "$stage"' EXIT
+
+for package in internal/cuda internal/topo internal/reduce gpu tests/conformance tests/streams tests/faults; do
+  if [ -d "$package" ]; then
+    go test -c -ldflags='-s -w' -o "$stage/${package##*/}.test" "./$package"
+  fi
+done
+if [ -d tests/chaos ]; then go build -ldflags='-s -w' -o "$stage/chaos" ./tests/chaos; fi
+rm -rf build/gpu
+mkdir -p build/gpu
+tar -C "$stage" -cf - . | gzip -1 >build/gpu/programs.tar.gz
+"${PYTHON:-python3}" -m build --wheel --no-isolation --outdir build/gpu . >/dev/null

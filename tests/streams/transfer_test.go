@@ -1,0 +1,95 @@
+package streams
+
+import (
+	"testing"
+
+	"github.com/gompi/gompi/internal/cuda/cudatest"
+	"github.com/gompi/gompi/internal/testjob"
+	"github.com/gompi/gompi/pg"
+)
+
+func (r rank) start(kind pg.Kind, b pg.Buffer, peer int) *pg.Work {
+	r.Helper()
+	w, err := r.g.Start(pg.Call{Kind: kind, In: b, Out: b, Peer: peer, Stream: r.stream})
+	r.must(err)
+	return w
+}
+
+// Rank 0 has rank 1 on its host and rank 2 beyond it.
+func TestWindowsOfSixtyFourWithFreshBuffers(t *testing.T) {
+	onGPUs(t, testjob.Job{Ranks: 3, Hosts: []int{0, 0, 1}}, func(r rank) {
+		const window = 64
+		peers := [][]int{{1, 2}, {0}, {0}}[r.g.Rank()]
+		for _, bytes := range []int{1, 100, 4 << 10, 96 << 10, 4 << 20} {
+			count := window * bytes / 4
+			source := r.upload(r.mine(count))
+			var works []*pg.Work
+			var sinks []array
+			for range peers {
+				sinks = append(sinks, r.alloc(count))
+			}
+			for i, peer := range peers {
+				for at := uintptr(0); at < uintptr(window*bytes); at += uintptr(bytes) {
+					works = append(works, r.start(pg.KindSend, pg.Device(source.address+at, bytes, pg.Uint8), peer),
+						r.start(pg.KindRecv, pg.Device(sinks[i].address+at, bytes, pg.Uint8), peer))
+				}
+			}
+			for _, w := range works {
+				r.must(w.Order(r.stream))
+			}
+			for i, peer := range peers {
+				r.expect(r.stream, sinks[i], ramp(count, 1+peer, 1))
+				r.must(r.device.Free(sinks[i].address))
+			}
+			r.must(r.device.Free(source.address))
+		}
+	})
+}
+
+func TestBothSendAGigabyteBeforeTheyReceive(t *testing.T) {
+	count := 256 << 20
+	if !cudatest.Real() && testing.Short() {
+		count /= 16
+	}
+	onEveryPath(t, func(r rank) {
+		peer, source, sink := 1-r.g.Rank(), r.upload(r.mine(count)), r.alloc(count)
+		sent := r.start(pg.KindSend, source.buffer(), peer)
+		r.must(pg.Barrier(r.Context(), r.g))
+		r.must(r.start(pg.KindRecv, sink.buffer(), peer).Order(r.stream))
+		r.expect(r.stream, sink, ramp(count, 1+peer, 1))
+		r.must(sent.Wait(r.Context()))
+	})
+}
+
+func TestManySendsBeforeAnyReceiveDoNotFillTheStream(t *testing.T) {
+	onEveryPath(t, func(r rank) {
+		const messages, count = 700, 17 << 10 // each too long to be eager
+		peer, source, sink := 1-r.g.Rank(), r.upload(r.mine(count)), r.alloc(count)
+		for range messages {
+			r.start(pg.KindSend, source.buffer(), peer)
+		}
+		for range messages {
+			r.must(r.g.Do(r.Context(), pg.Call{Kind: pg.KindRecv, Out: sink.buffer(), Peer: peer, Stream: r.stream}))
+		}
+		r.expect(r.stream, sink, ramp(count, 1+peer, 1))
+	})
+}
+
+func TestSendWaitsForItsStream(t *testing.T) {
+	onEveryPath(t, func(r rank) {
+		r.warmUp(r.g, r.stream) // loading kernels would wait for the held stream
+		add, a := cudatest.LoadAdd(r.T, r.device), r.upload(ramp(100, 0, 1))
+		if r.g.Rank() == 1 {
+			received := r.start(pg.KindRecv, a.buffer(), 0)
+			r.must(pg.Barrier(r.Context(), r.g))
+			r.must(received.Order(r.stream))
+		} else {
+			release := cudatest.Hold(r.T, r.device, r.stream)
+			r.must(add(r.stream, cudatest.AddParams{To: a.address, From: a.address, Count: 100, Addend: 7}))
+			r.start(pg.KindSend, a.buffer(), 1)
+			r.must(pg.Barrier(r.Context(), r.g))
+			release()
+		}
+		r.expect(r.stream, a, ramp(100, 7, 1))
+	})
+}
