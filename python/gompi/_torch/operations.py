@@ -17,7 +17,7 @@ from torch.distributed.distributed_c10d import AllreduceOptions
 
 from gompi import _core
 from gompi._core import ALL_GATHER, ALL_REDUCE, ALL_TO_ALL, BROADCAST, REDUCE_SCATTER
-from gompi._errors import ArgumentError
+from gompi._errors import ArgumentError, TimedOutError
 from gompi._torch import compat, monitor, sparse
 from gompi._torch.runner import Runner
 from gompi._torch.tensors import OPS, Staging, length, reduction
@@ -108,9 +108,13 @@ class Operations:
 
     def barrier(self, opts: Any = None, *, timeout: timedelta | None = None) -> Work:
         timeout = opts if isinstance(opts, timedelta) else getattr(opts, "timeout", timeout)
-        if timeout is None or timeout <= timedelta(0) or _async(opts):
-            return self._run(_core.BARRIER, None, None, _async(opts))
-        self._run(_core.BARRIER, None, None, True).wait(timeout)
+        try:
+            if timeout is None or timeout <= timedelta(0) or _async(opts):
+                return self._run(_core.BARRIER, None, None, _async(opts))
+            self._run(_core.BARRIER, None, None, True).wait(timeout)
+        except TimedOutError as error:
+            remedy = "If a rank has long work to do alone, give a longer timeout to the group."
+            raise TimedOutError(f"{error}\n{remedy}") from None
         return FINISHED
 
     def monitored_barrier(self, timeout: Any = None, wait_all_ranks: bool = False) -> None:
