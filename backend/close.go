@@ -98,9 +98,13 @@ func (c *communicator) teardown() error {
 	if c.withdraw != nil {
 		c.withdraw()
 	}
-	c.cancel()
 	c.stopped.Store(true)
-	c.board.Close()
+	c.cancel()
+	var failure string
+	if err := c.err(); !errors.Is(err, fault.ErrClosed) {
+		failure = fault.Text(err)
+	}
+	c.board.Close(c.graveyard, failure)
 	c.tell(&control.Message{Closed: true}) // after a failure too, or a shrink would take this rank for dead
 	c.mu.Lock()
 	c.tornDown = true

@@ -43,6 +43,7 @@ type communicator struct {
 	bell       shm.Bell
 	pace       pace
 	board      *control.Switchboard
+	graveyard  *control.Graveyard // one for all groups of a node
 	vcis       []*vci
 	transfers  *transferLane
 	lanes      []*lane

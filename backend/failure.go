@@ -157,7 +157,6 @@ func (c *communicator) heard(n *neighbour, m *control.Message) {
 		c.mu.Lock()
 		n.closed = true
 		c.mu.Unlock()
-		c.board.Left(n.rank)
 	}
 	for _, p := range m.Progress {
 		if p.VCI < 0 || p.VCI >= len(c.vcis) {

@@ -24,6 +24,7 @@ import (
 // Open makes the group of all ranks of a job. It takes over the caller's reference to node.
 func Open(ctx context.Context, node *mesh.Node, cfg config.Config) (*View, error) {
 	c := newCommunicator(node, cfg, digest(node.Job()), allRanks(node.Size()), node.Rank())
+	c.graveyard = new(control.Graveyard)
 	c.join(nil)
 	return c.open(ctx, nil)
 }

@@ -59,6 +59,7 @@ func (c *communicator) derive(id mesh.GroupID, ranks []int, f *family) (*communi
 	}
 	c.node.Retain()
 	child := newCommunicator(c.node, cfg, id, members, slices.Index(ranks, c.rank))
+	child.graveyard = c.graveyard
 	child.join(f)
 	return child, nil
 }

@@ -6,6 +6,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -25,11 +26,14 @@ const (
 	forRecord
 )
 
-// The answers to a call for a channel or for data.
+// The answers to a call.
 const (
 	crossed = iota
 	taken
+	gone // and why
 )
+
+var errNotTaken = errors.New("it hung up")
 
 // Handler is told what the switchboard has brought about, on goroutines of the switchboard's.
 type Handler interface {
@@ -56,7 +60,6 @@ type Switchboard struct {
 	mu         sync.Mutex
 	lines      map[line]chan struct{} // closed once this rank has taken the peer's call
 	connecting map[int]int            // calls under way with each peer, in either direction
-	left       map[int]bool
 }
 
 type line struct {
@@ -68,7 +71,7 @@ type line struct {
 func NewSwitchboard(node *mesh.Node, group mesh.GroupID, members []int, handler Handler) *Switchboard {
 	s := &Switchboard{
 		node: node, group: group, members: members, rankOf: map[int]int{}, handler: handler,
-		lines: map[line]chan struct{}{}, connecting: map[int]int{}, left: map[int]bool{},
+		lines: map[line]chan struct{}{}, connecting: map[int]int{},
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	for rank, member := range members {
@@ -80,26 +83,15 @@ func NewSwitchboard(node *mesh.Node, group mesh.GroupID, members []int, handler 
 // Listen starts to take calls.
 func (s *Switchboard) Listen() { s.stop = s.node.Serve(s.group, s.accept) }
 
-// Close ends all calls under way. The handler is not used after it returns.
-func (s *Switchboard) Close() {
+// Close ends all calls under way, and has later ones told of the group's failure, if any. The
+// handler is not used after it returns.
+func (s *Switchboard) Close(g *Graveyard, failure string) {
+	g.bury(s.node, s.group, failure)
 	s.cancel()
 	if s.stop != nil {
 		s.stop()
 	}
 	s.calls.Wait()
-}
-
-// Left notes that a peer has closed the group, so that calls to it stop waiting for it to open.
-func (s *Switchboard) Left(peer int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.left[peer] = true
-}
-
-func (s *Switchboard) hasLeft(peer int) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.left[peer]
 }
 
 // Connecting reports whether the handler may yet be given a connection that is now being made.
@@ -154,18 +146,12 @@ func (s *Switchboard) Connect(peer int, purpose mesh.Purpose) {
 
 func (s *Switchboard) call(l line, connected chan struct{}) error {
 	for s.ctx.Err() == nil {
-		conn, err := s.node.Dial(s.ctx, s.members[l.peer], s.group, l.purpose)
+		conn, err := s.dial(s.ctx, l)
 		if err == nil {
-			answer := []byte{crossed}
-			stop := interruptible(s.ctx, conn)
-			_, _ = io.ReadFull(conn, answer) // a failure is tried again, like a crossed call
-			stop()
-			if answer[0] == taken {
-				s.handler.Connected(l.peer, l.purpose, conn)
-				return nil
-			}
-			_ = conn.Close()
-		} else if !errors.Is(err, mesh.ErrNoGroup) || s.hasLeft(l.peer) {
+			s.handler.Connected(l.peer, l.purpose, conn)
+			return nil
+		}
+		if !errors.Is(err, errNotTaken) && !errors.Is(err, mesh.ErrNoGroup) {
 			return err
 		}
 		// Calling again is how a peer that dies before its own call arrives is noticed.
@@ -177,6 +163,29 @@ func (s *Switchboard) call(l line, connected chan struct{}) error {
 		}
 	}
 	return nil
+}
+
+// dial gives a connection that the peer has taken.
+func (s *Switchboard) dial(ctx context.Context, l line) (net.Conn, error) {
+	conn, err := s.node.Dial(ctx, s.members[l.peer], s.group, l.purpose)
+	if err != nil {
+		return nil, err
+	}
+	defer interruptible(ctx, conn)()
+	answer := []byte{crossed}
+	_, _ = io.ReadFull(conn, answer) // a failure is tried again, like a crossed call
+	if answer[0] == taken {
+		return conn, nil
+	}
+	defer func() { _ = conn.Close() }()
+	if answer[0] != gone {
+		return nil, cmp.Or(ctx.Err(), errNotTaken)
+	}
+	var failure string
+	if _ = decode(conn, &failure); failure != "" {
+		return nil, fault.New(fault.ErrPeerLost, "rank %d has left the group after a failure: %s", l.peer, failure)
+	}
+	return nil, fault.New(fault.ErrPeerLost, "rank %d closed the group", l.peer)
 }
 
 func isClosed(c chan struct{}) bool {
@@ -194,7 +203,7 @@ func (s *Switchboard) accept(member int, purpose mesh.Purpose, conn net.Conn) {
 	case !known:
 	case purpose.Kind == forRecord:
 		defer interruptible(s.ctx, conn)()
-		_, _ = conn.Write(encode(s.handler.Record()))
+		_, _ = conn.Write(append([]byte{taken}, encode(s.handler.Record())...))
 	default:
 		s.countCall(peer, 1)
 		defer s.countCall(peer, -1)
@@ -210,9 +219,9 @@ func (s *Switchboard) accept(member int, purpose mesh.Purpose, conn net.Conn) {
 	_ = conn.Close()
 }
 
-// Ask fetches a peer's record. Its errors are those of mesh.Node.Dial, or of the connection.
+// Ask fetches a peer's record.
 func (s *Switchboard) Ask(ctx context.Context, peer int) (r record.Rank, err error) {
-	conn, err := s.node.Dial(ctx, s.members[peer], s.group, mesh.Purpose{Kind: forRecord})
+	conn, err := s.dial(ctx, line{peer, mesh.Purpose{Kind: forRecord}})
 	if err != nil {
 		return r, err
 	}

@@ -33,6 +33,8 @@ type Job struct {
 	Timeout time.Duration
 	// Killed lists ranks that the test ends with a signal.
 	Killed []int
+	// Prepare, if set, may change each process before it starts.
+	Prepare func(*exec.Cmd)
 }
 
 // Child reports whether this process is a rank that Processes started.
@@ -68,6 +70,9 @@ func (j Job) Launch(t *testing.T, body func(t *testing.T, rank int)) {
 		cmd.Env = append(j.environ(rank, port), childVariable+"="+t.Name())
 		cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGQUIT) } // for the stacks
 		cmd.WaitDelay = 2 * time.Second
+		if j.Prepare != nil {
+			j.Prepare(cmd)
+		}
 		ranks.Go(func() { j.judge(t, rank, cmd) })
 	}
 	ranks.Wait()
