@@ -1,9 +1,9 @@
 package device
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
-	"math/rand/v2"
 	"sync/atomic"
 	"unsafe"
 
@@ -34,13 +34,14 @@ type card struct {
 	handle   [64]byte
 	uuid     [16]byte
 	serial   uint64
-	process  uint64
+	process  [16]byte
 	exported bool
 	mps      bool
 }
 
-// process tells this process from others, also across PID namespaces.
-var process = rand.Uint64()
+// process tells this process from others, also across PID namespaces. Package math/rand would not:
+// its seed is the same in all processes that were forked from one before they loaded gompi.
+var process = [16]byte([]byte(rand.Text()))
 
 // BoardAt reads a page of shared memory as a Board.
 func BoardAt(page []byte) *Board {
