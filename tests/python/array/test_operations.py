@@ -190,8 +190,9 @@ class Checks:
 
     def check_transfers(self):
         left, right = (self.rank - 1) % self.size, (self.rank + 1) % self.size
-        sends = [self.g.start.send(self.mine(3 + tag), right, tag=tag) for tag in range(3)]
         exact, longer, strided = (self.make(blank(count)) for count in (3, 8, 12))
+        messages = [self.mine(3 + tag) for tag in range(3)]
+        sends = [self.g.start.send(x, right, tag=tag) for tag, x in enumerate(messages)]
         self.ops.recv(strided[::2], left, tag=2)
         work = self.g.start.recv(longer, tag=1)
         assert self.g.recv(exact) == left
