@@ -46,9 +46,10 @@ class Operations:
 
     def reduce(self, tensors: Any, opts: Any = None, op: Any = None, *, root: int = 0) -> Work:
         code, scale = _reduction(opts, op)
-        return self._run(
-            _core.REDUCE, _one(tensors), None, _async(opts), code, _root(opts, root), scale=scale
-        )
+        tensor, root = _one(tensors), _root(opts, root)
+        if code != _core.PREMUL_SUM:
+            return self._runner.in_place(_core.REDUCE, tensor, _async(opts), code, root)
+        return self._run(_core.REDUCE, tensor, None, _async(opts), code, root, scale=scale)
 
     def broadcast(self, tensors: Any, opts: Any = None, *, root: int = 0) -> Work:
         return self._runner.in_place(BROADCAST, _one(tensors), _async(opts), 0, _root(opts, root))
@@ -58,7 +59,7 @@ class Operations:
         return self._run(ALL_GATHER, _one(inputs), blocks, _async(opts), out_counts=_uneven(blocks))
 
     def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
-        return self._run(ALL_GATHER, input, output, _async(opts))
+        return self._runner.out_of_place(ALL_GATHER, input, output, _async(opts))
 
     def reduce_scatter(
         self, outputs: Any, inputs: Any, opts: Any = None, *, op: Any = None
@@ -70,6 +71,8 @@ class Operations:
 
     def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
         code, scale = _reduction(opts)
+        if code != _core.PREMUL_SUM:
+            return self._runner.out_of_place(REDUCE_SCATTER, input, output, _async(opts), code)
         return self._run(REDUCE_SCATTER, input, output, _async(opts), code, scale=scale)
 
     def gather(self, outputs: Any, inputs: Any, opts: Any = None, *, root: int = 0) -> Work:
@@ -100,10 +103,11 @@ class Operations:
         input_split_sizes: Sequence[int],
         opts: Any = None,
     ) -> Work:
+        if len(input_split_sizes) == len(output_split_sizes) == 0:
+            self._check_even("input", input)
+            return self._runner.out_of_place(ALL_TO_ALL, input, output, _async(opts))
         sent = self._split("input", input, input_split_sizes)
         got = self._split("output", output, output_split_sizes)
-        if len(input_split_sizes) == len(output_split_sizes) == 0:
-            return self._run(ALL_TO_ALL, input, output, _async(opts))
         return self._run(ALL_TO_ALL, input, output, _async(opts), in_counts=sent, out_counts=got)
 
     def barrier(self, opts: Any = None, *, timeout: timedelta | None = None) -> Work:
@@ -221,15 +225,19 @@ class Operations:
             )
         return blocks
 
+    def _check_even(self, name: str, tensor: Tensor) -> None:
+        size, rows = self._runner.size, tensor.shape[0] if tensor.dim() else 1
+        if rows % size:
+            raise ArgumentError(
+                f"gompi: all_to_all cannot split the {rows} rows of its {name} evenly among "
+                f"{size} ranks; give split sizes"
+            )
+
     def _split(self, name: str, tensor: Tensor, splits: Sequence[int]) -> list[int]:
         """Sizes along the first dimension, or an even split of it, as the core's counts."""
         size, rows = self._runner.size, tensor.size(0) if tensor.dim() else 1
         if len(splits) == 0:
-            if rows % size:
-                raise ArgumentError(
-                    f"gompi: all_to_all cannot split the {rows} rows of its {name} evenly among "
-                    f"{size} ranks; give split sizes"
-                )
+            self._check_even(name, tensor)
             return [length(tensor) // size] * size
         if len(splits) != size or sum(splits) != rows or min(splits) < 0:
             raise ArgumentError(

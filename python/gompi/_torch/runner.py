@@ -28,6 +28,7 @@ from gompi._torch.work import (
     StreamWork,
     Work,
     Works,
+    current_stream,
     new_stream,
 )
 
@@ -86,6 +87,29 @@ class Runner:
                 self.group.in_place(BLOCK, kind, op, address, count, dtype, stream, root)
                 return FINISHED
         return self.collective(kind, tensor, None, asynchronous, op, root)
+
+    def out_of_place(
+        self, kind: int, source: Tensor, out: Tensor, asynchronous: bool, op: int = 0
+    ) -> Work:
+        """all_gather, reduce_scatter or all_to_all of even blocks, with the same short cut."""
+        dtype, device = REAL_TYPES.get(source.dtype), source.get_device()
+        if (
+            dtype
+            and not (asynchronous or self._completer.fenced or profiler._is_profiler_enabled)
+            and type(source) is type(out) is Tensor
+            and source.dtype is out.dtype
+            and (source.is_cpu and out.is_cpu if device < 0 else source.is_cuda and out.is_cuda)
+            and source.is_contiguous()
+            and out.is_contiguous()
+            and not (source.is_neg() or out.is_neg())
+        ):
+            self.sequence += 1
+            in_buffer = source.data_ptr(), source.numel(), dtype
+            out_buffer = out.data_ptr(), out.numel(), dtype
+            stream = 0 if device < 0 else raw_stream(device)
+            self.group.call(BLOCK, kind, op, in_buffer, out_buffer, stream)
+            return FINISHED
+        return self.collective(kind, source, out, asynchronous, op)
 
     def collective(
         self,
@@ -153,7 +177,7 @@ class Runner:
         stream = self._streams.get(device)
         if stream is None:
             stream = self._streams[device] = new_stream(device)
-        stream.wait_stream(torch.cuda.current_stream(device))
+        stream.wait_stream(current_stream(device))
         return stream
 
     def _started(self, work: Work, count: int) -> Work:

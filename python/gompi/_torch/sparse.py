@@ -8,7 +8,7 @@ from torch import Tensor
 from gompi import _core
 from gompi._errors import ArgumentError, MismatchError
 from gompi._torch.runner import Runner
-from gompi._torch.work import StreamWork, Work
+from gompi._torch.work import StreamWork, Work, current_stream
 
 
 def all_reduce(runner: Runner, tensor: Tensor, op: int) -> Work:
@@ -25,7 +25,7 @@ def all_reduce(runner: Runner, tensor: Tensor, op: int) -> Work:
     with torch.no_grad():
         tensor.copy_(total)
     if tensor.is_cuda:
-        return StreamWork(runner.group, torch.cuda.current_stream(tensor.device), [tensor], [])
+        return StreamWork(runner.group, current_stream(tensor.get_device()), [tensor], [])
     return Work([tensor])
 
 

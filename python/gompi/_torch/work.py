@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import threading
 import time
@@ -22,6 +23,16 @@ from gompi._torch.tensors import Staging
 _PID = os.getpid()
 _POLL_SECONDS = 0.001
 _writing_back = threading.Lock()  # the caller and a future's thread may wait at once
+
+
+def current_stream(device: int) -> torch.cuda.Stream:
+    """torch.cuda.current_stream, which takes microseconds to make its object each time."""
+    return _stream_object(device, compat.raw_stream(device))
+
+
+@functools.lru_cache(maxsize=256)
+def _stream_object(device: int, _raw_stream: int) -> torch.cuda.Stream:
+    return torch.cuda.current_stream(device)
 
 
 def new_stream(device: int) -> torch.cuda.Stream:
@@ -169,13 +180,13 @@ class DeviceTransfer(HostWork):
             raise _timed_out(timeout)
         call.order(compat.raw_stream(self._device))
         if self._staging is not None and self._staging.has_copies():
-            stream = torch.cuda.current_stream(self._device)
+            stream = current_stream(self._device)
             for tensor in self._used():
                 tensor.record_stream(stream)
             self._release()
             self._written = stream.record_event()
         elif self._written is not None:
-            torch.cuda.current_stream(self._device).wait_event(self._written)
+            current_stream(self._device).wait_event(self._written)
         else:
             self._release()
         return True
@@ -208,7 +219,7 @@ class StreamWork(Work):
     def wait(self, timeout: timedelta | None = None) -> bool:
         if timeout:
             self._block_host(timeout)
-        torch.cuda.current_stream(self._stream.device_index).wait_event(self._done)
+        current_stream(self._stream.device_index).wait_event(self._done)
         self._held = []  # whatever reuses this memory is now behind the call
         self._raise_failure()
         return True

@@ -54,7 +54,7 @@ def test_all_reduce_types_and_operators(device, async_op):
 
 
 @on_ranks(3)
-def test_all_reduce_of_bool_avg_and_premul_sum(device):
+def test_bool_avg_and_premul_sum(device):
     rank, size = me()
     flags = torch.stack([data(r, 64, device=device) > 12 for r in range(size)])
     for op, expected in ((ReduceOp.SUM, flags.any(0)), (ReduceOp.MIN, flags.all(0))):
@@ -68,6 +68,12 @@ def test_all_reduce_of_bool_avg_and_premul_sum(device):
         tensor = data(rank, 9, device=device)
         dist.all_reduce(tensor, op)
         torch.testing.assert_close(tensor.cpu(), expected)
+        tensor, mine = data(rank, 9, device=device), torch.zeros(3, device=device)
+        reduce_scatter_single(mine, tensor, op)
+        torch.testing.assert_close(mine.cpu(), expected.chunk(size)[rank])
+        dist.reduce(tensor, 2, op)
+        if rank == 2:
+            torch.testing.assert_close(tensor.cpu(), expected)
 
 
 @both_ways
