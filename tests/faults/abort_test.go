@@ -96,7 +96,7 @@ func TestCancelsThatLeaveTheGroupUsable(t *testing.T) {
 			r.expect(err, pg.ErrAborted, "waited for rank 0")
 		}
 		if r.meet(); r.id == 1 {
-			r.expect(r.inTime(func() error { _, err := r.g.NewGroup(r.Context(), []int{1, 0}); return err }), pg.ErrPeerLost, "rank 0 gave up")
+			r.expect(r.inTime(func() error { _, err := r.g.NewGroup(r.Context(), []int{1, 0}); return err }), pg.ErrPeerLost, "gave up making a group")
 		}
 		got := make([]int32, 8)
 		r.must(pg.Send(r.Context(), r.g, pattern(8, r.id), 1-r.id, 0))

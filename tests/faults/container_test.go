@@ -141,7 +141,7 @@ func TestOutOfDescriptors(t *testing.T) {
 }
 
 func TestOutOfAddressSpace(t *testing.T) {
-	scenario{on: pairs[:1]}.launch(t, func(r *rank) {
+	scenario{Job: testjob.Job{Env: []string{"MALLOC_ARENA_MAX=1"}}, on: pairs[:1]}.launch(t, func(r *rank) {
 		// The limit leaves the Go runtime room, and a group needs more for its 64 VCIs.
 		r.init(pg.WithVCIs(64))
 		if r.meet(); r.id == 1 {
