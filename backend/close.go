@@ -66,21 +66,15 @@ func (c *communicator) drain(refusal error) {
 		if c.hasCalls() {
 			idle = time.Now() // the watchdog times these out
 		} else if !c.undelivered() && !c.transfers.busy() {
-			c.checkLastCalls()
+			// A call that only sends can be wrong and yet finish before the next patrol.
+			if err := c.checkClosing(); err != nil {
+				c.fail(err, nil)
+			}
 			return
 		} else if time.Since(idle) > c.cfg.Timeout {
 			c.fail(fault.New(fault.ErrTimeout, "rank %d timed out after %v closing the group: a peer has not taken what was sent to it", c.rank, c.cfg.Timeout), nil)
 		}
 		time.Sleep(pause)
-	}
-}
-
-// checkLastCalls finds the mistakes of calls that only sent, and so finished, since the last patrol.
-func (c *communicator) checkLastCalls() {
-	for _, theirs := range c.closingRecords() {
-		if err := c.checkClosing(theirs); err != nil {
-			c.fail(err, nil)
-		}
 	}
 }
 

@@ -46,12 +46,18 @@ func (c *communicator) raise(err error) {
 			if !c.survives(grace) {
 				return
 			}
-			c.mu.Lock()
-			err = cmp.Or(c.firstLoss, err) // a death says more than the broken link that it leaves
-			c.mu.Unlock()
+			err = c.explainLoss(err)
 		}
 		c.fail(err, nil)
 	})
+}
+
+// explainLoss prefers a death or a close to the broken link that it leaves behind.
+func (c *communicator) explainLoss(symptom error) error {
+	c.mu.Lock()
+	cause := c.firstLoss
+	c.mu.Unlock()
+	return cmp.Or(cause, c.checkClosing(), symptom)
 }
 
 // survives waits a while, and reports whether the group is still at work.

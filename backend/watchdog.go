@@ -47,11 +47,8 @@ func (c *communicator) patrol(now time.Time) {
 		return
 	}
 	strict, deserter := c.rounds.begin(now, c.cfg.Timeout), c.checkNeighbours()
-	for _, theirs := range c.closingRecords() {
-		if err := c.checkClosing(theirs); err != nil {
-			c.raise(err)
-			break
-		}
+	if err := c.checkClosing(); err != nil {
+		c.raise(err)
 	}
 	var news []control.Progress
 	for _, v := range c.vcis {
@@ -174,7 +171,16 @@ func (v *vci) checkDevice() error {
 }
 
 // checkClosing finds a call that a closing rank made differently, or will never make.
-func (c *communicator) checkClosing(theirs *record.Rank) error {
+func (c *communicator) checkClosing() error {
+	for _, theirs := range c.closingRecords() {
+		if err := c.checkLastRecord(theirs); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *communicator) checkLastRecord(theirs *record.Rank) error {
 	if err := c.compare(theirs.Rank, theirs); err != nil {
 		return err
 	}

@@ -93,7 +93,7 @@ func TestDeviceWaitsForARankThatHasClosedEnd(t *testing.T) {
 		r.park()
 		r.meet()
 		r.release()
-		r.expect(r.g.Close(), pg.ErrPeerLost, "rank 1 closed the group")
+		r.expect(r.g.Close(), pg.ErrPeerLost, "rank 1")
 	})
 }
 

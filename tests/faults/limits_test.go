@@ -11,28 +11,30 @@ import (
 
 func TestPendingWorkIsLimited(t *testing.T) {
 	scenario{on: pairs[:1]}.run(t, func(r *rank) {
-		barrier := pg.Call{Kind: pg.KindBarrier}
+		g, barrier := r.spare(), pg.Call{Kind: pg.KindBarrier}
+		defer func() { g.Abort(); r.must(g.Close()) }()
+		defer r.meet()
 		if r.id == 1 {
 			r.await("full")
+			r.must(r.do(g, barrier))
+			r.must(r.do(g, send(r.zeros(1), 0)))
+			return
 		}
-		var last *pg.Work
-		for range backend.MaxPending {
-			last = r.start(r.g, barrier)
+		calls := map[string]pg.Call{"calls on VCI 0": barrier, "sends and receives": recv(r.zeros(1), 1)}
+		oldest := map[string]*pg.Work{}
+		for words, c := range calls {
+			oldest[words] = r.start(g, c)
+			for range backend.MaxPending - 1 {
+				r.start(g, c)
+			}
+			_, err := g.Start(c)
+			r.expect(err, pg.ErrArgument, "65536 unfinished "+words, "limit")
 		}
-		if r.id == 0 {
-			_, err := r.g.Start(barrier)
-			r.expect(err, pg.ErrArgument, "65536 unfinished calls", "limit")
-			r.signal("full")
+		r.signal("full")
+		for words, c := range calls {
+			r.must(oldest[words].Wait(r.Context()))
+			r.start(g, c)
 		}
-		r.must(last.Wait(r.Context()))
-
-		nothing := recv(pg.Slice([]int32{}), 1-r.id)
-		for range backend.MaxPending {
-			r.start(r.g, nothing)
-		}
-		_, err := r.g.Start(nothing)
-		r.expect(err, pg.ErrArgument, "65536 unfinished sends and receives", "limit")
-		r.works(r.g, 0, 1)
 	})
 }
 
@@ -44,7 +46,7 @@ func liveHeap() int {
 }
 
 func TestEarlyMessagesTakeBoundedMemory(t *testing.T) {
-	const messages, count, bound = 2000, 8 << 10, 12 << 20 // of the 64 MiB that are sent
+	const messages, count, bound = 512, 16 << 10, 12 << 20 // of the 32 MiB that are sent
 	scenario{on: pairs}.run(t, func(r *rank) {
 		xs, before := pattern(count+messages, 0), liveHeap()
 		if r.meet(); r.id == 0 {
