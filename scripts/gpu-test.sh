@@ -17,7 +17,7 @@ suite() {
     faults) go_test tests/faults -test.run Device ;;
     chaos) "$programs/chaos" -device -jobs 50 -parallel 4 ;;
     arrays) "$PYTHON" -m pytest -q -m gpu -p no:cacheprovider tests/python/array ;;
-    pytorch) "$PYTHON" -m pytest -q -m gpu -p no:cacheprovider --durations 5 tests/python/pytorch ;;
+    pytorch) "$PYTHON" -m pytest -q -m gpu -p no:cacheprovider --durations 5 -n 4 tests/python/pytorch ;;
     *) echo "there is no suite called $1" && return 2 ;;
   esac
 }

@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"errors"
-	mathrand "math/rand/v2"
 	"os"
 	"slices"
 	"strings"
@@ -14,13 +13,11 @@ import (
 	"github.com/gompi/gompi/internal/auth"
 	"github.com/gompi/gompi/internal/config"
 	"github.com/gompi/gompi/internal/fault"
+	"github.com/gompi/gompi/internal/forksafe"
 	"github.com/gompi/gompi/internal/rendezvous"
 	"github.com/gompi/gompi/internal/route"
 	"github.com/gompi/gompi/proto"
 )
-
-// process tells this process from all others, which a PID cannot across namespaces.
-var process = mathrand.Uint64()
 
 // Join meets the job's other ranks, within cfg.Timeout. The caller owns one reference to the Node.
 //
@@ -87,7 +84,7 @@ func (j *joiner) introduce(ctx context.Context) error {
 	}
 	for rank, card := range cards {
 		who := card.GetIdentity()
-		n.peers[rank].Member = Member{SameProcess: who.GetProcess() == process, PID: int(who.GetPid()), Hostname: who.GetHostname()}
+		n.peers[rank].Member = Member{SameProcess: who.GetProcess() == forksafe.Process, PID: int(who.GetPid()), Hostname: who.GetHostname()}
 		n.peers[rank].listener = auth.ID(who.GetListener())
 		j.hostIDs = append(j.hostIDs, string(who.GetHostId()))
 	}
@@ -101,7 +98,7 @@ func (j *joiner) introduce(ctx context.Context) error {
 
 func (j *joiner) identity(listener auth.ID) *proto.Identity {
 	hostname, _ := os.Hostname()
-	who := &proto.Identity{Listener: listener[:], Process: process, Pid: uint32(os.Getpid()), Hostname: strings.ToValidUTF8(hostname, "?")}
+	who := &proto.Identity{Listener: listener[:], Process: forksafe.Process, Pid: uint32(os.Getpid()), Hostname: strings.ToValidUTF8(hostname, "?")}
 	if j.cfg.HostID != "" {
 		digest := sha256.Sum256([]byte(j.cfg.HostID))
 		who.HostId = digest[:16]

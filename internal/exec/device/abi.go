@@ -66,8 +66,7 @@ type pieceParams struct {
 }
 
 const (
-	callParks = 1 << iota
-	callCaptured
+	callCaptured = 1 << iota
 	callUneven
 	callOneGPU
 	callLastLaunch
@@ -81,7 +80,8 @@ const (
 type callHead struct {
 	area                                                            [MaxRanks]uintptr
 	signals, bells                                                  uintptr
-	halfBytes, tile                                                 int
+	tile                                                            int
+	halfBytes, parked                                               uint32
 	scale                                                           float64
 	key, ticket, rounds, stage                                      uint32
 	rank, size, barriersPerRound, dtype, op, flags, steps, inPieces uint8

@@ -1,12 +1,12 @@
 package device
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/gompi/gompi/internal/forksafe"
 	"github.com/gompi/gompi/internal/topo"
 )
 
@@ -34,14 +34,10 @@ type card struct {
 	handle   [64]byte
 	uuid     [16]byte
 	serial   uint64
-	process  [16]byte
+	process  uint64
 	exported bool
 	mps      bool
 }
-
-// process tells this process from others, also across PID namespaces. Package math/rand would not:
-// its seed is the same in all processes that were forked from one before they loaded gompi.
-var process = [16]byte([]byte(rand.Text()))
 
 // BoardAt reads a page of shared memory as a Board.
 func BoardAt(page []byte) *Board {
@@ -55,7 +51,7 @@ func (n Neighbour) board() *Board { return BoardAt(n) }
 
 func (b *Board) publish(a *area) {
 	handle, err := a.gpu.Export(a.address)
-	b.card = card{handle: handle, uuid: a.gpu.Info.UUID, serial: a.serial, process: process, exported: err == nil, mps: a.gpu.Info.MPS}
+	b.card = card{handle: handle, uuid: a.gpu.Info.UUID, serial: a.serial, process: forksafe.Process, exported: err == nil, mps: a.gpu.Info.MPS}
 	b.offer.Store(offerMade)
 }
 
@@ -71,7 +67,7 @@ func (g *GPU) open(n Neighbour) (mapping, error) {
 	if link := topo.Link(g.Info.UUID, offered.uuid); link.Path != topo.Unknown && !link.PeerAccess {
 		return mapping{}, fmt.Errorf("the GPUs have no peer access over their link (%v)", link.Path)
 	}
-	if offered.process != process {
+	if offered.process != forksafe.Process {
 		if !offered.exported {
 			return mapping{}, errors.New("its driver has no CUDA IPC")
 		}

@@ -5,6 +5,7 @@ import (
 
 	"github.com/gompi/gompi/internal/buffer"
 	"github.com/gompi/gompi/internal/call"
+	"github.com/gompi/gompi/internal/dtype"
 	"github.com/gompi/gompi/internal/plan"
 )
 
@@ -63,8 +64,8 @@ func (q *Queue) prepareDirect(c *call.Call, captured bool) bool {
 	}
 	l, p := q.latest, &q.params
 	stepBytes := len(l.steps) * int(unsafe.Sizeof(stepParams{}))
-	q.paramBytes = int(unsafe.Sizeof(p.callHead)) + stepBytes + (c.In.Pieces()+c.Out.Pieces())*int(unsafe.Sizeof(pieceParams{}))
-	if q.paramBytes >= largeCallBytes {
+	paramBytes := int(unsafe.Sizeof(p.callHead)) + stepBytes + (c.In.Pieces()+c.Out.Pieces())*int(unsafe.Sizeof(pieceParams{}))
+	if paramBytes >= largeCallBytes {
 		return false
 	}
 	q.layout.Set(c, size, l.plan.Parts)
@@ -79,7 +80,22 @@ func (q *Queue) prepareDirect(c *call.Call, captured bool) bool {
 	pieces := unsafe.Slice((*pieceParams)(unsafe.Pointer(&p.tail[stepBytes/8])), c.In.Pieces()+c.Out.Pieces())
 	fillPieces(pieces, &c.In)
 	fillPieces(pieces[c.In.Pieces():], &c.Out)
+	switch {
+	case p.parked == 0 && p.rounds == 1 && size > 1 && !key.split && isTiny(c, pieces):
+		q.kernel, q.threads = q.gpu.tinyCall, min((c.In.Bytes()+511)/512*32, blockThreads)
+	case paramBytes <= smallCallBytes:
+		q.kernel, q.threads = q.gpu.smallCall, blockThreads
+	default:
+		q.kernel, q.threads = q.gpu.largeCall, blockThreads
+	}
 	return true
+}
+
+// isTiny reports whether kernels/tiny.cuh can run a call.
+func isTiny(c *call.Call, pieces []pieceParams) bool {
+	return c.Kind == plan.AllReduce && (c.Op == dtype.Sum || c.Op == dtype.Avg) &&
+		(c.Type == dtype.Float32 || c.Type == dtype.BFloat16 || c.Type == dtype.Float16) &&
+		len(pieces) == 2 && pieces[0].end <= blockBytes && (pieces[0].address|pieces[1].address|uintptr(pieces[0].end))%4 == 0
 }
 
 func (q *Queue) fillHead(c *call.Call, l *lowered, captured bool) {
@@ -92,7 +108,7 @@ func (q *Queue) fillHead(c *call.Call, l *lowered, captured bool) {
 	for rank, m := range q.mappings {
 		p.area[rank] = m.address + at
 	}
-	p.tile = p.halfBytes / l.slots &^ 255
+	p.tile = int(p.halfBytes) / l.slots &^ 255
 	if q.SlotBytes > 0 {
 		p.tile = q.SlotBytes &^ 15
 	}
@@ -106,14 +122,19 @@ func (q *Queue) fillHead(c *call.Call, l *lowered, captured bool) {
 	if q.sharing.oneGPU {
 		p.flags |= callOneGPU
 	}
-	if q.sharing.turns || q.sharing.any && (uneven || c.Count*c.Type.Size() > fusedBytes) {
-		p.flags |= callParks
+	switch {
+	case q.sharing.turns:
+		p.parked = mostLaunches
+	case q.sharing.any && (uneven || c.Count*c.Type.Size() > fusedBytes):
+		p.parked = 1 // a large grid must not spin for a late rank, but once all are there it may
+	default:
+		p.parked = 0
 	}
 	q.blocks = min(max(min(q.layout.Longest, p.tile)/blockBytes, 1), q.mostBlocks())
 }
 
 // mostBlocks lets every rank's grid be resident at once, which a launch that spins needs. Each
-// multiprocessor holds two blocks.
+// multiprocessor holds two blocks, so there is room for a second call beside it.
 func (q *Queue) mostBlocks() int {
 	multiprocessors := q.gpu.Info.Multiprocessors
 	switch {
@@ -122,7 +143,7 @@ func (q *Queue) mostBlocks() int {
 	case q.sharing.turns:
 		return multiprocessors
 	}
-	return max(2*multiprocessors/q.sharing.here, 1)
+	return max(multiprocessors/q.sharing.here, 1)
 }
 
 func fillPieces(pieces []pieceParams, b *buffer.Buffer) {
@@ -136,14 +157,8 @@ func fillPieces(pieces []pieceParams, b *buffer.Buffer) {
 
 // launchDirect enqueues what prepareDirect left in q.params. It calls the driver.
 func (q *Queue) launchDirect(stream uintptr, ticket uint32) error {
-	p, kernel := &q.params, q.gpu.smallCall
-	if q.paramBytes > smallCallBytes {
-		kernel = q.gpu.largeCall
-	}
-	var last uint32
-	if p.flags&callParks != 0 {
-		last = min(p.rounds*uint32(p.barriersPerRound), mostLaunches)
-	}
+	p := &q.params
+	last := min(p.rounds*uint32(p.barriersPerRound), p.parked)
 	p.ticket = ticket
 	for p.stage = 0; p.stage <= last; p.stage++ {
 		if p.stage > 0 {
@@ -154,7 +169,7 @@ func (q *Queue) launchDirect(stream uintptr, ticket uint32) error {
 		if p.stage == last {
 			p.flags |= callLastLaunch
 		}
-		if err := q.gpu.Launch(kernel, q.blocks, blockThreads, stream, unsafe.Pointer(p)); err != nil {
+		if err := q.gpu.Launch(q.kernel, q.blocks, q.threads, stream, unsafe.Pointer(p)); err != nil {
 			return err
 		}
 	}

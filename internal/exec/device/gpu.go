@@ -24,7 +24,7 @@ import (
 // GPU is a device with gompi's kernels loaded.
 type GPU struct {
 	*cuda.Device
-	copier, smallCall, largeCall cuda.Kernel
+	copier, tinyCall, smallCall, largeCall cuda.Kernel
 	// setup is a stream for preparations that must not wait for the caller's streams.
 	setup uintptr
 }
@@ -45,11 +45,11 @@ func Bind(ordinal int) (*GPU, error) {
 	if err != nil {
 		return nil, err
 	}
-	loaded, err := d.Kernel(kernels.PTX, "gompi_copier", "gompi_small_call", "gompi_large_call")
+	loaded, err := d.Kernel(kernels.PTX, "gompi_copier", "gompi_tiny_call", "gompi_small_call", "gompi_large_call")
 	if err != nil {
 		return nil, err
 	}
-	gpu := &GPU{Device: d, copier: loaded[0], smallCall: loaded[1], largeCall: loaded[2]}
+	gpu := &GPU{Device: d, copier: loaded[0], tinyCall: loaded[1], smallCall: loaded[2], largeCall: loaded[3]}
 	if gpu.setup, err = d.NewStream(); err != nil {
 		return nil, err
 	}

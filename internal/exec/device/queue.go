@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/gompi/gompi/internal/call"
+	"github.com/gompi/gompi/internal/cuda"
 	"github.com/gompi/gompi/internal/exec/host"
 	"github.com/gompi/gompi/internal/fault"
 )
@@ -51,19 +52,19 @@ type Queue struct {
 	copier copier
 
 	// The direct path. neighbours is nil in a group that can never take it.
-	neighbours []Neighbour
-	mappings   []mapping
-	refusal    error // why it cannot after all
-	waited     bool
-	bells      uintptr
-	sharing    sharing
-	lowered    map[loweredKey]*lowered
-	latestKey  loweredKey
-	latest     *lowered
-	layout     call.Layout
-	params     callParams
-	paramBytes int
-	blocks     int
+	neighbours      []Neighbour
+	mappings        []mapping
+	refusal         error // why it cannot after all
+	waited          bool
+	bells           uintptr
+	sharing         sharing
+	lowered         map[loweredKey]*lowered
+	latestKey       loweredKey
+	latest          *lowered
+	layout          call.Layout
+	params          callParams
+	kernel          cuda.Kernel
+	blocks, threads int
 
 	tickets  atomic.Uint32
 	stream   uintptr // of the last eager call

@@ -29,12 +29,14 @@ struct Piece {
   u64 address, end;
 };
 
-enum CallFlags : u8 { PARKS = 1, CAPTURED = 2, UNEVEN = 4, ONE_GPU = 8, LAST_LAUNCH = 16 };
+enum CallFlags : u8 { CAPTURED = 1, UNEVEN = 2, ONE_GPU = 4, LAST_LAUNCH = 8 };
 
 struct Call {
   u64 area[MAX_RANKS];
   u64 signals, bells;
-  u64 half_bytes, tile;
+  u64 tile;
+  u32 half_bytes;
+  u32 parked;  // how many of the call's first barriers ring the bells
   double scale;
   u32 key, ticket, rounds, stage;  // a launch runs stage, and the last launch all from there on
   u8 rank, size, barriers_per_round, type, op, flags, steps, in_pieces;
@@ -53,7 +55,7 @@ __device__ __forceinline__ u64 locate(const Piece* piece, u64 offset, u64& bytes
 }
 
 // run_phase runs one phase of one round, which ends at the given barrier.
-__device__ __noinline__ void run_phase(const Call& call, u32 phase, u32 round, u32 barrier) {
+__device__ __forceinline__ void run_phase(const Call& call, u32 phase, u32 round, u32 barrier) {
   __shared__ Move move;
   const Piece* input = (const Piece*)(steps_of(call) + call.steps);
   const u64 write_half = STAGING_AT + barrier % 2 * call.half_bytes, read_half = STAGING_AT + ~barrier % 2 * call.half_bytes;
@@ -130,9 +132,9 @@ __device__ __noinline__ u32 agree_on_splits(const Call& call, volatile State* st
 }
 
 // arrive runs in one thread, after the whole grid has finished the stage.
-__device__ __forceinline__ void arrive(const Call& call, volatile State* state, u32 barrier) {
+__device__ __forceinline__ void arrive(const Call& call, volatile State* state, u32 barrier, bool parks) {
   volatile u32* bells = at<u32>(call.bells);
-  if (call.flags & PARKS) {
+  if (parks) {
     bells[call.rank] = 0;
     if (call.flags & CAPTURED) at<volatile Signals>(call.signals)->replay_waits = barrier << 1 | 1;
     __threadfence_system();
@@ -140,7 +142,7 @@ __device__ __forceinline__ void arrive(const Call& call, volatile State* state, 
   for (u32 rank = 0; rank < call.size; rank++) {
     at<volatile State>(call.area[rank])->arrived[barrier % 2][call.rank] = arrival(call, barrier);
   }
-  if (!(call.flags & PARKS)) return;
+  if (!parks) return;
   // Of ranks that arrive together, at least one sees all the others after this fence.
   __threadfence_system();
   bool all = true;
@@ -154,7 +156,7 @@ __device__ __forceinline__ void arrive(const Call& call, volatile State* state, 
 
 // await is true in every thread of the block once all ranks are at the barrier, and false if the
 // host intervenes first.
-__device__ __forceinline__ bool await(const Call& call, volatile State* state, u32 barrier) {
+__device__ __forceinline__ bool await(const Call& call, volatile State* state, u32 barrier, bool parks) {
   constexpr u32 SPINS = 256;  // between looks at host memory, which are slow
   __shared__ bool passed;
   if (threadIdx.x == 0) passed = true;
@@ -163,7 +165,7 @@ __device__ __forceinline__ bool await(const Call& call, volatile State* state, u
     const bool reports = (call.flags & CAPTURED) && blockIdx.x == 0;
     u32 spins = 0;
     while (state->arrived[barrier % 2][rank] != arrival(call, barrier)) {
-      if (++spins < SPINS && !(call.flags & PARKS)) continue;
+      if (++spins < SPINS) continue;
       if (reports) at<volatile Signals>(call.signals)->replay_waits = barrier << 1 | 1;
       if (host_intervenes(call)) {
         passed = false;
@@ -171,7 +173,7 @@ __device__ __forceinline__ bool await(const Call& call, volatile State* state, u
       }
       __nanosleep(500);
     }
-    if (reports && (spins >= SPINS || (call.flags & PARKS))) at<volatile Signals>(call.signals)->replay_waits = 0;
+    if (reports && (spins >= SPINS || parks)) at<volatile Signals>(call.signals)->replay_waits = 0;
     call.flags & ONE_GPU ? __threadfence() : __threadfence_system();
   }
   __syncthreads();
@@ -184,6 +186,13 @@ __device__ __forceinline__ void report_done(const Call& call) {
   if ((call.flags & LAST_LAUNCH) && !(call.flags & CAPTURED)) at<volatile Signals>(call.signals)->done = call.ticket;
 }
 
+// finish runs in one thread, after the whole grid has finished the call.
+__device__ __forceinline__ void finish(const Call& call, volatile State* state, u32 barriers) {
+  state->barriers = barriers, state->through = call.ticket;
+  if (!(call.flags & CAPTURED)) __threadfence();
+  report_done(call);
+}
+
 __device__ __forceinline__ void run_call(const Call& call) {
   volatile State* state = at<State>(call.area[call.rank]);
   const u32 before = state->barriers, through = state->through, per_round = call.barriers_per_round;
@@ -191,37 +200,27 @@ __device__ __forceinline__ void run_call(const Call& call) {
   bool running = (call.flags & CAPTURED) || !reached(through, call.ticket);
   for (u32 stage = call.stage; running; stage++) {
     const u32 barrier = before + stage;  // the one that ends this stage
-    if (stage > 0 && !await(call, state, barrier - 1)) {
+    if (stage > 0 && !await(call, state, barrier - 1, stage <= call.parked)) {
       serve(at<Signals>(call.signals), state);  // which returns at once after an abort
       break;
     }
     if (stage == 1 && (call.flags & UNEVEN)) rounds = agree_on_splits(call, state, before);
     const bool last = stage >= rounds * per_round;
-    if (stage > 0 && rounds > 0) run_phase(call, (stage - 1) % per_round + 1, (stage - 1) / per_round, barrier);
-    if (stage % per_round == 0 && !last) run_phase(call, 0, stage / per_round, barrier);
+    // The phase that the last barrier allows, then the first of the next round.
+#pragma unroll 1
+    for (u32 opens = stage == 0 || rounds == 0; opens <= (stage % per_round == 0 && !last); opens++) {
+      run_phase(call, opens ? 0 : (stage - 1) % per_round + 1, (stage - 1 + opens) / per_round, barrier);
+    }
     if (last_block(state, !(call.flags & ONE_GPU) && !last)) {
       if (stage == 0 && (call.flags & UNEVEN)) announce_splits(call, barrier);
       if (stage == 1) state->rounds = rounds;
       if (!last) {
-        arrive(call, state, barrier);
+        arrive(call, state, barrier, stage < call.parked);
       } else {
-        state->barriers = barrier, state->through = call.ticket;
-        if (!(call.flags & CAPTURED)) __threadfence();
-        report_done(call);
+        finish(call, state, barrier);
       }
     }
     if (last || !(call.flags & LAST_LAUNCH)) return;
   }
   if (blockIdx.x == 0 && threadIdx.x == 0) report_done(call);
 }
-
-// Parameters are copied at every launch, so the usual call gets a kernel with few.
-template <u32 BYTES> struct CallParams {
-  Call call;
-  u64 tail[(BYTES - sizeof(Call)) / 8];
-};
-typedef CallParams<512> SmallCall;
-typedef CallParams<4000> LargeCall;
-
-extern "C" __global__ void __launch_bounds__(512, 2) gompi_small_call(const __grid_constant__ SmallCall params) { run_call(params.call); }
-extern "C" __global__ void __launch_bounds__(512, 2) gompi_large_call(const __grid_constant__ LargeCall params) { run_call(params.call); }

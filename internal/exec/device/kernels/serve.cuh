@@ -58,7 +58,7 @@ struct CopierParams {
   u32 ticket, padding;
 };
 
-extern "C" __global__ void __launch_bounds__(512, 2) gompi_copier(CopierParams params) {
+__device__ __forceinline__ void run_copier(const CopierParams& params) {
   volatile Signals* signals = at<Signals>(params.signals);
   volatile State* state = at<State>(params.state);
   if (!reached(state->through, params.ticket)) serve(signals, state);

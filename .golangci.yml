@@ -1,0 +1,27 @@
+version: "2"
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - errorlint
+    - forbidigo
+    - misspell
+    - nolintlint
+    - unconvert
+    - wastedassign
+  settings:
+    forbidigo:
+      analyze-types: true
+      forbid:
+        - pattern: ^rand\.[A-Z]\w*$
+          pkg: ^math/rand
+          msg: processes forked from one parent draw the same numbers; use crypto/rand
+  exclusions:
+    rules:
+      # Tests want numbers that repeat, and seed their own generators.
+      - path: (_test\.go|^tests/|^benchmarks/)
+        linters: [forbidigo]
+formatters:
+  enable:
+    - gofmt

@@ -1,0 +1,70 @@
+// Package layout holds the direction of imports.
+package layout
+
+import (
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+)
+
+const module = "github.com/gompi/gompi/"
+
+// imports gives the direct imports of every package but the tests', with the module's prefix cut.
+func imports(t *testing.T) map[string][]string {
+	output, err := exec.Command("go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, module+"...").Output()
+	if err != nil {
+		t.Fatal(err)
+	}
+	graph := map[string][]string{}
+	for line := range strings.Lines(strings.ReplaceAll(string(output), module, "./")) {
+		fields := strings.Fields(line)
+		graph[fields[0]] = fields[1:]
+	}
+	return graph
+}
+
+func within(path string, roots ...string) bool {
+	return slices.ContainsFunc(roots, func(root string) bool { return path == root || strings.HasPrefix(path, root+"/") })
+}
+
+func TestImportsRunOneWay(t *testing.T) {
+	// Each package on the left is imported only by those on the right.
+	importers := map[string][]string{
+		"./backend":                 {"./pg"},
+		"./pg":                      {"./cabi", "./cmd", "./examples", "./benchmarks", "./tests", "./internal/testjob"},
+		"./proto":                   {"./internal/rendezvous", "./internal/mesh"},
+		"google.golang.org/grpc":    {"./internal/rendezvous", "./proto"},
+		"github.com/NVIDIA/go-nvml": {"./internal/topo"},
+	}
+	// And each of these imports nothing else of the module's.
+	confined := map[string][]string{
+		"./cabi":          {"./pg", "./cabi"},
+		"./examples":      {"./pg", "./gpu"},
+		"./work":          {},
+		"./internal/plan": {},
+		"./internal/algo": {"./internal/plan"},
+		"./internal/sim":  {"./internal/plan"},
+	}
+	graph := imports(t)
+	if !slices.Contains(graph["./pg"], "./backend") {
+		t.Fatalf("pg's imports were not found: %v", graph["./pg"])
+	}
+	for from, all := range graph {
+		for _, to := range all {
+			for root, allowed := range importers {
+				if within(to, root) && !within(from, allowed...) {
+					t.Errorf("%s imports %s, which only %v may", from, to, allowed)
+				}
+			}
+			for root, allowed := range confined {
+				if within(from, root) && within(to, ".") && !within(to, allowed...) {
+					t.Errorf("%s imports %s, but may import only %v", from, to, allowed)
+				}
+			}
+			if within(from, "./internal/plan", "./internal/algo", "./internal/sim") && within(to, "os", "net", "time", "sync", "syscall") {
+				t.Errorf("%s imports %s, but must have no I/O, clock or goroutine", from, to)
+			}
+		}
+	}
+}
