@@ -1,0 +1,97 @@
+# `make help` lists the targets.
+PYTHON ?= python3
+VENV ?= .venv
+OLDEST_VENV ?= .venv-oldest
+# How packages get into an environment, whose interpreter is $(1).
+INSTALL ?= $(1) -m pip install --quiet
+
+TOOLS := pytest expecttest build hatchling matplotlib mpi4py nvidia-cuda-nvrtc-cu12==12.4.127
+LIBRARY := python/gompi/libgompi.so
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+# The wheel is built with -trimpath, and everything else shares its cache this way.
+export GOFLAGS := $(shell go env GOFLAGS) -trimpath
+# go-nvml wraps functions that its own header marks as deprecated.
+export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
+
+.PHONY: help demo test test-go test-python test-oldest test-upstream lint generate chaos bench gpu-test gpu-bench wheel library clean
+
+help:
+	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 16
+
+demo: library ## train a small transformer with DDP on two ranks
+	$(VENV)/bin/python examples/demo/train.py
+
+test: test-go test-python ## all tests that need no GPU
+
+# Under the race detector, -short leaves out what is merely large. The second run has those.
+test-go: $(VENV)/.tools
+	GOMPI_TEST_PYTHON=$(abspath $(VENV))/bin/python go test -race -short ./...
+	go test ./internal/algo ./tests/conformance -run 'EveryAlgorithm|FourGiB|Gigabyte'
+	CGO_ENABLED=0 go test ./pg
+
+test-python: library $(VENV)/.tools
+	$(VENV)/bin/python -m pytest -q
+	$(VENV)/bin/python tests/python/pytorch/upstream_suite.py --quick
+
+test-oldest: library $(OLDEST_VENV)/.ready ## the quick PyTorch tests on the oldest torch
+	$(OLDEST_VENV)/bin/python -m pytest -q -m every_torch tests/python/pytorch
+	$(OLDEST_VENV)/bin/python tests/python/pytorch/upstream_suite.py --quick
+
+test-upstream: library $(VENV)/.tools $(OLDEST_VENV)/.ready ## PyTorch's own suite, on the newest torch and the oldest
+	$(VENV)/bin/python tests/python/pytorch/upstream_suite.py
+	$(OLDEST_VENV)/bin/python tests/python/pytorch/upstream_suite.py
+
+lint: $(VENV)/.linters ## golangci-lint, which must be on PATH, ruff and mypy
+	golangci-lint run ./...
+	cd proto/generate && golangci-lint run ./...
+	cd internal/reduce/gen && golangci-lint run ./...
+	ruff check .
+	ruff format --check .
+	mypy
+
+generate: $(VENV)/.tools ## rebuild the protobuf code, the assembly and the PTX
+	go generate ./...
+
+chaos: ## 1,000 jobs with random faults, then a million collectives
+	go run ./tests/chaos -jobs 1000
+	go run ./tests/chaos -soak
+
+bench: library $(VENV)/.tools ## compare with Gloo, Open MPI and MPICH
+	$(VENV)/bin/python benchmarks/cpu.py
+
+gpu-test: library $(VENV)/.tools ## all tests that need a GPU
+	scripts/gpu-pack.sh
+	scripts/gpu-test.sh
+
+gpu-bench: library $(VENV)/.tools ## compare with NCCL and Gloo on a GPU
+	scripts/gpu-pack.sh
+	scripts/gpu-bench.sh
+
+wheel: $(VENV)/.tools ## a wheel and an sdist in dist/
+	$(VENV)/bin/python -m build
+
+library: $(VENV)/.ready
+	go build -buildvcs=false -ldflags='-s -w' -buildmode=c-shared -o build/libgompi.so ./cabi
+	@cmp -s build/libgompi.so $(LIBRARY) || install build/libgompi.so $(LIBRARY)
+
+$(VENV)/.ready: pyproject.toml
+	@echo "Installing PyTorch and gompi into $(VENV); the first time takes a few minutes."
+	$(PYTHON) -m venv $(VENV)
+	$(call INSTALL,$(VENV)/bin/python) torch numpy -e .
+	@touch $@
+
+$(VENV)/.tools: $(VENV)/.ready
+	$(call INSTALL,$(VENV)/bin/python) $(TOOLS) pytest-xdist
+	@touch $@
+
+$(VENV)/.linters: $(VENV)/.tools
+	$(call INSTALL,$(VENV)/bin/python) ruff==0.17.8 mypy==2.5.0
+	@touch $@
+
+$(OLDEST_VENV)/.ready: pyproject.toml
+	$(PYTHON) -m venv $(OLDEST_VENV)
+	$(call INSTALL,$(OLDEST_VENV)/bin/python) torch==2.10.0 numpy pytest expecttest -e .
+	@touch $@
+
+clean:
+	rm -rf build dist $(LIBRARY) $(VENV) $(OLDEST_VENV)
