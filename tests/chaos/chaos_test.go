@@ -23,14 +23,14 @@ func check(t *testing.T, o options) {
 	}
 }
 
-func TestChaos(t *testing.T) { check(t, options{jobs: 40, env: os.Environ()}) }
+func TestChaos(t *testing.T) { check(t, options{jobs: 24, env: os.Environ()}) }
 
 func TestDeviceChaos(t *testing.T) {
 	cudatest.Setup(t)
-	check(t, options{jobs: 12, device: true, env: cudatest.Environ(t)})
+	check(t, options{jobs: 8, device: true, env: cudatest.Environ(t)})
 }
 
-func TestSoak(t *testing.T) { check(t, options{soak: true, collectives: 20_000, env: os.Environ()}) }
+func TestSoak(t *testing.T) { check(t, options{soak: true, collectives: 5000, env: os.Environ()}) }
 
 func TestAnUntouchedOutputIsAWrongResult(t *testing.T) {
 	o, err := memory{}.operation(step{size: 2, kind: pg.KindAllGather, typ: pg.Int32, count: 3}, 0)

@@ -61,7 +61,7 @@ func (o *outcome) follow(ctx context.Context, env []string) {
 	cmd := exec.CommandContext(ctx, "/proc/self/exe")
 	cmd.Args, cmd.Env, cmd.Stderr = os.Args[:1], env, &o.stderr
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGQUIT) } // for the stacks
-	cmd.WaitDelay = 5 * time.Second
+	cmd.WaitDelay, cmd.SysProcAttr = 5*time.Second, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	stdout, err := cmd.StdoutPipe()
 	if err == nil {
 		err = cmd.Start()
