@@ -201,7 +201,8 @@ __device__ __forceinline__ void run_call(const Call& call) {
   for (u32 stage = call.stage; running; stage++) {
     const u32 barrier = before + stage;  // the one that ends this stage
     if (stage > 0 && !await(call, state, barrier - 1, stage <= call.parked)) {
-      serve(at<Signals>(call.signals), state);  // which returns at once after an abort
+      // After an abort serve returns at once. Block 0 may have passed and left, so any block reports.
+      if (!serve(at<Signals>(call.signals), state) && threadIdx.x == 0) report_done(call);
       break;
     }
     if (stage == 1 && (call.flags & UNEVEN)) rounds = agree_on_splits(call, state, before);
