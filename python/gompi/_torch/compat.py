@@ -1,6 +1,6 @@
 """All that depends on the version of torch, or on names that it keeps private.
 
-Features are detected, never version numbers. Three things that a backend must know are not
+Features are detected, never version numbers. A few things that a backend must know are not
 passed to it by any version, and are read from the frames of torch's own functions.
 """
 
@@ -87,6 +87,12 @@ def enclosing_batch() -> list[object] | None:
 
 def called_by_join() -> bool:
     return _caller("notify_join_context", within=7) is not None
+
+
+def enclosing_destroy() -> Callable[[], None] | None:
+    """The destroy_process_group call that is shutting this group down, to make again."""
+    frame = _caller("destroy_process_group", within=3)
+    return functools.partial(dist.destroy_process_group, frame.f_locals["group"]) if frame else None
 
 
 def hidden_from_dynamo(cls: _Class) -> _Class:

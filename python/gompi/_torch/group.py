@@ -7,6 +7,8 @@ a Backend inside.
 
 from __future__ import annotations
 
+import contextlib
+import threading
 import warnings
 from collections import Counter
 from collections.abc import Sequence
@@ -17,13 +19,14 @@ import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, Store
 
-from gompi._errors import ArgumentError
+from gompi._errors import ArgumentError, Error
 from gompi._torch import compat
 from gompi._torch.operations import Operations
 from gompi._torch.rendezvous import connect
 from gompi._torch.runner import Runner
 
 NAME = "gompi"
+_finishing = threading.Lock()
 
 
 def create(request: Any) -> Group | Backend:
@@ -44,6 +47,19 @@ def create(request: Any) -> Group | Backend:
     return Group(runner, store, timeout, device, [torch.device(kind) for kind in backends])
 
 
+def _finish_destroying() -> None:
+    """torch stops at a group that raises, and could then start no new one. So carry on for it."""
+    destroy = compat.enclosing_destroy()
+    if destroy is None or not _finishing.acquire(blocking=False):
+        return
+    try:
+        while True:  # each group raises at most once
+            with contextlib.suppress(Error):
+                return destroy()
+    finally:
+        _finishing.release()
+
+
 @compat.hidden_from_dynamo
 class _Member(Operations):
     """What Group and Backend have in common besides the operations."""
@@ -54,7 +70,11 @@ class _Member(Operations):
     name = _get_backend_name = getBackendName
 
     def shutdown(self) -> None:
-        self._runner.close()
+        try:
+            self._runner.close()
+        except Error:
+            _finish_destroying()
+            raise
 
     def abort(self) -> None:
         self._runner.abort()

@@ -40,6 +40,7 @@ OPS: dict[int, int] = {
     for name, member in ReduceOp.RedOpType.__members__.items()
     if name != "PREMUL_SUM" and hasattr(_core, name)
 }
+_PREMUL_SUM = hash(ReduceOp.RedOpType.__members__["PREMUL_SUM"])
 
 # Beyond this many parts on a device, copying into one tensor beats the core's general path.
 _MOST_DEVICE_PARTS = 64
@@ -49,7 +50,7 @@ def reduction(op: Any) -> tuple[int, float]:
     """The core's operator for a ReduceOp or one of its constants, and the factor it carries."""
     if code := OPS.get(hash(op)):
         return code, 1.0
-    if isinstance(op, ReduceOp) and hash(op) == int(ReduceOp.RedOpType.PREMUL_SUM):
+    if isinstance(op, ReduceOp) and hash(op) == _PREMUL_SUM:
         state: Any = op.__getstate__()
         return _core.PREMUL_SUM, float(state[1])
     raise ArgumentError(f"gompi: {op!r} is not a reduction; PREMUL_SUM needs its factor")

@@ -83,7 +83,21 @@ def test_failure_after_the_enqueue_is_raised(device, teller):
     torch.cuda.synchronize()
     with pytest.raises(gompi.PeerLostError, match="rank 1"):
         work.wait() if teller == "work" else dist.destroy_process_group()
-    dist.destroy_process_group()
+
+
+@on_ranks(2, fresh=True, killed=[1])
+def test_destroy_raises_what_nothing_else_has_and_still_ends_every_group():
+    rank, _ = init()
+    groups = [dist.new_group() for _ in range(3)]
+    if rank == 1:
+        await_mark("started")
+        die()
+    for group in groups:
+        dist.all_reduce(torch.ones(9), group=group, async_op=True)
+    mark("started")
+    with pytest.raises(gompi.PeerLostError, match="rank 1"):
+        dist.destroy_process_group()
+    assert not dist.is_initialized()
 
 
 @on_ranks(2, fresh=True, killed=[1])
