@@ -42,8 +42,9 @@ OPS: dict[int, int] = {
 }
 _PREMUL_SUM = hash(ReduceOp.RedOpType.__members__["PREMUL_SUM"])
 
-# Beyond this many parts on a device, copying into one tensor beats the core's general path.
-_MOST_DEVICE_PARTS = 64
+# The core's direct CUDA path, the only one that graphs can capture, takes about 90 parts for a
+# call's two buffers together. A longer list is copied into one tensor.
+_MOST_DEVICE_PARTS = 40
 
 
 def reduction(op: Any) -> tuple[int, float]:
