@@ -2,6 +2,7 @@ package backend
 
 import (
 	"runtime"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -45,7 +46,7 @@ func (c *communicator) visit(l *lane, drain bool) (moved, eager bool) {
 	if !l.drive.TryLock() {
 		return false, true
 	}
-	defer c.leave(l)
+	defer c.leave(l, debug.SetPanicOnFault(true))
 	if l.halted {
 		return false, false
 	}
@@ -57,11 +58,16 @@ func (c *communicator) visit(l *lane, drain bool) (moved, eager bool) {
 	return moved, eager
 }
 
-// leave ends a visit. A bug in an engine fails the group, and not the process that hosts it.
-func (c *communicator) leave(l *lane) {
+// leave ends a visit. A fault on a caller's buffer fails the group, and not the whole process.
+func (c *communicator) leave(l *lane, panicOnFault bool) {
+	debug.SetPanicOnFault(panicOnFault)
 	if bug := recover(); bug != nil {
 		l.halted = true
-		c.raise(fault.New(fault.ErrSystem, "internal error on rank %d, or a buffer that is not valid memory: %v", c.rank, bug))
+		if access, ok := bug.(interface{ Addr() uintptr }); ok {
+			c.raise(fault.New(fault.ErrSystem, "rank %d faulted at address %#x: a buffer is read-only, too short or no longer mapped", c.rank, access.Addr()))
+		} else {
+			c.raise(fault.New(fault.ErrSystem, "internal error on rank %d, please report it: %v\n%s", c.rank, bug, debug.Stack()))
+		}
 	}
 	l.drive.Unlock()
 }

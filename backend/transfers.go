@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"runtime/debug"
 	"sync/atomic"
 	"time"
 
@@ -54,25 +55,20 @@ func (l *transferLane) admit() error {
 }
 
 // submit posts a transfer, which finishes w if that is not nil.
-func (l *transferLane) submit(request *call.Call, vci int, w *work.Work, onDevice device.Transfer) (*p2p.Transfer, error) {
+func (l *transferLane) submit(request *call.Call, vci int, w *work.Work, onDevice device.Transfer) (t *p2p.Transfer, err error) {
 	l.drive.Lock()
-	defer l.leaveLane()
+	defer l.c.leave(&l.lane, debug.SetPanicOnFault(true))
+	defer l.noteActivity()
 	if err := l.admit(); err != nil {
 		return nil, err
 	}
-	t := l.p2p.Prepare(request, vci)
+	t = l.p2p.Prepare(request, vci)
 	t.Work, t.Device, t.Awaited = w, onDevice, w == nil || request.OnDevice()
 	if l.c.trace != nil {
 		t.Began = time.Now()
 	}
 	l.p2p.Post(t)
 	return t, nil
-}
-
-// leaveLane ends a change to the engine that was not a visit.
-func (l *transferLane) leaveLane() {
-	l.noteActivity()
-	l.drive.Unlock()
 }
 
 func (l *transferLane) noteActivity() {
@@ -176,7 +172,8 @@ func (l *transferLane) fail(err error) {
 // with runs f on the engine, unless the group has failed or is not open yet.
 func (l *transferLane) with(f func(*p2p.Engine)) {
 	l.drive.Lock()
-	defer l.leaveLane()
+	defer l.drive.Unlock()
+	defer l.noteActivity()
 	if l.working() {
 		f(l.p2p)
 	}

@@ -15,6 +15,7 @@
 package p2p
 
 import (
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -94,11 +95,13 @@ type Engine struct {
 	known    []*peer
 	arrivals uint32
 
-	posted   fifo.Queue[*Transfer] // receives that have no message
-	anyRank  int                   // those of them that take any sender
-	early    fifo.Queue[*message]  // messages that have no receive
-	matched  fifo.Queue[*Transfer] // receives that wait for their stream or their eager data
-	stores   fifo.Queue[copying]
+	posted  fifo.Queue[*Transfer] // receives that have no message
+	anyRank int                   // those of them that take any sender
+	early   fifo.Queue[*message]  // messages that have no receive
+	matched fifo.Queue[*Transfer] // receives that wait for their stream or their eager data
+	stores  fifo.Queue[copying]
+	// matching is in none of those for a moment, in which its buffer may fault.
+	matching *Transfer
 	onDevice int
 	closing  bool
 
@@ -209,11 +212,12 @@ func (e *Engine) Watch(w *link.Watch) {
 	if e.onDevice > 0 {
 		w.Within(0)
 	}
+	blocked := slices.ContainsFunc(e.known, func(p *peer) bool { return p.local && p.blocked })
 	for _, p := range e.known {
 		if conn := e.fabric.Existing(p.rank); conn != nil && (e.expects(p) || p.hasOutput()) {
 			conn.Watch(w, 2*link.MaxTile)
-		} else if p.local && p.blocked {
-			e.fabric.Local(p.rank).Nudge() // it may have posted nothing, and so not be looking
+		} else if blocked && p.local && e.fabric.Local(p.rank).Unread() {
+			e.fabric.Local(p.rank).Nudge() // it holds slots, and may have no reason to look
 		}
 	}
 }

@@ -86,13 +86,16 @@ func (e *Engine) start(p *peer, h *link.Header) bool {
 	case e.closing:
 		e.refuse(m)
 	default:
+		if cap(m.data) > 2*len(m.data)+messageCost {
+			m.data = append([]byte(nil), m.data...) // credit does not cover a recycled buffer's spare room
+		}
 		e.early.Push(m)
 	}
 	return e.err == nil
 }
 
 func (e *Engine) match(t *Transfer, m *message) {
-	t.message, t.total, m.receive = m, m.total, t
+	t.message, t.total, m.receive, e.matching = m, m.total, t, t
 	t.Result.Source, t.Result.Count = m.source, m.total/t.Type.Size()
 	// Bytes may stand for anything.
 	if m.total > t.Out.Bytes() || m.typ != t.Type && m.typ != dtype.Uint8 && t.Type != dtype.Uint8 {
@@ -105,6 +108,7 @@ func (e *Engine) match(t *Transfer, m *message) {
 	if e.err != nil || !e.proceed(t) {
 		e.matched.Push(t)
 	}
+	e.matching = nil
 }
 
 func (e *Engine) refuse(m *message) {

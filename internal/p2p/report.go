@@ -27,7 +27,7 @@ func (t *Transfer) String() string {
 
 // each visits every unfinished transfer, some more than once.
 func (e *Engine) each(visit func(*Transfer)) {
-	all := slices.Concat(e.posted.Items(), e.matched.Items())
+	all := slices.Concat(e.posted.Items(), e.matched.Items(), []*Transfer{e.matching})
 	copies := slices.Clone(e.stores.Items())
 	for _, p := range e.known {
 		all = append(append(all, p.unannounced.Items()...), p.streaming.Items()...)

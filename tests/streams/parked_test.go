@@ -1,10 +1,15 @@
 package streams
 
 import (
+	"context"
+	"errors"
+	"runtime"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/gompi/gompi/internal/cuda/cudatest"
+	"github.com/gompi/gompi/internal/testjob"
 	"github.com/gompi/gompi/pg"
 )
 
@@ -95,5 +100,55 @@ func TestCallsOnDifferentStreamsRunInOrder(t *testing.T) {
 		}
 		release()
 		r.expect(third, a, ramp(100, 4, 2))
+	})
+}
+
+func TestACancelledCallLeavesItsBuffersAlone(t *testing.T) {
+	onEveryPath(t, func(r rank) {
+		r.warmUp(r.g, r.stream)
+		in, out := r.upload(r.mine(100)), r.upload(make([]int32, 200))
+		release := cudatest.Hold(r.T, r.device, r.stream)
+		w, err := r.g.Start(pg.Call{Kind: pg.KindAllGather, In: in.buffer(), Out: out.buffer(), Stream: r.stream})
+		r.must(err)
+		if r.lateAfter(0); r.g.Rank() == 0 {
+			<-w.Done()
+		}
+		ctx, cancel := context.WithCancel(r.Context())
+		cancel()
+		if err := w.Wait(ctx); !errors.Is(err, pg.ErrAborted) {
+			r.Fatalf("got %v", err)
+		}
+		release()
+		got := make([]int32, 200)
+		r.must(r.device.Download(r.stream, asBytes(got), out.address))
+		if slices.Max(got) != 0 {
+			r.Errorf("the output was written after the wait: %v", got)
+		}
+		if err := r.g.Close(); r.g.Rank() == 0 && !errors.Is(err, pg.ErrAborted) {
+			r.Errorf("Close gave %v", err)
+		}
+	})
+}
+
+func TestThePerThreadStreamIsOrderedAcrossThreads(t *testing.T) {
+	if !cudatest.Real() {
+		t.Skip("the simulated driver has no stream for each thread")
+	}
+	onGPUs(t, testjob.Job{Ranks: 2}, func(r rank) {
+		const perThread = 2
+		r.warmUp(r.g, r.stream)
+		a := r.upload(r.mine(1 << 20))
+		r.lateAfter(lateness)
+		for _, op := range []pg.Op{pg.Max, pg.Sum, pg.Sum} {
+			enqueued := make(chan error)
+			go func() {
+				runtime.LockOSThread()
+				enqueued <- r.g.Do(r.Context(), pg.Call{Kind: pg.KindAllReduce, In: a.buffer(), Op: op, Stream: perThread})
+				<-r.Context().Done() // so that the next call is on another thread
+			}()
+			r.must(<-enqueued)
+		}
+		r.must(pg.Barrier(r.Context(), r.g))
+		r.expect(r.stream, a, ramp(1<<20, 8, 4))
 	})
 }

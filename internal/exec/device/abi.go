@@ -38,7 +38,7 @@ type signals struct {
 type state struct {
 	_                             [640]byte
 	barriers, _, through, head, _ uint32
-	_                             uint32
+	_                             [3]uint32
 }
 
 type copierParams struct {
@@ -95,7 +95,7 @@ type callParams struct {
 // A wrong size fails to compile.
 var (
 	_ = [1]int{}[unsafe.Sizeof(signals{})-(192+32*commandRing)]
-	_ = [1]int{}[unsafe.Sizeof(state{})-664]
+	_ = [1]int{}[unsafe.Sizeof(state{})-672]
 	_ = [1]int{}[unsafe.Sizeof(stepParams{})-40]
 	_ = [1]int{}[unsafe.Sizeof(callHead{})-192]
 )

@@ -138,6 +138,9 @@ func (c *copier) abort() {
 	c.signals.released.Store(c.released + 1<<30)
 }
 
+// abortWait is how long an abort waits for kernels, which may be behind the caller's own work.
+const abortWait = 50 * time.Millisecond
+
 // settle waits a while for the launches up to ticket.
 func (c *copier) settle(ticket uint32, patience time.Duration) bool {
 	for deadline := time.Now().Add(patience); !c.finished(ticket); time.Sleep(100 * time.Microsecond) {

@@ -195,7 +195,7 @@ func (c *Courier) Abort() {
 	c.mu.Lock()
 	serial, tickets := c.serial, c.tickets
 	c.mu.Unlock()
-	c.copier.settle(tickets, 200*time.Millisecond) // so that it has let go of the buffers
+	c.copier.settle(tickets, abortWait) // so that it has let go of the buffers
 	for index := range c.flags {
 		c.flags[index].done.Store(serial + 1<<30)
 	}

@@ -142,6 +142,9 @@ func (q *Queue) mostBlocks() int {
 		return max(min(ownGPUBlocks, multiprocessors/4), 1)
 	case q.sharing.turns:
 		return multiprocessors
+	case q.params.parked == 0:
+		// This grid spins for late ranks, perhaps beside those of many other VCIs.
+		return max(multiprocessors/(4*q.sharing.here), 1)
 	}
 	return max(multiprocessors/q.sharing.here, 1)
 }

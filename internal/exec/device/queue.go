@@ -15,6 +15,9 @@ import (
 // mostLaunches keeps one call well within the thousand or so operations that a stream can hold.
 const mostLaunches = 192
 
+// perThreadStream is one handle for another stream on each thread.
+const perThreadStream = 2
+
 // Settings are what a lane's device side needs to know of its group.
 type Settings struct {
 	Rank, Size int
@@ -133,7 +136,7 @@ func (q *Queue) Enqueue(stream uintptr, t Ticket, chain uint64) error {
 	if t.Path == Captured {
 		return q.capture(stream)
 	}
-	if before := t.number - uint32(t.launches); stream != q.stream && !q.copier.finished(before) {
+	if before := t.number - uint32(t.launches); (stream != q.stream || stream == perThreadStream) && !q.copier.finished(before) {
 		if err := q.gpu.WaitValue(stream, q.copier.doneAddress(), before); err != nil {
 			return err
 		}
@@ -186,11 +189,13 @@ func (q *Queue) OddBlock() (sender, sent, expected int, found bool) {
 // ReplayWait is zero unless a replayed call is waiting for a peer, and differs for each wait.
 func (q *Queue) ReplayWait() uint32 { return q.copier.signals.replayWaits.Load() }
 
-// Abort releases every stream that the queue has parked or will park.
+// Abort releases every stream that the queue has parked or will park. A kernel that is running gets
+// a moment to leave, and one that starts later touches no buffer.
 func (q *Queue) Abort() {
 	q.copier.abort()
 	q.ring(0)
 	q.ring(1)
+	q.copier.settle(q.tickets.Load(), abortWait)
 }
 
 func (q *Queue) ring(which int) {

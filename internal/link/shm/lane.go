@@ -124,7 +124,8 @@ func (l *Lane) claimSlot(size int) ([]byte, bool) {
 
 func (s *slot) free() bool {
 	for last := len(s.readers) - 1; last >= 0; last-- {
-		if !s.readers[last].link.released(s.readers[last].count) {
+		// A count from long ago would compare wrongly. Its mailbox entry has been reused, so it is free.
+		if r := s.readers[last]; r.link.sent-r.count < mailboxDepth && !r.link.released(r.count) {
 			return false
 		}
 		s.readers = s.readers[:last]

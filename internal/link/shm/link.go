@@ -100,8 +100,12 @@ func (k *Link) Release() {
 	k.wake()
 }
 
-// Send implements link.Link.
+// Send implements link.Link. It leaves half of the slots to other readers, since this one may
+// not be reading.
 func (k *Link) Send(h *link.Header, payload []byte) bool {
+	if len(payload) > inlineBytes && !k.released(k.sent-uint32(len(k.lane.slots)/2)+1) {
+		return false
+	}
 	tile, ok := k.lane.Claim(k.alone[:], len(payload))
 	if ok {
 		copy(tile, payload)

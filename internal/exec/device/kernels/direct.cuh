@@ -186,6 +186,27 @@ __device__ __forceinline__ void report_done(const Call& call) {
   if ((call.flags & LAST_LAUNCH) && !(call.flags & CAPTURED)) at<volatile Signals>(call.signals)->done = call.ticket;
 }
 
+// abandoned is true in the whole block if the call must not begin: the caller may have its buffers
+// back, and a late peer may yet read what an aborted call staged. A replay has no such caller, and
+// is spared the look at host memory.
+__device__ __forceinline__ bool abandoned(const Call& call, volatile State* state) {
+  __shared__ bool result;
+  if (threadIdx.x == 0) {
+    result = call.flags & CAPTURED ? state->dead : at<volatile Signals>(call.signals)->aborted;
+    if (result) report_done(call);
+  }
+  __syncthreads();
+  return result;
+}
+
+// yield_to_host follows an await that the host ended, to abort the call or to run it itself.
+__device__ __forceinline__ void yield_to_host(const Call& call, volatile State* state) {
+  const bool aborted = !serve(at<Signals>(call.signals), state);
+  if (aborted) state->dead = true;
+  // After an abort block 0 may have passed and left, so any block reports.
+  if ((aborted || blockIdx.x == 0) && threadIdx.x == 0) report_done(call);
+}
+
 // finish runs in one thread, after the whole grid has finished the call.
 __device__ __forceinline__ void finish(const Call& call, volatile State* state, u32 barriers) {
   state->barriers = barriers, state->through = call.ticket;
@@ -197,14 +218,14 @@ __device__ __forceinline__ void run_call(const Call& call) {
   volatile State* state = at<State>(call.area[call.rank]);
   const u32 before = state->barriers, through = state->through, per_round = call.barriers_per_round;
   u32 rounds = (call.flags & UNEVEN) && call.stage > 1 ? state->rounds : call.rounds;
-  bool running = (call.flags & CAPTURED) || !reached(through, call.ticket);
-  for (u32 stage = call.stage; running; stage++) {
+  if (abandoned(call, state)) return;
+  if (!(call.flags & CAPTURED) && reached(through, call.ticket)) {
+    if (blockIdx.x == 0 && threadIdx.x == 0) report_done(call);
+    return;
+  }
+  for (u32 stage = call.stage;; stage++) {
     const u32 barrier = before + stage;  // the one that ends this stage
-    if (stage > 0 && !await(call, state, barrier - 1, stage <= call.parked)) {
-      // After an abort serve returns at once. Block 0 may have passed and left, so any block reports.
-      if (!serve(at<Signals>(call.signals), state) && threadIdx.x == 0) report_done(call);
-      break;
-    }
+    if (stage > 0 && !await(call, state, barrier - 1, stage <= call.parked)) return yield_to_host(call, state);
     if (stage == 1 && (call.flags & UNEVEN)) rounds = agree_on_splits(call, state, before);
     const bool last = stage >= rounds * per_round;
     // The phase that the last barrier allows, then the first of the next round.
@@ -223,5 +244,4 @@ __device__ __forceinline__ void run_call(const Call& call) {
     }
     if (last || !(call.flags & LAST_LAUNCH)) return;
   }
-  if (blockIdx.x == 0 && threadIdx.x == 0) report_done(call);
 }

@@ -42,8 +42,10 @@ struct State {
   u32 head;       // the next command
   u32 leavers;    // blocks that have stopped taking commands
   u32 rounds;     // of the current uneven all_to_all
+  u32 dead;       // a call has seen the abort
+  u32 padding;
 };
-static_assert(sizeof(State) == 664, "abi.go has another layout");
+static_assert(sizeof(State) == 672, "abi.go has another layout");
 constexpr u64 STAGING_AT = 4096;
 
 // last_block is true in thread 0 of the block that calls it last. All that the grid wrote before

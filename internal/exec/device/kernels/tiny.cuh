@@ -38,15 +38,12 @@ __device__ __forceinline__ void run_tiny(const Call& call) {
   const Piece* buffers = (const Piece*)(steps_of(call) + call.steps);
   const u32 bytes = buffers[0].end, barrier = state->barriers;
   const u64 half = STAGING_AT + barrier % 2 * call.half_bytes;
+  if (abandoned(call, state)) return;
   for (u32 offset = threadIdx.x * 16; offset < bytes; offset += blockDim.x * 16) {
     store_pack(call.area[call.rank] + half + offset, load_words(buffers[0].address + offset, bytes - offset));
   }
   if (last_block(state, !(call.flags & ONE_GPU))) arrive(call, state, barrier, false);
-  if (!await(call, state, barrier, false)) {
-    serve(at<Signals>(call.signals), state);
-    if (threadIdx.x == 0) report_done(call);
-    return;
-  }
+  if (!await(call, state, barrier, false)) return yield_to_host(call, state);
   if (call.type == FLOAT32) sum_tiny<Float32>(call, half, buffers[1].address, bytes);
   if (call.type == BFLOAT16) sum_tiny<BFloat16>(call, half, buffers[1].address, bytes);
   if (call.type == FLOAT16) sum_tiny<Float16>(call, half, buffers[1].address, bytes);
