@@ -19,6 +19,7 @@ import (
 	"github.com/gompi/gompi/internal/config"
 	"github.com/gompi/gompi/internal/control"
 	"github.com/gompi/gompi/internal/exec/device"
+	"github.com/gompi/gompi/internal/link"
 	"github.com/gompi/gompi/internal/link/fabric"
 	"github.com/gompi/gompi/internal/link/shm"
 	"github.com/gompi/gompi/internal/mesh"
@@ -113,6 +114,15 @@ func newCommunicator(node *mesh.Node, cfg config.Config, id mesh.GroupID, member
 }
 
 func (c *communicator) name() string { return hex.EncodeToString(c.id[:4]) }
+
+// maxTile is what the group's links can carry. A group in which no two ranks share a host has no
+// use for slots in its collectives.
+func (c *communicator) maxTile() int {
+	if c.topology.MaxLocal() == 1 && c.cfg.Tuning.SlotBytes == 0 {
+		return link.MaxTile
+	}
+	return c.geometry.SlotBytes
+}
 
 // addLane gives an engine its links, which take no memory until openLane.
 func (c *communicator) addLane(l *lane, e engine, index int) {

@@ -63,20 +63,23 @@ func (c *communicator) leave(l *lane, panicOnFault bool) {
 	debug.SetPanicOnFault(panicOnFault)
 	if bug := recover(); bug != nil {
 		l.halted = true
-		if access, ok := bug.(interface{ Addr() uintptr }); ok {
-			c.raise(fault.New(fault.ErrSystem, "rank %d faulted at address %#x: a buffer is read-only, too short or no longer mapped", c.rank, access.Addr()))
-		} else {
-			c.raise(fault.New(fault.ErrSystem, "internal error on rank %d, please report it: %v\n%s", c.rank, bug, debug.Stack()))
-		}
+		c.raise(c.crashed(bug))
 	}
 	l.drive.Unlock()
+}
+
+func (c *communicator) crashed(bug any) error {
+	if access, ok := bug.(interface{ Addr() uintptr }); ok {
+		return fault.New(fault.ErrSystem, "rank %d faulted at address %#x: a buffer is read-only, too short or no longer mapped", c.rank, access.Addr())
+	}
+	return fault.New(fault.ErrSystem, "internal error on rank %d, please report it: %v\n%s", c.rank, bug, debug.Stack())
 }
 
 // driveUntil runs a lane on the caller's thread, which saves waking another. It gives up when the
 // lane stalls or after patience, and reports whether it was the latter.
 func (c *communicator) driveUntil(l *lane, patience time.Duration, finished func() bool) (impatient bool) {
 	l.callers.Add(1)
-	wait := waiter{pace: c.pace, limit: callerSpin}
+	wait := waiter{pace: c.pace, limit: moveSpin}
 	var began time.Time
 	for !finished() {
 		if moved, _ := c.visit(l, false); !moved {
@@ -97,11 +100,11 @@ func (c *communicator) driveUntil(l *lane, patience time.Duration, finished func
 	return impatient
 }
 
-// How long a thread polls a lane that does not move before it sleeps. Waking costs tens of
-// microseconds twice over, and a waiting caller has nothing better to do.
+// How long a thread polls a lane that does not move before it sleeps. In the midst of a call that
+// must outlast a peer's waking, or the two would sleep by turns at every tile.
 const (
-	callerSpin   = time.Millisecond
-	progressSpin = 200 * time.Microsecond
+	moveSpin = time.Millisecond
+	wakeSpin = 200 * time.Microsecond // of a progress thread that was woken and has found nothing yet
 )
 
 // pace is how a thread polls.
@@ -113,7 +116,7 @@ type pace struct {
 }
 
 func choosePace(node *mesh.Node, cores int) pace {
-	here, neighbours, p := node.Member(node.Rank()), 0, pace{spins: 128}
+	here, neighbours, p := node.Member(node.Rank()), 0, pace{spins: 256}
 	for rank := range node.Size() {
 		member := node.Member(rank)
 		if member.Hostname == here.Hostname {
@@ -121,7 +124,8 @@ func choosePace(node *mesh.Node, cores int) pace {
 		}
 		p.goroutines = p.goroutines || member.SameProcess && rank != node.Rank()
 	}
-	if neighbours > cores {
+	// A rank that is bound to one core cannot tell how many the others have, so it assumes their own.
+	if neighbours > cores && cores > 1 {
 		p.spins = 8 // the rank that is awaited may need this very core
 	}
 	return p

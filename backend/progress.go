@@ -32,7 +32,7 @@ func (c *communicator) wake(from int32) {
 // progress drives the lanes that no caller waits for, and watches the peers. It makes no CUDA call.
 func (c *communicator) progress() {
 	runtime.LockOSThread() // and never unlocked, so that the thread ends with the group
-	wait, watch := waiter{pace: c.pace, limit: progressSpin}, link.Watch{}
+	wait, watch := waiter{pace: c.pace, limit: wakeSpin}, link.Watch{}
 	lastMove, nextTick, drain := time.Now(), time.Now().Add(tick), false
 	for !c.stopped.Load() {
 		now := time.Now()
@@ -42,7 +42,7 @@ func (c *communicator) progress() {
 		}
 		moved, eager := c.visitAll(drain)
 		if drain = drain && moved; moved {
-			lastMove = now
+			lastMove, wait.limit = now, moveSpin
 			wait.reset()
 		}
 		if moved || eager && wait.pause() {
@@ -50,7 +50,7 @@ func (c *communicator) progress() {
 		}
 		watch.Fds, watch.Timeout = watch.Fds[:0], nextTick.Sub(now)
 		if c.rest(&watch, now.Sub(lastMove)) {
-			lastMove, drain = time.Now(), true
+			lastMove, drain, wait.limit = time.Now(), true, wakeSpin
 			wait.reset()
 		}
 	}
@@ -94,10 +94,8 @@ func (c *communicator) rest(watch *link.Watch, idle time.Duration) (woken bool) 
 		watch.Timeout = max(watch.Timeout, min(max(idle/8, shortestNap), longestNap))
 		c.sleep.CompareAndSwap(asleep, napping)
 	}
-	timeout := unix.NsecToTimespec(int64(max(watch.Timeout, 0)))
-	ready, _ := unix.Ppoll(watch.Fds, &timeout, nil)
-	if watch.Fds[0].Revents != 0 {
+	if woken = watch.Sleep(); watch.Fds[0].Revents != 0 {
 		c.bell.Silence()
 	}
-	return ready > 0
+	return woken
 }

@@ -47,6 +47,8 @@ type vci struct {
 	waitingFor []int
 	bytes      uint64
 	vigil      vigil
+	routines   [16]routine
+	scratch    call.Call
 }
 
 // entry is a call as its peers must have made it.
@@ -63,6 +65,7 @@ type operation struct {
 	counts     []int // the memory of InCounts and OutCounts
 	work       *work.Work
 	began      time.Time // only when tracing
+	firstStep  int       // that the express path left
 	onHost     bool      // the host executor has begun it
 }
 
@@ -87,7 +90,7 @@ func (v *vci) admit() error {
 		return err
 	}
 	v.board = device.BoardAt(v.fabric.Local(v.c.rank).Board())
-	v.executor = host.New(v.fabric, v.c.topology, v.c.geometry.SlotBytes, func(s *call.Signature, p *host.Program) {
+	v.executor = host.New(v.fabric, v.c.topology, v.c.maxTile(), func(s *call.Signature, p *host.Program) {
 		v.c.log.Info("algorithm chosen", "vci", v.index, "first_for", s.String(), "algorithm", p.Plan.Algorithm, "tile", p.Tile)
 	})
 	v.history = new([historyDepth]entry)
@@ -103,7 +106,7 @@ func (v *vci) push(c *call.Call, ticket device.Ticket, w *work.Work) (seq uint64
 		op = new(operation)
 	}
 	seq, v.chain = v.issued.Load()+1, c.Extend(v.chain)
-	op.Call, op.seq, op.chain, op.ticket, op.work, op.onHost = *c, seq, v.chain, ticket, w, false
+	op.Call, op.seq, op.chain, op.ticket, op.work, op.firstStep, op.onHost = *c, seq, v.chain, ticket, w, 0, false
 	if c.Uneven {
 		op.counts = append(append(op.counts[:0], c.InCounts...), c.OutCounts...)
 		if c.InCounts != nil {
@@ -151,7 +154,7 @@ func (v *vci) follow(seq uint64, w *work.Work) {
 	}
 }
 
-func (v *vci) busy() bool { return v.finished.Load() != v.issued.Load() }
+func (v *vci) busy() bool { return v.issued.Load() > v.finished.Load() }
 
 func (v *vci) advance(bool) (moved, eager bool, err error) {
 	for v.busy() {
@@ -190,7 +193,7 @@ func (v *vci) step(op *operation) (moved, finished bool, err error) {
 	default:
 		op.onHost = true
 		v.board.OnHost.Store(op.seq)
-		v.executor.Begin(&op.Call, op.chain)
+		v.executor.Begin(&op.Call, op.chain, op.firstStep)
 		if path != 0 {
 			v.queue.Load().Stage(v.executor, &op.Call, op.ticket)
 		}

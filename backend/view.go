@@ -57,13 +57,17 @@ func (v *View) Abort() {
 // Do runs a checked call.
 func (v *View) Do(ctx context.Context, c *call.Call) error {
 	if ctx.Err() != nil {
-		return fault.New(fault.ErrAborted, "%v on rank %d was not begun: %w", c.Kind, v.c.rank, context.Cause(ctx))
+		return v.notBegun(ctx, c.Kind)
 	}
 	w, err := v.try(c, doPatience)
 	if w != nil {
 		return w.Wait(ctx)
 	}
 	return err
+}
+
+func (v *View) notBegun(ctx context.Context, kind plan.Kind) error {
+	return fault.New(fault.ErrAborted, "%v on rank %d was not begun: %w", kind, v.c.rank, context.Cause(ctx))
 }
 
 // Try runs a checked call for a while.
@@ -110,6 +114,11 @@ func (v *View) try(c *call.Call, patience time.Duration) (*work.Work, error) {
 	if err != nil {
 		return nil, err
 	}
+	return v.await(seq, ticket, patience)
+}
+
+// await drives a collective that was submitted without a Work, and makes one if it takes too long.
+func (v *View) await(seq uint64, ticket device.Ticket, patience time.Duration) (*work.Work, error) {
 	finished := func() bool { return v.vci.finished.Load() >= seq }
 	impatient := v.c.driveUntil(&v.vci.lane, patience, finished)
 	if finished() {

@@ -12,6 +12,7 @@ import "C"
 import (
 	"errors"
 	"fmt"
+	"runtime"
 	"runtime/debug"
 	"unsafe"
 
@@ -19,6 +20,10 @@ import (
 )
 
 func main() {}
+
+// The runtime here is the library's own. A thread that has returned to C keeps its processor for
+// up to 10 ms, so a rank that is bound to one core would leave the progress thread none.
+func init() { runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), 8)) }
 
 // refusal is an error that arises in this layer.
 type refusal struct {

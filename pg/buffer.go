@@ -63,8 +63,10 @@ var kindTypes = [...]dtype.Type{
 
 // Slice is the host memory of xs.
 func Slice[T Element](xs []T) Buffer {
-	return Buffer{mem: buffer.Host(unsafe.Pointer(unsafe.SliceData(xs)), len(xs), kindTypes[reflect.TypeFor[T]().Kind()])}
+	return Buffer{mem: buffer.Host(unsafe.Pointer(unsafe.SliceData(xs)), len(xs), typeOf[T]())}
 }
+
+func typeOf[T Element]() dtype.Type { return kindTypes[reflect.TypeFor[T]().Kind()] }
 
 // Device is count elements of CUDA memory at address. Each call checks it against the driver.
 func Device(address uintptr, count int, t Type) Buffer {

@@ -2,6 +2,7 @@ package pg
 
 import (
 	"context"
+	"math"
 	"time"
 
 	"github.com/gompi/gompi/internal/call"
@@ -99,6 +100,10 @@ type Call struct {
 // A call cannot be taken back from the peers, so cancelling ctx aborts the group. The exception
 // is a receive into host memory that no message has matched.
 func (g *Group) Do(ctx context.Context, c Call) error {
+	var plain call.Plain
+	if c.simplify(&plain) {
+		return g.view.DoPlain(ctx, &plain)
+	}
 	var checked call.Call
 	if err := g.prepare(&c, &checked); err != nil {
 		return err
@@ -123,11 +128,36 @@ func (g *Group) Start(c Call) (*Work, error) {
 // signals. It returns a nil Work where Do would have returned within about patience, and
 // otherwise the call in flight. A receive from AnyRank always gives a Work, for its Source.
 func (g *Group) Try(c Call, patience time.Duration) (*Work, error) {
+	var plain call.Plain
+	if c.simplify(&plain) {
+		return g.view.TryPlain(&plain, patience)
+	}
 	var checked call.Call
 	if err := g.prepare(&c, &checked); err != nil {
 		return nil, err
 	}
 	return g.view.Try(&checked, patience)
+}
+
+// simplify writes c in the plain form, if it has one.
+func (c *Call) simplify(p *call.Plain) bool {
+	in, out := &c.In.mem, &c.Out.mem
+	var inOK, outOK bool
+	p.In, inOK = in.Contiguous()
+	p.Out, outOK = out.Contiguous()
+	p.Kind, p.Op, p.Scale, p.Rank, p.Tag = plan.Kind(c.Kind), dtype.Op(c.Op), math.Float64bits(c.Scale), c.Root, c.Tag
+	if !p.Kind.Collective() {
+		p.Rank = c.Peer
+	}
+	p.InBytes, p.OutBytes = call.Absent, call.Absent
+	if out.Present() {
+		p.Type, p.OutBytes = out.Type(), out.Bytes()
+	}
+	if in.Present() {
+		p.Type, p.InBytes = in.Type(), in.Bytes()
+	}
+	return inOK && outOK && p.Kind.Valid() && (!out.Present() || out.Type() == p.Type) &&
+		c.In.err == nil && c.Out.err == nil && c.InCounts == nil && c.OutCounts == nil
 }
 
 func (g *Group) prepare(c *Call, out *call.Call) error {

@@ -73,11 +73,11 @@ func TestEveryAlgorithmIsChosenSomewhere(t *testing.T) {
 	}
 }
 
-func TestTwoRanksTakeTwoShotsFrom32KiB(t *testing.T) {
+func TestTwoRanksTakeTwoShotsFrom128KiB(t *testing.T) {
 	topology := NewTopology([]int{0, 0})
 	for bytes := 1; bytes <= 1<<32; bytes *= 2 {
 		want := oneShot
-		if bytes >= 32<<10 {
+		if bytes >= 128<<10 {
 			want = twoShot
 		}
 		if got := Choose(topology, Shape{Kind: plan.AllReduce, Bytes: bytes}); got != want {

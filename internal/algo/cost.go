@@ -22,13 +22,17 @@ var prices = struct {
 	wireByte: 1.0 / 3, // 3 GB/s each way, shared by a host's ranks
 	copyStep: 20,
 	copyByte: 0.05,
-	foldByte: 0.008, // per source, beyond reading it; this sets where two shots beat one
+	foldByte: 0.002, // per source, beyond reading it; this sets where two shots beat one
 }
 
-// The executors cut blocks into tiles so that a round's working set stays near roundBytes.
+// Blocks are cut into tiles so that one of each, or a plan's Width of them, fits in RoundBytes.
+const RoundBytes = 4 << 20
+
+// The largest tiles. Those in shared memory should stay in a core's cache, and those on TCP alone
+// should take few system calls.
 const (
-	roundBytes = 4 << 20
-	maxTile    = 256 << 10
+	sharedTile = 256 << 10
+	socketTile = 512 << 10
 )
 
 // call is a Shape cut into an algorithm's blocks. Its methods price work on n average blocks.
@@ -45,12 +49,16 @@ func (a *Algorithm) nanoseconds(t *Topology, s Shape) float64 {
 		count = l.parts
 	}
 	block := float64(s.Bytes) / float64(count)
-	rounds := max(math.Ceil(block/float64(l.tile(s.Kind, t.Size()))), 1)
+	rounds := max(math.Ceil(block/float64(l.tile(s.Kind, t))), 1)
 	return a.cost(t, call{Shape: s, block: block, rounds: rounds})
 }
 
 // tile returns the bytes of each block that a round handles.
-func (l layout) tile(kind plan.Kind, size int) int {
+func (l layout) tile(kind plan.Kind, t *Topology) int {
+	size, largest := t.Size(), sharedTile
+	if t.maxLocal == 1 {
+		largest = socketTile
+	}
 	inAndOut := size + 1
 	switch {
 	case wholeBuffer(kind):
@@ -58,7 +66,7 @@ func (l layout) tile(kind plan.Kind, size int) int {
 	case kind == plan.AllToAll:
 		inAndOut = 2 * size
 	}
-	return min(max(roundBytes/max(l.width, inAndOut), MinOneRoundTile), maxTile)
+	return min(max(RoundBytes/max(l.width, inAndOut)&^4095, MinOneRoundTile), largest)
 }
 
 // shm prices one rank's writing or reading of slots.

@@ -85,7 +85,7 @@ func modelTables() string {
 				s := Shape{Kind: kind, Bytes: bytes}
 				a := Choose(t, s)
 				l, peers := a.layout(t, kind), connections(t, a, kind)
-				memory := slotBytes + l.width*l.tile(kind, t.Size()) + peers*connectionBytes
+				memory := slotBytes + l.width*l.tile(kind, t) + peers*connectionBytes
 				fmt.Fprintf(&b, "| %v | %s | %s | %s | %d | %.1f MiB |\n",
 					kind, size(bytes), a.Name, duration(a.nanoseconds(t, s)), peers, float64(memory)/(1<<20))
 			}

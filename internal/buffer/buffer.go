@@ -96,6 +96,11 @@ func (b *Buffer) Len() int {
 // OnDevice reports whether b is CUDA memory.
 func (b *Buffer) OnDevice() bool { return b.device }
 
+// Contiguous gives the start of a host buffer in one piece, or of no buffer.
+func (b *Buffer) Contiguous() (start unsafe.Pointer, ok bool) {
+	return b.first.host, !b.device && b.joined == nil
+}
+
 // Pieces is the number of contiguous, non-empty pieces.
 func (b *Buffer) Pieces() int {
 	if b.joined != nil {

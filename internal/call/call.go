@@ -29,6 +29,7 @@ func (c *Call) Check(rank, size int) error {
 	if err := c.check(rank, size); err != nil {
 		return fault.Argumentf("%v on rank %d: %w", c.Kind, rank, err)
 	}
+	c.seal()
 	return nil
 }
 

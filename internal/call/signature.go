@@ -21,6 +21,7 @@ type Signature struct {
 	Count int
 	Scale float64
 
+	hash   uint64
 	ranks  int
 	digest uint64 // of uneven counts
 	counts [4]int // the first of them, for messages
@@ -35,12 +36,14 @@ func (s *Signature) noteCounts(counts []int) {
 }
 
 // Extend gives the hash of a sequence of calls that ends in s, from that of the calls before.
-func (s *Signature) Extend(chain uint64) uint64 {
+func (s *Signature) Extend(chain uint64) uint64 { return mix(chain, s.hash) }
+
+func (s *Signature) seal() {
 	word := uint64(s.Kind) | uint64(s.Op)<<8 | uint64(s.Type)<<16 | uint64(s.Root)<<32
 	if s.Uneven {
 		word |= 1 << 24
 	}
-	return mix(mix(mix(chain, word), uint64(s.Count)), s.digest^math.Float64bits(s.Scale))
+	s.hash = mix(mix(mix(0, word), uint64(s.Count)), s.digest^math.Float64bits(s.Scale))
 }
 
 func mix(state, word uint64) uint64 {

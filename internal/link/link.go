@@ -5,12 +5,6 @@
 // or the send/recv lane), and only the thread that drives that lane uses it.
 package link
 
-import (
-	"time"
-
-	"golang.org/x/sys/unix"
-)
-
 // MaxTile is the largest payload that any link carries or accepts.
 const MaxTile = 512 << 10
 
@@ -43,18 +37,3 @@ type Link interface {
 	// Err is why the link will carry nothing more, or nil.
 	Err() error
 }
-
-// Watch collects what should end a sleep of the progress thread.
-type Watch struct {
-	Fds []unix.PollFd
-	// Timeout is the longest sleep.
-	Timeout time.Duration
-}
-
-// Add wakes the sleeper when fd has one of the poll events.
-func (w *Watch) Add(fd int, events int16) {
-	w.Fds = append(w.Fds, unix.PollFd{Fd: int32(fd), Events: events})
-}
-
-// Within wakes the sleeper after d at the latest, for things that can only be polled.
-func (w *Watch) Within(d time.Duration) { w.Timeout = min(w.Timeout, d) }

@@ -49,6 +49,8 @@ const (
 	earlyBytes  = 8 << 20
 	leastCredit = 4 << 10
 	messageCost = 128
+	// leastTile is where cutting a message finer stops paying.
+	leastTile = 8 << 10
 	// visitFrames bounds one Advance for each peer and direction.
 	visitFrames = 8
 )
@@ -208,7 +210,7 @@ func (e *Engine) Busy() bool {
 
 // Watch prepares a sleep that ends when Advance might do something.
 func (e *Engine) Watch(w *link.Watch) {
-	e.fabric.Shared.Sleep()
+	e.fabric.Shared.Sleep(w)
 	if e.onDevice > 0 {
 		w.Within(0)
 	}

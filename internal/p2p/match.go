@@ -19,7 +19,8 @@ type message struct {
 	typ              dtype.Type
 	total, arrived   int
 	eager            bool
-	data             []byte // of an eager message
+	buffered         bool // in data: it is eager, and no receive could take it as it came
+	data             []byte
 	receive          *Transfer
 }
 
@@ -69,6 +70,7 @@ func (e *Engine) start(p *peer, h *link.Header) bool {
 		t = e.posted.Remove(i)
 		e.countPosted(t, -1)
 	}
+	m.buffered = eager && (t == nil || t.onDevice || m.arrived > 0 || m.total == 0)
 	if t != nil && eager && !t.onDevice && m.arrived == m.total {
 		kept := m.data
 		m.data = payload // delivered before the link moves on, so it needs no copy
@@ -76,7 +78,7 @@ func (e *Engine) start(p *peer, h *link.Header) bool {
 		m.data = kept
 		return e.err == nil
 	}
-	if eager {
+	if m.buffered {
 		m.data = slices.Grow(m.data, m.total)[:m.total]
 		copy(m.data, payload)
 	}
@@ -119,14 +121,18 @@ func (e *Engine) refuse(m *message) {
 
 // discard returns a received message's memory, and in time its credit.
 func (e *Engine) discard(m *message) {
-	if p := e.peers[m.source]; m.eager {
-		if p.owed += m.total + messageCost; p.owed >= e.credit/2 {
-			p.notes.Push(link.Header{Kind: frameCredit, Total: uint64(p.owed)})
-			p.owed = 0
-		}
+	if m.eager {
+		e.repay(e.peers[m.source], m.total)
 	}
 	if m.receive = nil; len(e.spareMessages) < spareMessages {
 		e.spareMessages = append(e.spareMessages, m)
+	}
+}
+
+func (e *Engine) repay(p *peer, bytes int) {
+	if p.owed += bytes + messageCost; p.owed >= e.credit/2 {
+		p.notes.Push(link.Header{Kind: frameCredit, Total: uint64(p.owed)})
+		p.owed = 0
 	}
 }
 

@@ -75,11 +75,11 @@ func (e *Engine) data(p *peer, h *link.Header, m *message) bool {
 		bytes = int(h.Total)
 	}
 	switch {
-	case bytes < 0 || bytes > m.total-m.arrived || bytes > e.tile && h.Kind == frameData || !m.eager && t == nil:
+	case bytes < 0 || bytes > m.total-m.arrived || bytes > e.tile && h.Kind == frameData || !m.buffered && t == nil:
 		return e.garbled(p, h)
 	case h.Kind == frameShared && (t == nil || !t.shared):
 		return e.garbled(p, h)
-	case m.eager:
+	case m.buffered:
 		if !p.link.ReadInto(m.data[m.arrived:][:bytes]) {
 			return false
 		}
@@ -100,7 +100,7 @@ func (e *Engine) data(p *peer, h *link.Header, m *message) bool {
 		if t != nil {
 			p.cleared--
 		}
-		if !m.eager && !t.onDevice {
+		if !m.buffered && !t.onDevice {
 			e.received(t)
 		}
 	}
@@ -163,7 +163,7 @@ func (e *Engine) proceed(t *Transfer) bool {
 	m := t.message
 	p := e.peers[m.source]
 	switch {
-	case t.onDevice && !e.Courier.Ready(t.Device), m.eager && m.arrived < m.total:
+	case t.onDevice && !e.Courier.Ready(t.Device), m.buffered && m.arrived < m.total:
 		return false
 	case !m.eager:
 		h := link.Header{Kind: frameClear, ID: m.id}
@@ -171,12 +171,12 @@ func (e *Engine) proceed(t *Transfer) bool {
 			h.Kind = frameClearShared
 		}
 		p.notes.Push(h)
-	case !t.onDevice:
+	case m.buffered && !t.onDevice:
 		t.Out.CopyFrom(0, m.data)
 		e.received(t)
 		return true
 	}
-	for m.eager && t.loaded < m.total {
+	for m.buffered && t.loaded < m.total {
 		incoming := &e.Courier.Incoming
 		chunk, ok := incoming.Take()
 		if !ok {

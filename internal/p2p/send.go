@@ -66,7 +66,7 @@ func (e *Engine) tileFor(p *peer, t *Transfer) int {
 	if !p.local {
 		return e.tile
 	}
-	return min(max(t.total/8&^4095, 16<<10), e.tile)
+	return min(max(t.total/8&^4095, leastTile), e.tile)
 }
 
 // stream sends from host memory, and reports whether all has been taken.

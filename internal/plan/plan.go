@@ -111,6 +111,8 @@ type Plan struct {
 	// each other host's rank whose tiles it does more with than copy to one block. It bounds the
 	// tile size. In a OneRound plan, as many scratch blocks as the call has blocks count as one tile.
 	Width int
+	// Tile is the most bytes of each block that one round handles.
+	Tile int
 	// OneRound plans need the whole message to fit in one tile.
 	OneRound bool
 }

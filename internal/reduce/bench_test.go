@@ -70,7 +70,7 @@ func BenchmarkOperators(b *testing.B) {
 
 func BenchmarkCopy(b *testing.B) {
 	for _, size := range []int{256 << 10, 64 << 20} {
-		buffers := gradients(dtype.Uint64, 3, size)
+		buffers := gradients(dtype.Uint64, 2, size)
 		run := func(name string, copyOnce func()) {
 			b.Run(fmt.Sprintf("%d/%s", size, name), func(b *testing.B) {
 				b.SetBytes(int64(size))
@@ -81,7 +81,6 @@ func BenchmarkCopy(b *testing.B) {
 		}
 		run("built-in", func() { copy(buffers[1], buffers[0]) })
 		run("streaming", func() { CopyStreaming(buffers[1], buffers[0]) })
-		run("built-in twice", func() { copy(buffers[1], buffers[0]); copy(buffers[2], buffers[0]) })
-		run("two destinations", func() { Copy(buffers[1:], buffers[0]) })
+		run("vectors", func() { Copy(buffers[1], buffers[0]) })
 	}
 }

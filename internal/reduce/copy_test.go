@@ -13,23 +13,11 @@ func TestCopy(t *testing.T) {
 	random := rand.New(rand.NewPCG(12, 13))
 	for _, level := range Levels() {
 		for _, length := range copyLengths {
-			for others := range 4 {
-				want := gradients(dtype.Uint8, 1, length)[0]
-				buffers := []guarded{newGuarded(random, want)}
-				var dsts [][]byte
-				if length%2 == 1 {
-					dsts = append(dsts, buffers[0].data)
-				}
-				for i := range others {
-					buffers = append(buffers, newGuarded(random, make([]byte, length)))
-					dsts = append(dsts, buffers[i+1].data)
-				}
-				level.copy(dsts, buffers[0].data)
-				for i, buffer := range buffers {
-					if problem := buffer.problem(want); problem != "" {
-						t.Fatalf("%v, buffer %d of %d: %s", level, i, len(buffers), problem)
-					}
-				}
+			want := gradients(dtype.Uint8, 1, length)[0]
+			dst := newGuarded(random, make([]byte, length))
+			level.copy(dst.data, newGuarded(random, want).data)
+			if problem := dst.problem(want); problem != "" {
+				t.Fatalf("%v, %d bytes: %s", level, length, problem)
 			}
 		}
 	}

@@ -263,7 +263,7 @@ func TestNothingAllocatesOrEscapes(t *testing.T) {
 			Fold(&spec, [][]byte{c[:]}, [][]byte{a[:], b[:]})
 			plain.Fold(&spec, [][]byte{c[:]}, [][]byte{a[:], b[:]})
 		}
-		Copy([][]byte{b[:], c[:]}, a[:])
+		Copy(b[:], a[:])
 		CopyStreaming(b[:], a[:])
 	})
 	if allocations != 0 {
@@ -279,7 +279,6 @@ func TestMisuseIsRefused(t *testing.T) {
 		"no destination":    func() { Fold(sum, nil, [][]byte{b}) },
 		"partial element":   func() { Fold(sum, [][]byte{b[:6]}, [][]byte{b[:6]}) },
 		"wrong operator":    func() { Fold(&Spec{Type: dtype.Float32, Op: dtype.BitOr}, [][]byte{b}, [][]byte{b}) },
-		"short copy":        func() { Copy([][]byte{b, b[:4]}, b) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			defer func() {

@@ -6,9 +6,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/gompi/gompi/internal/algo"
 	"github.com/gompi/gompi/internal/call"
 	"github.com/gompi/gompi/internal/cuda"
-	"github.com/gompi/gompi/internal/exec/host"
 	"github.com/gompi/gompi/internal/fault"
 )
 
@@ -123,7 +123,7 @@ func (q *Queue) Admit(c *call.Call, path Path) Ticket {
 		return t
 	case path == Staged && !q.gpu.Info.MPS:
 		// One for each window spares a GPU that other processes may be waiting for.
-		t.launches = min(2+(c.In.Bytes()+c.Out.Bytes())/(host.StagingBytes*3/4), mostLaunches)
+		t.launches = min(2+(c.In.Bytes()+c.Out.Bytes())/(algo.RoundBytes*3/4), mostLaunches)
 	}
 	t.number = q.tickets.Add(uint32(t.launches))
 	return t

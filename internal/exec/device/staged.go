@@ -12,7 +12,7 @@ import (
 )
 
 // windowBytes holds a tile of every block of both buffers, with room to align them.
-func windowBytes(size int) int { return max(host.StagingBytes, 2*size*algo.MinOneRoundTile) + 4096 }
+func windowBytes(size int) int { return max(algo.RoundBytes, 2*size*algo.MinOneRoundTile) + 4096 }
 
 // staging runs a call on the host executor through two pinned windows, each of which holds some
 // rounds of every block. While the executor works in one, the copier empties and refills the other.

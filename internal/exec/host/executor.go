@@ -24,6 +24,9 @@ import (
 const (
 	// visitBytes bounds one Advance, so that other lanes and an abort get their turn.
 	visitBytes = 2 << 20
+	// streamBytes is the output from which copies bypass the cache. A reduction's do not, since it
+	// has just read the lines that it writes.
+	streamBytes = 4 << 20
 	// absorbEvery is how many fruitless visits pass between looks at sockets that the current
 	// step does not need.
 	absorbEvery = 32
@@ -45,6 +48,7 @@ type Executor struct {
 	Layout  call.Layout
 
 	header   link.Header
+	streams  bool // the output is too large to stay in the cache
 	spec     reduce.Spec
 	operands [2]Operand // by plan.Place
 	round    int
@@ -66,14 +70,15 @@ func New(f *fabric.Fabric, t *algo.Topology, maxTile int, chosen func(*call.Sign
 	return &Executor{planner: planner{fabric: f, topology: t, maxTile: maxTile, programs: map[programKey]*Program{}, chosen: chosen}}
 }
 
-// Begin makes c the current call, on its own buffers. Its tiles carry chain, the hash of all
+// Begin makes c the current call, on its own buffers, from the given step of the first round. Its tiles carry chain, the hash of all
 // calls so far, and a tile that arrives with another is an error.
-func (x *Executor) Begin(c *call.Call, chain uint64) {
+func (x *Executor) Begin(c *call.Call, chain uint64, firstStep int) {
 	x.Program = x.program(&c.Signature)
 	x.Layout.Set(c, x.fabric.Size, x.Program.Plan.Parts)
+	x.streams = c.Out.Bytes() >= streamBytes && !c.Kind.Reduces()
 	x.header = link.Header{Key: chain}
 	x.spec = reduce.Spec{Type: c.Type, Op: c.Op, Scale: c.Scale}
-	x.round, x.step, x.position = 0, 0, position{}
+	x.round, x.step, x.position = 0, firstStep, position{}
 	x.Bind(Operand{Memory: &c.In, Cuts: &x.Layout.In}, Operand{Memory: &c.Out, Cuts: &x.Layout.Out}, x.Rounds())
 	if need := x.Program.Plan.Scratch * x.scratchStride(); need > len(x.scratch) {
 		x.scratch = make([]byte, need)
@@ -130,7 +135,7 @@ func (x *Executor) socketRoom() int { return plan.Depth * (x.Program.Tile + 64) 
 
 // Watch prepares a sleep that ends when the current step might go on.
 func (x *Executor) Watch(w *link.Watch) {
-	x.fabric.Shared.Sleep()
+	x.fabric.Shared.Sleep(w)
 	x.stalls = absorbEvery - 1
 	if x.round == x.endRound {
 		return

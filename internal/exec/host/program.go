@@ -10,13 +10,6 @@ import (
 	"github.com/gompi/gompi/internal/plan"
 )
 
-const (
-	// StagingBytes is what one tile of every block, or a plan's Width in tiles, should fit in.
-	StagingBytes = 4 << 20
-	// leastTile is where large groups stop shrinking their tiles to fit StagingBytes.
-	leastTile = algo.MinOneRoundTile
-)
-
 // Program is a plan with its peers sorted by the kind of their link.
 type Program struct {
 	Plan *plan.Plan
@@ -84,7 +77,7 @@ func (p *planner) program(s *call.Signature) *Program {
 }
 
 func (p *planner) compile(source *plan.Plan, kind plan.Kind) *Program {
-	program := &Program{Plan: source, Tile: p.tile(source, kind), steps: make([]step, len(source.Steps))}
+	program := &Program{Plan: source, Tile: min(source.Tile, p.maxTile), steps: make([]step, len(source.Steps))}
 	for i := range source.Steps {
 		s := &program.steps[i]
 		s.Step = &source.Steps[i]
@@ -115,15 +108,4 @@ func (p *planner) compile(source *plan.Plan, kind plan.Kind) *Program {
 		p.fabric.Remote(peer) // all connections are made at once
 	}
 	return program
-}
-
-func (p *planner) tile(source *plan.Plan, kind plan.Kind) int {
-	blocks := p.fabric.Size + 1
-	switch kind {
-	case plan.Barrier, plan.AllReduce, plan.Reduce, plan.Broadcast:
-		blocks = 2 * source.Parts
-	case plan.AllToAll:
-		blocks = 2 * p.fabric.Size
-	}
-	return min(max(StagingBytes/max(blocks, source.Width, 1)&^4095, leastTile), p.maxTile)
 }

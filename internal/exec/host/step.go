@@ -5,6 +5,7 @@ import (
 
 	"github.com/gompi/gompi/internal/fault"
 	"github.com/gompi/gompi/internal/link"
+	"github.com/gompi/gompi/internal/link/shm"
 	"github.com/gompi/gompi/internal/plan"
 	"github.com/gompi/gompi/internal/reduce"
 )
@@ -66,7 +67,10 @@ func (x *Executor) receive(peer int, dst []byte) bool {
 	if from == nil {
 		return false
 	}
-	if !from.ReadInto(dst) {
+	if _, shared := from.(*shm.Link); shared && len(dst) > 0 {
+		body, _ := from.Body()
+		copyTo([][]byte{dst}, body, x.streams)
+	} else if !from.ReadInto(dst) {
 		x.err = x.fabric.Err(peer)
 		return false
 	}
@@ -146,11 +150,7 @@ func (x *Executor) fold(s *step, slot []byte, size int) {
 		x.spec.Partial, x.spec.Divisor = s.partial, x.divisor(s)
 		reduce.Fold(&x.spec, dsts, srcs)
 	} else {
-		for _, dst := range dsts {
-			if &dst[0] != &srcs[0][0] {
-				copy(dst, srcs[0])
-			}
-		}
+		copyTo(dsts, srcs[0], x.streams && len(s.stores) == 1 && s.stores[0].Place == plan.Out)
 	}
 	for i, ref := range s.stores {
 		if ref.Place == plan.Out && x.bounced > 0 && len(x.view(ref, size)) < size {
@@ -160,6 +160,19 @@ func (x *Executor) fold(s *step, slot []byte, size int) {
 	clear(srcs) // the caller's buffers must not stay reachable from here
 	clear(dsts)
 	x.srcs, x.dsts = srcs, dsts
+}
+
+// copyTo copies src wherever it is not already. With streams, the first copy bypasses the cache.
+func copyTo(dsts [][]byte, src []byte, streams bool) {
+	for i, dst := range dsts {
+		switch {
+		case &dst[0] == &src[0]:
+		case streams && i == 0:
+			reduce.CopyStreaming(dst, src)
+		default:
+			reduce.Copy(dst, src)
+		}
+	}
 }
 
 func (x *Executor) source(ref plan.Ref, size int) []byte {

@@ -2,10 +2,16 @@ package shm
 
 import (
 	"sync/atomic"
+	"time"
 	"unsafe"
 
+	"github.com/gompi/gompi/internal/cpu"
 	"github.com/gompi/gompi/internal/link"
 )
+
+// cycleBytes is how much a writer goes through before it comes back to its first slot. A slot is
+// fastest to write once it has left its reader's own cache but is still in the shared one.
+const cycleBytes = 1 << 20
 
 type laneHeader struct {
 	asleep atomic.Uint32
@@ -75,14 +81,16 @@ func (l *Lane) Err() error { return l.err }
 
 // Sleep asks the neighbours to ring this rank's bell at their next tile or release. The caller
 // must look at the links once more before it sleeps.
-func (l *Lane) Sleep() { l.header.asleep.Store(1) }
-
-// Awake takes Sleep back.
-func (l *Lane) Awake() {
-	if l.header.asleep.Load() != 0 {
-		l.header.asleep.Store(0)
+//
+// Neighbours spare themselves a fence, so one that publishes in this very instant may miss the
+// request while the caller misses its tile. The first sleep is therefore a short one.
+func (l *Lane) Sleep(w *link.Watch) {
+	if l.header.asleep.Swap(1) == 0 {
+		w.Within(firstSleep)
 	}
 }
+
+const firstSleep = time.Millisecond
 
 // Claim finds room for one tile to all of readers, to be filled and then passed on by Publish.
 func (l *Lane) Claim(readers []*Link, size int) ([]byte, bool) {
@@ -102,6 +110,16 @@ func (l *Lane) Claim(readers []*Link, size int) ([]byte, bool) {
 		l.advance()
 	}
 	return nil, false
+}
+
+// AwaitClaim is Claim, tried again up to spins times.
+func (l *Lane) AwaitClaim(readers []*Link, size, spins int) ([]byte, bool) {
+	for ; ; spins-- {
+		if tile, ok := l.Claim(readers, size); ok || spins <= 0 || l.err != nil {
+			return tile, ok
+		}
+		cpu.Pause()
+	}
 }
 
 func (l *Lane) advance() {
@@ -144,12 +162,16 @@ func (l *Lane) Publish(readers []*Link, h *link.Header, tile []byte) {
 		} else if i > 0 {
 			copy(e.payload[:], tile)
 		}
-		e.header = *h
-		e.header.Size = uint32(len(tile))
-		e.stamp.Store(stamp(reader.sent, l.claimed))
+		// Field by field: one wide load of fields just written would wait for the stores above.
+		to := &e.header
+		to.Size, to.ID, to.Key, to.Total = uint32(len(tile)), h.ID, h.Key, h.Total
+		to.Kind, to.Type, to.VCI, to.Slot = h.Kind, h.Type, h.VCI, h.Slot
+		cpu.Release64(&e.stamp, stamp(reader.sent, l.claimed))
 		reader.wake()
 	}
 	if l.claimed != inline {
-		l.advance()
+		if l.advance(); l.next*len(tile) >= cycleBytes {
+			l.next = 0
+		}
 	}
 }

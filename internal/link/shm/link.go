@@ -4,7 +4,9 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/gompi/gompi/internal/cpu"
 	"github.com/gompi/gompi/internal/link"
+	"github.com/gompi/gompi/internal/reduce"
 )
 
 const (
@@ -60,7 +62,6 @@ func (k *Link) released(count uint32) bool {
 	return int32(k.acked-count) >= 0
 }
 
-// wake follows an atomic store, which orders it against the sleeper's last look.
 func (k *Link) wake() {
 	if k.header.asleep.Load() != 0 && k.header.asleep.CompareAndSwap(1, 0) {
 		k.bell.Ring()
@@ -76,6 +77,16 @@ func (k *Link) Head() *link.Header {
 	return &e.header
 }
 
+// AwaitHead is Head, tried again up to spins times.
+func (k *Link) AwaitHead(spins int) *link.Header {
+	for ; ; spins-- {
+		if h := k.Head(); h != nil || spins <= 0 {
+			return h
+		}
+		cpu.Pause()
+	}
+}
+
 // Body implements link.Link.
 func (k *Link) Body() ([]byte, bool) {
 	e := k.inbox.at(k.read)
@@ -89,14 +100,14 @@ func (k *Link) Body() ([]byte, bool) {
 // ReadInto implements link.Link.
 func (k *Link) ReadInto(dst []byte) bool {
 	body, _ := k.Body()
-	copy(dst, body)
+	reduce.Copy(dst, body)
 	return true
 }
 
 // Release implements link.Link.
 func (k *Link) Release() {
 	k.read++
-	k.ack.Store(k.read - k.origin)
+	cpu.Release32(k.ack, k.read-k.origin)
 	k.wake()
 }
 
@@ -108,7 +119,7 @@ func (k *Link) Send(h *link.Header, payload []byte) bool {
 	}
 	tile, ok := k.lane.Claim(k.alone[:], len(payload))
 	if ok {
-		copy(tile, payload)
+		reduce.Copy(tile, payload)
 		k.lane.Publish(k.alone[:], h, tile)
 	}
 	return ok

@@ -1,0 +1,144 @@
+package backend
+
+import (
+	"context"
+	"runtime/debug"
+	"time"
+
+	"github.com/gompi/gompi/internal/call"
+	"github.com/gompi/gompi/internal/cpu"
+	"github.com/gompi/gompi/internal/exec/device"
+	"github.com/gompi/gompi/internal/exec/host"
+	"github.com/gompi/gompi/work"
+)
+
+// routine is what a VCI remembers of a shape of call that passed its checks.
+type routine struct {
+	shape     call.Shape
+	signature call.Signature
+	bytes     uint64
+	express   host.Express
+	usable    bool
+}
+
+// DoPlain is Do for a call that has yet to be checked.
+func (v *View) DoPlain(ctx context.Context, p *call.Plain) error {
+	if ctx.Err() != nil {
+		return v.notBegun(ctx, p.Kind)
+	}
+	w, err := v.TryPlain(p, doPatience)
+	if w != nil {
+		return w.Wait(ctx)
+	}
+	return err
+}
+
+// TryPlain is Try for a call that has yet to be checked. A small one whose peers are on time
+// finishes here, without ever entering its lane's queue.
+func (v *View) TryPlain(p *call.Plain, patience time.Duration) (*work.Work, error) {
+	if v.c.trace == nil && !v.freed.Load() {
+		var seq uint64
+		var done bool
+		if p.Kind.Collective() {
+			seq, done = v.vci.express(p)
+		} else {
+			done = v.c.transfers.express(p, v.vci.index)
+		}
+		if done {
+			return nil, nil
+		} else if seq != 0 {
+			return v.await(seq, device.Ticket{}, patience)
+		}
+	}
+	return v.tryChecked(p, patience)
+}
+
+func (v *View) tryChecked(p *call.Plain, patience time.Duration) (*work.Work, error) {
+	var c call.Call
+	p.Expand(&c)
+	if err := c.Check(v.c.rank, v.c.size); err != nil {
+		return nil, err
+	}
+	return v.Try(&c, patience)
+}
+
+// express runs a call on an idle VCI. While it holds mu nobody can give the VCI other work, and so
+// nobody else uses its links. It gives the sequence number of a call that it had to queue after
+// all, or neither that nor done if it has done nothing.
+func (v *vci) express(p *call.Plain) (seq uint64, done bool) {
+	v.mu.Lock()
+	defer v.leaveExpress(debug.SetPanicOnFault(true))
+	issued := v.issued.Load()
+	if v.refusal != nil || v.history == nil || v.finished.Load() != issued {
+		return 0, false
+	}
+	p.NoteOverlap()
+	r := &v.routines[uint64(p.InBytes+p.OutBytes<<8+p.Rank<<48+int(p.Kind)<<56+int(p.Op)<<40)*0x9e3779b97f4a7c15>>60]
+	if !r.shape.Equal(&p.Shape) {
+		v.learn(r, p)
+	}
+	if !r.usable {
+		return 0, false
+	}
+	in, out := p.In, p.Out
+	if p.InBytes == call.Absent {
+		in = out
+	} else if p.OutBytes == call.Absent {
+		out = in
+	}
+	chain := r.signature.Extend(v.chain)
+	cpu.Release64(&v.board.OnHost, issued+1)
+	taken, all := r.express.Run(in, out, chain, v.c.pace.spins)
+	if !all {
+		return v.pushRest(p, taken), false
+	}
+	e := &v.history[(issued+1)%historyDepth]
+	e.Signature, e.chain, v.chain, v.bytes = r.signature, chain, chain, v.bytes+r.bytes
+	cpu.Release64(&v.finished, issued+1) // first, so that the VCI never looks busy
+	cpu.Release64(&v.issued, issued+1)
+	return 0, true
+}
+
+// leaveExpress is leave for express. After a fault the general path gives the caller the error.
+func (v *vci) leaveExpress(panicOnFault bool) {
+	debug.SetPanicOnFault(panicOnFault)
+	bug := recover()
+	if bug == nil {
+		v.mu.Unlock()
+		return
+	}
+	err := v.c.crashed(bug)
+	v.refusal = err
+	v.mu.Unlock()
+	_ = v.c.failNow(err)
+}
+
+func (v *vci) learn(r *routine, p *call.Plain) {
+	c := &v.scratch
+	p.Expand(c)
+	r.shape, r.usable = p.Shape, c.Check(v.c.rank, v.c.size) == nil && v.executor.Compile(&r.express, c)
+	r.signature, r.bytes, *c = c.Signature, uint64(c.Bytes()), call.Call{}
+}
+
+// pushRest queues a call whose first steps have been taken.
+func (v *vci) pushRest(p *call.Plain, taken int) (seq uint64) {
+	var c call.Call
+	p.Expand(&c)
+	_ = c.Check(v.c.rank, v.c.size) // which its shape has passed
+	seq = v.push(&c, device.Ticket{}, nil)
+	v.pending.First().firstStep = taken
+	return seq
+}
+
+func (l *transferLane) express(p *call.Plain, vci int) (done bool) {
+	l.drive.Lock()
+	defer l.c.leave(&l.lane, debug.SetPanicOnFault(true))
+	if l.refusal != nil || l.halted {
+		return false
+	}
+	bytes, done := l.p2p.Express(p, vci, l.c.pace.spins)
+	if done {
+		l.count, l.bytes = l.count+1, l.bytes+uint64(bytes)
+	}
+	return done
+}
