@@ -25,7 +25,7 @@ func (c *communicator) close() (err error) {
 		c.failing.Lock()
 		if err = c.err(); err == nil {
 			c.halt(refusal)
-		} else if c.aborted || c.reported.Load() && !c.silenced.Load() {
+		} else if !c.owesReport(err) {
 			err = nil
 		}
 		c.failing.Unlock()
@@ -34,6 +34,20 @@ func (c *communicator) close() (err error) {
 		}
 	})
 	return err
+}
+
+// owesReport says whether Close returns the group's failure. It needs failing.
+func (c *communicator) owesReport(failure error) bool {
+	switch {
+	case c.aborted:
+		return false
+	case c.struckStream.Load():
+		return true // the stream has gone on with garbage, whoever else was told
+	case c.reported.Load():
+		return false
+	}
+	// The loss of a rank that no call needed has harmed nothing.
+	return c.struck.Load() || !errors.Is(failure, fault.ErrPeerLost)
 }
 
 func (c *communicator) refusal() error {

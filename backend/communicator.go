@@ -58,13 +58,14 @@ type communicator struct {
 	stopped atomic.Bool
 	rounds  rounds
 
-	failing  sync.Mutex
-	failure  atomic.Pointer[error]
-	failed   chan struct{} // closed once every call in flight has been ended
-	reported atomic.Bool   // the caller knows of the failure
-	silenced atomic.Bool   // it struck a call that had already returned
-	aborted  bool          // by this rank's caller; guarded by failing
-	closed   sync.Once
+	failing      sync.Mutex
+	failure      atomic.Pointer[error]
+	failed       chan struct{} // closed once every call in flight has been ended
+	reported     atomic.Bool   // the caller knows of the failure
+	struck       atomic.Bool   // it ended some call
+	struckStream atomic.Bool   // on device buffers
+	aborted      bool          // by this rank's caller; guarded by failing
+	closed       sync.Once
 
 	// ctx ends, and tasks are waited for, at teardown.
 	ctx    context.Context

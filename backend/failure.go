@@ -116,6 +116,12 @@ func (c *communicator) fail(err error, lost []int) {
 	c.halt(err)
 }
 
+func (c *communicator) noteStruck(onDevice bool) {
+	if c.struck.Store(true); onDevice {
+		c.struckStream.Store(true)
+	}
+}
+
 // halt ends every call and refuses all later ones. It needs failing.
 func (c *communicator) halt(err error) {
 	c.failure.Store(&err)

@@ -141,8 +141,8 @@ func (l *transferLane) conclude(t *p2p.Transfer, follow func() *work.Work) (*wor
 func (l *transferLane) retire(t *p2p.Transfer) {
 	if t.Result.Err == nil {
 		l.count, l.bytes = l.count+1, l.bytes+uint64(t.Bytes())
-	} else if t.OnDevice() {
-		l.c.silenced.Store(true)
+	} else if l.c.err() != nil {
+		l.c.noteStruck(t.OnDevice())
 	}
 	if l.c.trace != nil {
 		l.c.trace.Span("send/recv", t.Kind.String(), t.Began, time.Now(), l.count, t.Bytes(), "")

@@ -277,9 +277,7 @@ func (v *vci) fail(err error) {
 	}
 	v.failedFrom.CompareAndSwap(0, v.finished.Load()+1)
 	for v.busy() {
-		if v.oldest().ticket.Path != 0 {
-			v.c.silenced.Store(true)
-		}
+		v.c.noteStruck(v.oldest().ticket.Path != 0)
 		v.retire(err)
 	}
 }

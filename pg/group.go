@@ -43,7 +43,8 @@ func (g *Group) Size() int { return g.size }
 func (g *Group) Err() error { return g.view.Err() }
 
 // Close finishes the calls in flight, sends included, and releases everything. It waits for
-// peers only on behalf of those calls. It returns a failure that no call or Work has reported.
+// peers only on behalf of those calls. It returns a failure that struck a call on device buffers,
+// or that no call or Work has reported, except the loss of a rank that no call needed.
 // On a group from Reserve it returns the VCI and leaves the parent open.
 //
 // A rank that exits without Close counts as dead.

@@ -7,11 +7,9 @@ stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 
 for package in internal/cuda internal/topo internal/reduce gpu tests/conformance tests/streams tests/faults; do
-  if [ -d "$package" ]; then
-    go test -c -ldflags='-s -w' -o "$stage/${package##*/}.test" "./$package"
-  fi
+  go test -c -ldflags='-s -w' -o "$stage/${package##*/}.test" "./$package"
 done
-if [ -d tests/chaos ]; then go build -ldflags='-s -w' -o "$stage/chaos" ./tests/chaos; fi
+go build -ldflags='-s -w' -o "$stage/chaos" ./tests/chaos
 rm -rf build/gpu
 mkdir -p build/gpu
 tar -C "$stage" -cf - . | gzip -1 >build/gpu/programs.tar.gz

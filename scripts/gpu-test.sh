@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs all tests that need a real GPU, or the suites named as arguments, side by side.
-# Run gpu-pack.sh first. The whole output goes to $GOMPI_LOGS/tests.log.
+# It needs pytest-xdist. Run gpu-pack.sh first. The whole output goes to $GOMPI_LOGS/tests.log.
 set -uo pipefail
 cd "$(dirname "$0")/.."
 source scripts/gpu-unpack.sh
@@ -17,7 +17,7 @@ suite() {
     faults) go_test tests/faults -test.run Device ;;
     chaos) "$programs/chaos" -device -jobs 50 -parallel 4 ;;
     arrays) "$PYTHON" -m pytest -q -m gpu -p no:cacheprovider tests/python/array ;;
-    pytorch) "$PYTHON" -m pytest -q -m gpu -p no:cacheprovider --durations 5 -n 4 tests/python/pytorch ;;
+    pytorch) "$PYTHON" -m pytest -q -m gpu -p no:cacheprovider --durations 5 -n 6 tests/python/pytorch ;;
     *) echo "there is no suite called $1" && return 2 ;;
   esac
 }

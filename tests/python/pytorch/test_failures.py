@@ -33,6 +33,12 @@ def all_reduce_to_the_end(tensor, group=None, async_op=False):
         dist.barrier(group)
 
 
+def destroy_after(failure, device, group=None):
+    """A failure that struck a call on a stream is raised once more."""
+    with contextlib.suppress(*[failure] if device == "cuda" else []):
+        dist.destroy_process_group(group)
+
+
 @pytest.mark.parametrize("difference", ["length", "dtype"])
 @on_ranks(2)
 def test_mismatch_shows_both_calls(device, difference):
@@ -47,7 +53,7 @@ def test_mismatch_shows_both_calls(device, difference):
         all_reduce_to_the_end(tensor.to(device), group, async_op=bool(rank))
     for word in words:
         raised.match(word)
-    dist.destroy_process_group(group)
+    destroy_after(raised.type, device, group)
 
 
 @pytest.mark.parametrize("how", ["blocking", "wait", "future"])
@@ -65,7 +71,7 @@ def test_killed_rank_is_named(device, how):
             assert device == "cuda"
         all_reduce_to_the_end(tensor, async_op=how == "wait")
     tensor.sum().item()  # no stream is left parked
-    dist.destroy_process_group()
+    destroy_after(gompi.PeerLostError, device)
 
 
 @on_gpu
