@@ -1,14 +1,13 @@
 package gpu_test
 
 import (
-	"errors"
 	"math"
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/gompi/gompi/gpu"
 	"github.com/gompi/gompi/internal/cuda/cudatest"
+	"github.com/gompi/gompi/internal/expect"
 	"github.com/gompi/gompi/internal/fault"
 )
 
@@ -16,13 +15,6 @@ func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
-	}
-}
-
-func wantError(t *testing.T, err, class error, text string) {
-	t.Helper()
-	if !errors.Is(err, class) || !strings.Contains(err.Error(), text) {
-		t.Errorf("got %v, want %v with %q", err, class, text)
 	}
 }
 
@@ -92,30 +84,30 @@ func TestCopiesFollowTheStream(t *testing.T) {
 func TestMisuseIsAnError(t *testing.T) {
 	d, s := open(t, 0)
 	_, err := gpu.Open(99)
-	wantError(t, err, fault.ErrCUDA, "no CUDA device 99")
+	expect.Error(t, err, fault.ErrCUDA, "no CUDA device 99")
 	_, err = gpu.Alloc[int64](nil, 1)
-	wantError(t, err, fault.ErrArgument, "device is missing")
+	expect.Error(t, err, fault.ErrArgument, "device is missing")
 	for _, count := range []int{-1, math.MaxInt / 4} {
 		_, err = gpu.Alloc[int64](d, count)
-		wantError(t, err, fault.ErrArgument, "cannot have")
+		expect.Error(t, err, fault.ErrArgument, "cannot have")
 	}
 	_, err = gpu.Alloc[byte](d, 1<<44)
-	wantError(t, err, fault.ErrCUDA, "CUDA_ERROR_OUT_OF_MEMORY")
+	expect.Error(t, err, fault.ErrCUDA, "CUDA_ERROR_OUT_OF_MEMORY")
 
 	a := alloc[int32](t, d, 2)
-	wantError(t, a.Upload(s, make([]int32, 3)), fault.ErrArgument, "3 elements with an array of 2")
-	wantError(t, a.Download(nil, make([]int32, 2)), fault.ErrArgument, "stream is missing")
+	expect.Error(t, a.Upload(s, make([]int32, 3)), fault.ErrArgument, "3 elements with an array of 2")
+	expect.Error(t, a.Download(nil, make([]int32, 2)), fault.ErrArgument, "stream is missing")
 	must(t, a.Free())
-	wantError(t, a.Download(s, make([]int32, 2)), fault.ErrArgument, "was freed")
+	expect.Error(t, a.Download(s, make([]int32, 2)), fault.ErrArgument, "was freed")
 	if a.Address() != 0 {
 		t.Error("a freed array has an address")
 	}
 	must(t, s.Close())
-	wantError(t, s.Synchronize(), fault.ErrArgument, "is closed")
+	expect.Error(t, s.Synchronize(), fault.ErrArgument, "is closed")
 }
 
 func TestStreamOfAnotherDevice(t *testing.T) {
 	second, _ := open(t, 1)
 	_, s := open(t, 0)
-	wantError(t, alloc[int32](t, second, 1).Upload(s, []int32{1}), fault.ErrArgument, "device 1 but the stream is on device 0")
+	expect.Error(t, alloc[int32](t, second, 1).Upload(s, []int32{1}), fault.ErrArgument, "device 1 but the stream is on device 0")
 }

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"github.com/gompi/gompi/internal/expect"
 )
 
 // script runs a shell script as some ranks.
@@ -128,17 +130,17 @@ func TestRunForwardsSignals(t *testing.T) {
 		(trap '' USR1; echo $$; exec sleep 600) &
 		while :; do wait; done`, "--keep-going"))
 	pids := lastNumbers(t, job.read(2))
-	expect := func(sig syscall.Signal, name string) {
+	forwarded := func(sig syscall.Signal, name string) {
 		job.signal(sig)
 		if got := slices.Sorted(slices.Values(job.read(2))); !slices.Equal(got, []string{"[0] " + name, "[1] " + name}) {
 			t.Errorf("%v gave %q", sig, got)
 		}
 	}
-	expect(syscall.SIGUSR1, "USR1")
+	forwarded(syscall.SIGUSR1, "USR1")
 	job.signal(syscall.SIGTSTP)
-	eventually(t, "all stopped", func() bool { return state(pids[0])+state(pids[1])+state(job.Process.Pid) == "TTT" })
+	expect.Within(t, patience, "all stopped", func() bool { return state(pids[0])+state(pids[1])+state(job.Process.Pid) == "TTT" })
 	job.signal(syscall.SIGCONT)
-	expect(syscall.SIGINT, "INT")
+	forwarded(syscall.SIGINT, "INT")
 	if code := job.code(); code != 5 {
 		t.Errorf("the exit code is %d", code)
 	}
@@ -159,7 +161,7 @@ func TestRunLeavesNoOrphanWhenKilled(t *testing.T) {
 	job.signal(syscall.SIGCONT)
 	pids = append(pids, lastNumbers(t, job.read(2))...)
 	job.signal(syscall.SIGKILL)
-	eventually(t, "all died", func() bool { return !slices.ContainsFunc(pids, func(pid int) bool { return state(pid) != "Z" }) })
+	expect.Within(t, patience, "all died", func() bool { return !slices.ContainsFunc(pids, func(pid int) bool { return state(pid) != "Z" }) })
 }
 
 func TestRunSparesChildrenThatItDidNotStart(t *testing.T) {

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/gompi/gompi/cmd/gompi/internal/stuck"
+	"github.com/gompi/gompi/internal/expect"
 	"github.com/gompi/gompi/pg"
 )
 
@@ -44,7 +45,7 @@ func TestStatusSaysWhoWaitsForWhom(t *testing.T) {
 		args = append(args, strconv.Itoa(pid))
 	}
 	var text string
-	eventually(t, "all ranks wait", func() bool {
+	expect.Within(t, patience, "all ranks wait", func() bool {
 		text = succeed(t, nil, args...)
 		return strings.Contains(text, "ranks 0-1: waiting") && strings.Contains(text, "rank 2: waiting")
 	})
@@ -60,7 +61,7 @@ func TestStatusSaysWhoWaitsForWhom(t *testing.T) {
 	}
 
 	_ = syscall.Kill(pids[2], syscall.SIGSTOP)
-	eventually(t, "status sees the stopped rank", func() bool {
+	expect.Within(t, patience, "status sees the stopped rank", func() bool {
 		text = succeed(t, nil, append(args, "--timeout", (200*time.Millisecond).String())...)
 		return strings.Contains(text, "rank 2: no record here") && strings.Contains(text, fmt.Sprintf("process %d is stopped", pids[2]))
 	})

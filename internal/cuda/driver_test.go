@@ -18,6 +18,8 @@ import (
 
 	"github.com/gompi/gompi/internal/cuda"
 	"github.com/gompi/gompi/internal/cuda/cudatest"
+	"github.com/gompi/gompi/internal/expect"
+	"github.com/gompi/gompi/internal/fault"
 )
 
 func TestQuestionsLoadAndInitialiseNothing(t *testing.T) {
@@ -59,7 +61,7 @@ func TestNoDriver(t *testing.T) {
 	must(t, os.WriteFile(filepath.Join(dir, "libcuda.so.1"), nil, 0o600)) // hides any real driver
 	if freshProcess(t, "LD_LIBRARY_PATH="+dir) {
 		_, err := cuda.Open(0)
-		wantError(t, err, "no usable CUDA driver", "libcuda.so.1")
+		expect.Error(t, err, fault.ErrCUDA, "no usable CUDA driver", "libcuda.so.1")
 	}
 }
 
@@ -71,7 +73,7 @@ func TestNoVisibleDevice(t *testing.T) {
 		t.Fatalf("Count gave %d, %v", count, err)
 	}
 	_, err := cuda.Open(0)
-	wantError(t, err, "no CUDA device 0", "CUDA_VISIBLE_DEVICES")
+	expect.Error(t, err, fault.ErrCUDA, "no CUDA device 0", "CUDA_VISIBLE_DEVICES")
 	if at, err := cuda.Locate(uintptr(unsafe.Pointer(&newPage(t)[0]))); at.Device || err != nil {
 		t.Fatalf("Locate gave %+v, %v", at, err)
 	}
@@ -126,7 +128,7 @@ func TestCallersContextIsRestored(t *testing.T) {
 	use := func() (int, bool) {
 		newWords(t, d, 1)
 		_, err := d.Alloc(1 << 44)
-		wantError(t, err, "cuMemAlloc failed with CUDA_ERROR_OUT_OF_MEMORY")
+		expect.Error(t, err, fault.ErrCUDA, "cuMemAlloc failed with CUDA_ERROR_OUT_OF_MEMORY")
 		return cuda.CurrentOrdinal()
 	}
 	runtime.LockOSThread()

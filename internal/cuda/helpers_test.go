@@ -5,7 +5,6 @@ package cuda_test
 import (
 	"context"
 	"encoding/binary"
-	"errors"
 	"os"
 	"os/exec"
 	"slices"
@@ -17,8 +16,9 @@ import (
 
 	"github.com/gompi/gompi/internal/cuda"
 	"github.com/gompi/gompi/internal/cuda/cudatest"
-	"github.com/gompi/gompi/internal/fault"
 )
+
+const patience = 30 * time.Second
 
 func must(t testing.TB, err error) {
 	t.Helper()
@@ -27,28 +27,10 @@ func must(t testing.TB, err error) {
 	}
 }
 
-func wantError(t *testing.T, err error, texts ...string) {
-	t.Helper()
-	for _, text := range texts {
-		if !errors.Is(err, fault.ErrCUDA) || !strings.Contains(err.Error(), text) {
-			t.Fatalf("got %v, want a CUDA error with %q", err, text)
-		}
-	}
-}
-
 func simulatedOnly(t *testing.T) {
 	t.Helper()
 	if cudatest.Real() {
 		t.Skip("tests the simulated driver")
-	}
-}
-
-func eventually(t *testing.T, what string, done func() bool) {
-	t.Helper()
-	for deadline := time.Now().Add(30 * time.Second); !done(); time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			t.Fatalf("never happened: %s", what)
-		}
 	}
 }
 

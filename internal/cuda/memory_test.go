@@ -11,6 +11,8 @@ import (
 
 	"github.com/gompi/gompi/internal/cuda"
 	"github.com/gompi/gompi/internal/cuda/cudatest"
+	"github.com/gompi/gompi/internal/expect"
+	"github.com/gompi/gompi/internal/fault"
 )
 
 func TestKindsOfMemory(t *testing.T) {
@@ -62,7 +64,7 @@ func TestKernelsAndCopiesReachRegisteredMemory(t *testing.T) {
 		t.Errorf("the host sees %d, want 11", got)
 	}
 	_, err := d.Register(page)
-	wantError(t, err, "cuMemHostRegister", "ALREADY_REGISTERED")
+	expect.Error(t, err, fault.ErrCUDA, "cuMemHostRegister", "ALREADY_REGISTERED")
 }
 
 // exportTo runs the calling test again in a child, where it is given a handle of p.
@@ -95,7 +97,7 @@ func TestAnotherProcessImports(t *testing.T) {
 	handle := exportTo(t, d, p)
 	wantWords(t, d, 0, p, 101, 102, 103)
 	_, err := d.Import(handle)
-	wantError(t, err, "cuIpcOpenMemHandle")
+	expect.Error(t, err, fault.ErrCUDA, "cuIpcOpenMemHandle")
 }
 
 func TestNoPeerAccess(t *testing.T) {
@@ -106,8 +108,8 @@ func TestNoPeerAccess(t *testing.T) {
 		return
 	}
 	_, err := second.Import(givenHandle(t))
-	wantError(t, err, "PEER_ACCESS_UNSUPPORTED")
-	wantError(t, second.EnablePeer(first), "PEER_ACCESS_UNSUPPORTED")
+	expect.Error(t, err, fault.ErrCUDA, "PEER_ACCESS_UNSUPPORTED")
+	expect.Error(t, second.EnablePeer(first), fault.ErrCUDA, "PEER_ACCESS_UNSUPPORTED")
 	_, err = first.Import(givenHandle(t))
 	must(t, err)
 }

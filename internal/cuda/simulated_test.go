@@ -13,6 +13,8 @@ import (
 
 	"github.com/gompi/gompi/internal/cuda"
 	"github.com/gompi/gompi/internal/cuda/cudatest"
+	"github.com/gompi/gompi/internal/expect"
+	"github.com/gompi/gompi/internal/fault"
 )
 
 func TestSimulatedDriverEndsTheProcess(t *testing.T) {
@@ -94,7 +96,7 @@ func TestSimulatedCallsThatWaitForAParkedStream(t *testing.T) {
 		release := cudatest.Hold(t, d, parked)
 		done := inBackground(call)
 		var launched <-chan error
-		eventually(t, "a launch blocks behind "+name, func() bool {
+		expect.Within(t, patience, "a launch blocks behind "+name, func() bool {
 			launched = inBackground(func() error { return add(other, inPlace(p, 1, 1)) })
 			settle()
 			return len(launched) == 0
@@ -117,7 +119,7 @@ func TestSimulatedQueueIsBounded(t *testing.T) {
 		}
 		return err
 	})
-	eventually(t, "the queue fills", func() bool { return enqueued.Load() == 999 })
+	expect.Within(t, patience, "the queue fills", func() bool { return enqueued.Load() == 999 })
 	wantBlocked(t, "enqueueing", done)
 	release()
 	must(t, <-done)
@@ -140,7 +142,7 @@ func TestSimulatedCaptureRules(t *testing.T) {
 	}
 	must(t, d.Record(side, event))
 	_, err = cudatest.Capture(d, origin, func() error { return d.WaitEvent(origin, event) })
-	wantError(t, err, "CAPTURE_ISOLATION")
+	expect.Error(t, err, fault.ErrCUDA, "CAPTURE_ISOLATION")
 	_, err = cudatest.Capture(d, origin, func() error {
 		return errors.Join(d.Record(origin, event), d.WaitEvent(side, event), d.WriteValue(side, p, 1))
 	})

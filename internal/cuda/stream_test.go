@@ -13,6 +13,8 @@ import (
 
 	"github.com/gompi/gompi/internal/cuda"
 	"github.com/gompi/gompi/internal/cuda/cudatest"
+	"github.com/gompi/gompi/internal/expect"
+	"github.com/gompi/gompi/internal/fault"
 )
 
 // settle gives something that must not happen the time to happen.
@@ -61,9 +63,9 @@ func TestOnlyAnEventTiesAStreamToAParkedOne(t *testing.T) {
 func TestKernelErrors(t *testing.T) {
 	d := cudatest.Open(t, 0)
 	_, err := d.Kernel(bytes.Replace(cudatest.ProbePTX, []byte(".target sm_70"), []byte(".tarjet sm_70"), 1), "probe_add")
-	wantError(t, err, "cuModuleLoadDataEx failed with CUDA_ERROR_INVALID_PTX", "ptxas")
+	expect.Error(t, err, fault.ErrCUDA, "cuModuleLoadDataEx failed with CUDA_ERROR_INVALID_PTX", "ptxas")
 	_, err = d.Kernel(cudatest.ProbePTX, "probe_add", "absent")
-	wantError(t, err, "absent", "CUDA_ERROR_NOT_FOUND")
+	expect.Error(t, err, fault.ErrCUDA, "absent", "CUDA_ERROR_NOT_FOUND")
 }
 
 func TestHotCallsDoNotAllocate(t *testing.T) {
@@ -144,7 +146,7 @@ func TestHoldersCountGraphsUntilTheirLastReplay(t *testing.T) {
 	d := cudatest.Open(t, 0)
 	add, stream, p := cudatest.LoadAdd(t, d), newStream(t, d), newWords(t, d, 0)
 	holders := cuda.NewHolders()
-	wantError(t, d.KeepForGraph(stream, holders), "ILLEGAL_STATE")
+	expect.Error(t, d.KeepForGraph(stream, holders), fault.ErrCUDA, "ILLEGAL_STATE")
 	capture := func() *cudatest.Graph {
 		graph, err := cudatest.Capture(d, stream, func() error {
 			return errors.Join(d.KeepForGraph(stream, holders), add(stream, inPlace(p, 1, 1)))
@@ -163,7 +165,7 @@ func TestHoldersCountGraphsUntilTheirLastReplay(t *testing.T) {
 	release()
 	must(t, <-destroyed)
 	wantWords(t, d, stream, p, 1)
-	eventually(t, "the first graph lets go", func() bool { return holders.Count() == 1 })
+	expect.Within(t, patience, "the first graph lets go", func() bool { return holders.Count() == 1 })
 	holders.Free()
 	must(t, second.Destroy())
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/gompi/gompi/internal/config"
+	"github.com/gompi/gompi/internal/expect"
 	"github.com/gompi/gompi/internal/fault"
 )
 
@@ -25,16 +26,16 @@ func TestDialSaysWhyItFailed(t *testing.T) {
 		nodes[1].Retain()
 		nodes[1].Release()
 		err := call(t.Context(), nodes[0], 1, GroupID{1})
-		wantError(t, err, ErrNoGroup)
-		wantError(t, err, fault.ErrPeerLost)
+		expect.Error(t, err, ErrNoGroup)
+		expect.Error(t, err, fault.ErrPeerLost)
 		if errors.Is(err, ErrGone) {
 			t.Errorf("a live rank is reported gone: %v", err)
 		}
 
 		nodes[1].Release()
 		err = call(t.Context(), nodes[0], 1, GroupID{1})
-		wantError(t, err, ErrGone, "rank 1 (pid", "connection refused")
-		wantError(t, err, fault.ErrPeerLost)
+		expect.Error(t, err, ErrGone, "rank 1 (pid", "connection refused")
+		expect.Error(t, err, fault.ErrPeerLost)
 	})
 }
 
@@ -82,9 +83,9 @@ func TestAnotherJobsRankIsKeptOut(t *testing.T) {
 	defer greet(ours[1], GroupID{})()
 	astray := &theirs[0].peers[1]
 	astray.addresses = ours[1].peers[1].addresses
-	wantError(t, call(t.Context(), theirs[0], 1, GroupID{}), ErrGone, "something else listens there")
+	expect.Error(t, call(t.Context(), theirs[0], 1, GroupID{}), ErrGone, "something else listens there")
 	astray.listener = ours[1].peers[1].listener
-	wantError(t, call(t.Context(), theirs[0], 1, GroupID{}), ErrGone, "secrets differ")
+	expect.Error(t, call(t.Context(), theirs[0], 1, GroupID{}), ErrGone, "secrets differ")
 	checkAllPairs(t, ours)
 }
 
@@ -103,7 +104,7 @@ func TestDialPassesOverASilentAddress(t *testing.T) {
 
 	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
 	defer cancel()
-	wantError(t, call(ctx, nodes[0], 1, GroupID{}), context.DeadlineExceeded, silent.Addr().String())
+	expect.Error(t, call(ctx, nodes[0], 1, GroupID{}), context.DeadlineExceeded, silent.Addr().String())
 	p.addresses = append(p.addresses, right)
 	if err := call(t.Context(), nodes[0], 1, GroupID{}); err != nil {
 		t.Fatal(err)

@@ -8,7 +8,6 @@ import (
 	"io"
 	"net"
 	"os"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -103,18 +102,6 @@ func checkAllPairs(t *testing.T, nodes []*Node) {
 			if err := call(t.Context(), n, to, GroupID{1}); err != nil {
 				t.Fatal(err)
 			}
-		}
-	}
-}
-
-func wantError(t *testing.T, err, class error, phrases ...string) {
-	t.Helper()
-	if !errors.Is(err, class) {
-		t.Fatalf("got %v, want an error that is %q", err, class)
-	}
-	for _, phrase := range phrases {
-		if !strings.Contains(err.Error(), phrase) {
-			t.Errorf("%q lacks %q", err, phrase)
 		}
 	}
 }

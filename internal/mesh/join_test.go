@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/gompi/gompi/internal/config"
+	"github.com/gompi/gompi/internal/expect"
 	"github.com/gompi/gompi/internal/fault"
 )
 
@@ -140,7 +141,7 @@ func TestDisagreementReachesEveryRank(t *testing.T) {
 			edit(&configs[2])
 			_, errs := tryJoin(t.Context(), configs)
 			for _, err := range errs {
-				wantError(t, err, fault.ErrMismatch, phrase)
+				expect.Error(t, err, fault.ErrMismatch, phrase)
 			}
 		})
 	}
@@ -149,7 +150,7 @@ func TestDisagreementReachesEveryRank(t *testing.T) {
 func TestSHMNeedsOneHost(t *testing.T) {
 	_, errs := tryJoin(t.Context(), job(3, func(c *config.Config) { c.Transport, c.HostID = config.SHM, fmt.Sprint(c.Rank/2) }))
 	for _, err := range errs {
-		wantError(t, err, fault.ErrArgument, "rank 2 (on", "GOMPI_TRANSPORT")
+		expect.Error(t, err, fault.ErrArgument, "rank 2 (on", "GOMPI_TRANSPORT")
 	}
 }
 
@@ -158,13 +159,13 @@ func TestTimeoutListsWhoNeverArrived(t *testing.T) {
 	configs[2].Timeout = time.Second
 	_, errs := tryJoin(t.Context(), []config.Config{configs[0], configs[2], configs[3]})
 	for _, err := range errs {
-		wantError(t, err, fault.ErrTimeout, "ranks 1, 4-9 never arrived")
+		expect.Error(t, err, fault.ErrTimeout, "ranks 1, 4-9 never arrived")
 	}
-	wantError(t, errs[1], context.DeadlineExceeded)
+	expect.Error(t, errs[1], context.DeadlineExceeded)
 
 	configs[1].Timeout = 50 * time.Millisecond
 	_, err := Join(t.Context(), configs[1])
-	wantError(t, err, fault.ErrTimeout, "rank 0 never arrived", "connection refused")
+	expect.Error(t, err, fault.ErrTimeout, "rank 0 never arrived", "connection refused")
 }
 
 func TestCancel(t *testing.T) {
@@ -172,8 +173,8 @@ func TestCancel(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		time.AfterFunc(50*time.Millisecond, cancel)
 		_, err := Join(ctx, job(2)[rank])
-		wantError(t, err, fault.ErrAborted)
-		wantError(t, err, context.Canceled)
+		expect.Error(t, err, fault.ErrAborted)
+		expect.Error(t, err, context.Canceled)
 	}
 }
 
@@ -188,7 +189,7 @@ func TestWrongSecretTroublesOnlyItsHolder(t *testing.T) {
 		stranger := configs[1]
 		stranger.Secret = secret
 		_, err := Join(t.Context(), stranger)
-		wantError(t, err, fault.ErrArgument, "GOMPI_SECRET")
+		expect.Error(t, err, fault.ErrArgument, "GOMPI_SECRET")
 	}
 	second := join(t, configs[1:])
 	nodes := append(<-first, second...)
@@ -206,7 +207,7 @@ func TestSettingsThatCannotWork(t *testing.T) {
 	} {
 		_, errs := tryJoin(t.Context(), job(2, edit))
 		for _, err := range errs {
-			wantError(t, err, fault.ErrArgument, phrase)
+			expect.Error(t, err, fault.ErrArgument, phrase)
 		}
 	}
 }
@@ -228,13 +229,13 @@ func TestTicketServesOneJob(t *testing.T) {
 		stranger.Secret = "extra"
 		if size > 1 {
 			_, err := Join(t.Context(), stranger)
-			wantError(t, err, fault.ErrArgument, "GOMPI_SECRET")
+			expect.Error(t, err, fault.ErrArgument, "GOMPI_SECRET")
 		}
 		nodes := join(t, configs)
 		checkAllPairs(t, nodes)
 		_, errs := tryJoin(t.Context(), configs)
 		for _, err := range errs {
-			wantError(t, err, fault.ErrStaleTicket)
+			expect.Error(t, err, fault.ErrStaleTicket)
 		}
 		release(nodes)
 	}
@@ -243,10 +244,10 @@ func TestTicketServesOneJob(t *testing.T) {
 func TestUnusedTicketLapses(t *testing.T) {
 	configs := withTicket(t, 2, time.Second)
 	_, err := Join(t.Context(), configs[1])
-	wantError(t, err, fault.ErrTimeout, "lapsed", "rank 0 never arrived")
+	expect.Error(t, err, fault.ErrTimeout, "lapsed", "rank 0 never arrived")
 	_, err = Join(t.Context(), configs[0])
 	if !errors.Is(err, fault.ErrTimeout) { // it may catch the door as that closes
-		wantError(t, err, fault.ErrStaleTicket)
+		expect.Error(t, err, fault.ErrStaleTicket)
 	}
 }
 

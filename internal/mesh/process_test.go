@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gompi/gompi/internal/config"
+	"github.com/gompi/gompi/internal/expect"
 	"github.com/gompi/gompi/internal/fault"
 )
 
@@ -102,7 +103,7 @@ func TestRankKilledDuringInitIsNamed(t *testing.T) {
 		survivor := joinLater(t.Context(), configs[1])
 		victim.await(t, "rank=1")
 		_ = victim.Kill()
-		wantError(t, <-survivor, fault.ErrPeerLost, "rank 0 was lost")
+		expect.Error(t, <-survivor, fault.ErrPeerLost, "rank 0 was lost")
 	})
 	t.Run("rank 2", func(t *testing.T) {
 		configs := job(4)
@@ -113,7 +114,7 @@ func TestRankKilledDuringInitIsNamed(t *testing.T) {
 		host.await(t, "rank=2")
 		_ = victim.Kill()
 		named := fmt.Sprintf("rank 2 (pid %d on", victim.Pid)
-		wantError(t, <-survivor, fault.ErrPeerLost, named)
+		expect.Error(t, <-survivor, fault.ErrPeerLost, named)
 		host.await(t, named)
 	})
 }
@@ -125,7 +126,7 @@ func TestTimeoutNamesAStoppedRank(t *testing.T) {
 	host.await(t, "rank=1")
 	sleeper.stop(t)
 	configs[2].Timeout = time.Second
-	wantError(t, <-joinLater(t.Context(), configs[2]), fault.ErrTimeout, "rank 1 arrived and then fell silent")
+	expect.Error(t, <-joinLater(t.Context(), configs[2]), fault.ErrTimeout, "rank 1 arrived and then fell silent")
 }
 
 func TestPeerOutOfDescriptorsIsAnError(t *testing.T) {
@@ -137,7 +138,7 @@ func TestPeerOutOfDescriptorsIsAnError(t *testing.T) {
 	_, _ = io.WriteString(peer.input, "\n")
 	peer.await(t, "exhausted")
 	for range 3 {
-		wantError(t, call(t.Context(), n, 1, GroupID{}), fault.ErrSystem, "rank 1 (pid", "ulimit -n")
+		expect.Error(t, call(t.Context(), n, 1, GroupID{}), fault.ErrSystem, "rank 1 (pid", "ulimit -n")
 	}
 }
 
@@ -154,7 +155,7 @@ func TestStoppedIsNotGone(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
 		defer cancel()
 		err := call(ctx, n, 1, GroupID{})
-		if wantError(t, err, context.DeadlineExceeded); errors.Is(err, ErrGone) {
+		if expect.Error(t, err, context.DeadlineExceeded); errors.Is(err, ErrGone) {
 			t.Errorf("a stopped rank is reported gone: %v", err)
 		}
 
@@ -165,6 +166,6 @@ func TestStoppedIsNotGone(t *testing.T) {
 
 		peer.stop(t)
 		time.AfterFunc(100*time.Millisecond, func() { _ = peer.Kill() })
-		wantError(t, call(t.Context(), n, 1, GroupID{}), ErrGone)
+		expect.Error(t, call(t.Context(), n, 1, GroupID{}), ErrGone)
 	})
 }

@@ -5,7 +5,6 @@
 package faults
 
 import (
-	"errors"
 	"flag"
 	"fmt"
 	"os"
@@ -19,6 +18,7 @@ import (
 
 	"github.com/gompi/gompi/internal/cuda"
 	"github.com/gompi/gompi/internal/cuda/cudatest"
+	"github.com/gompi/gompi/internal/expect"
 	"github.com/gompi/gompi/internal/testjob"
 	"github.com/gompi/gompi/pg"
 )
@@ -150,11 +150,7 @@ func (r *rank) await(event string) (pid int) {
 
 func (r *rank) eventually(what string, happened func() bool) {
 	r.Helper()
-	for began := time.Now(); !happened(); time.Sleep(5 * time.Millisecond) {
-		if time.Since(began) > 2*promptly {
-			r.Fatalf("waited in vain for %s", what)
-		}
-	}
+	expect.Within(r.T, 2*promptly, what, happened)
 }
 
 // inTime fails unless f returns long before the timeout.
@@ -178,14 +174,7 @@ func (r *rank) must(err error) {
 // expect checks an error's class, and that it says all of words.
 func (r *rank) expect(err, class error, words ...string) {
 	r.Helper()
-	if !errors.Is(err, class) {
-		r.Fatalf("got %v, want an error of class %q", err, class)
-	}
-	for _, word := range words {
-		if !strings.Contains(err.Error(), word) {
-			r.Fatalf("%q does not say %q", err, word)
-		}
-	}
+	expect.Error(r.T, err, class, words...)
 }
 
 // failure waits, without making a call, until g has failed.
