@@ -91,3 +91,20 @@ func ExampleGroup_Split() {
 	})
 	// Output: rank 1 of [1 3]
 }
+
+func ExampleScatter() {
+	onRanks(3, func(ctx context.Context, g *pg.Group) {
+		var all []int32 // needed on the root only
+		if g.Rank() == 0 {
+			all = []int32{10, 20, 30}
+		}
+		mine := make([]int32, 1)
+		check(pg.Scatter(ctx, g, mine, all, 0))
+		mine[0] += int32(g.Rank())
+		check(pg.Gather(ctx, g, all, mine, 0))
+		if g.Rank() == 0 {
+			fmt.Println(all)
+		}
+	})
+	// Output: [10 21 32]
+}
