@@ -67,7 +67,6 @@
   X(cuMemsetD8Async, CUdeviceptr, unsigned char, size_t, CUstream)                               \
   X(cuMemcpyHtoDAsync_v2, CUdeviceptr, const void *, size_t, CUstream)                           \
   X(cuMemcpyDtoHAsync_v2, void *, CUdeviceptr, size_t, CUstream)                                 \
-  X(cuMemcpyAsync, CUdeviceptr, CUdeviceptr, size_t, CUstream)                                   \
   X(cuMemHostRegister_v2, void *, size_t, unsigned)                                              \
   X(cuMemHostGetDevicePointer_v2, CUdeviceptr *, void *, unsigned)                               \
   X(cuMemHostUnregister, void *)                                                                 \

@@ -46,7 +46,6 @@ outcome device_free(uintptr_t context, uintptr_t p);
 outcome device_zero(uintptr_t context, uintptr_t stream, uintptr_t p, size_t bytes);
 outcome device_upload(uintptr_t context, uintptr_t stream, uintptr_t dst, char *src, size_t bytes);
 outcome device_download(uintptr_t context, uintptr_t stream, char *dst, uintptr_t src, size_t bytes);
-outcome device_copy(uintptr_t context, uintptr_t stream, uintptr_t dst, uintptr_t src, size_t bytes);
 outcome device_export(uintptr_t context, uintptr_t p, CUipcMemHandle *handle);
 outcome device_import(uintptr_t context, CUipcMemHandle *handle);
 outcome device_unimport(uintptr_t context, uintptr_t p);

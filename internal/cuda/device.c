@@ -74,12 +74,6 @@ outcome device_download(uintptr_t context, uintptr_t stream, char *dst, uintptr_
   return out;
 }
 
-outcome device_copy(uintptr_t context, uintptr_t stream, uintptr_t dst, uintptr_t src, size_t bytes) {
-  ENTER(context, ENQUEUE);
-  CALL(cuMemcpyAsync, dst, src, bytes, (CUstream)stream);
-  return out;
-}
-
 outcome device_export(uintptr_t context, uintptr_t p, CUipcMemHandle *handle) {
   ENTER(context, MANAGE);
   CALL(cuIpcGetMemHandle, handle, p);

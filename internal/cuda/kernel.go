@@ -32,7 +32,7 @@ func (d *Device) Kernel(ptx []byte, names ...string) ([]Kernel, error) {
 	}
 	kernels := make([]Kernel, len(names))
 	for i, name := range names {
-		function := C.device_load_function(handle(d.context), handle(module.value), chars([]byte(name+"\x00")))
+		function := C.device_load_function(handle(d.context), module.value, chars([]byte(name+"\x00")))
 		if function.code != C.CUDA_SUCCESS {
 			return nil, fault.New(fault.ErrCUDA, "cannot load kernel %s on CUDA device %d: %s", name, d.Ordinal, explain(function))
 		}

@@ -1,9 +1,6 @@
 package cuda
 
-/*
-#cgo nocallback device_copy
-#include "bridge.h"
-*/
+// #include "bridge.h"
 import "C"
 
 import (
@@ -43,11 +40,6 @@ func (d *Device) Upload(stream, dst uintptr, src []byte) error {
 // Download fills dst from the device in the stream's order, and waits for the stream.
 func (d *Device) Download(stream uintptr, dst []byte, src uintptr) error {
 	return check(C.device_download(handle(d.context), handle(stream), chars(dst), handle(src), C.size_t(len(dst))))
-}
-
-// Copy enqueues a copy between addresses of device or registered memory.
-func (d *Device) Copy(stream, dst, src uintptr, bytes int) error {
-	return check(C.device_copy(handle(d.context), handle(stream), handle(dst), handle(src), C.size_t(bytes)))
 }
 
 // Export gives the handle with which another process imports what Alloc gave.

@@ -53,12 +53,12 @@ func TestZeroIgnoresAParkedDefaultStream(t *testing.T) {
 	wantWords(t, d, stream, p, 1, 0, 0, 4)
 }
 
-func TestKernelsAndCopiesReachRegisteredMemory(t *testing.T) {
+func TestKernelsReachRegisteredMemory(t *testing.T) {
 	d := cudatest.Open(t, 0)
 	add, page := cudatest.LoadAdd(t, d), newPage(t)
 	host, p := register(t, d, page), newWords(t, d, 1, 2)
 	must(t, add(0, cudatest.AddParams{To: host, From: p, Count: 2, Addend: 10}))
-	must(t, d.Copy(0, p, host+4, 4))
+	must(t, add(0, cudatest.AddParams{To: p, From: host + 4, Count: 1}))
 	wantWords(t, d, 0, p, 12, 2)
 	if got := binary.NativeEndian.Uint32(page); got != 11 {
 		t.Errorf("the host sees %d, want 11", got)

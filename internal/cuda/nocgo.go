@@ -25,7 +25,6 @@ func (*Device) Free(uintptr) error                      { return errNoCgo }
 func (*Device) Zero(uintptr, int) error                 { return errNoCgo }
 func (*Device) Upload(_, _ uintptr, _ []byte) error     { return errNoCgo }
 func (*Device) Download(uintptr, []byte, uintptr) error { return errNoCgo }
-func (*Device) Copy(_, _, _ uintptr, _ int) error       { return errNoCgo }
 func (*Device) Export(uintptr) ([64]byte, error)        { return [64]byte{}, errNoCgo }
 func (*Device) Import([64]byte) (uintptr, error)        { return 0, errNoCgo }
 func (*Device) Unimport(uintptr) error                  { return errNoCgo }

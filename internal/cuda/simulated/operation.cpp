@@ -33,7 +33,7 @@ CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char value, size_t size, 
   return enqueue_on(__func__, handle, [=] { std::fill_n(translate(running_on, address, size, "a fill"), size, value); });
 }
 
-CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream handle) {
+EXPORT CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t size, CUstream handle) {
   return enqueue_on(__func__, handle, [=] {
     std::copy_n(translate(running_on, from, size, "a copy"), size, translate(running_on, to, size, "a copy"));
   });
