@@ -82,7 +82,11 @@ class Group(Operations[None, int]):
         self._group.abort()
 
     def close(self) -> None:
-        """Finishes the operations in flight, and raises any failure not yet reported."""
+        """Finishes the operations in flight.
+
+        It raises a failure that struck device arrays or has not been raised yet, except the loss
+        of a rank that no operation needed.
+        """
         self._group.close()
 
     def __enter__(self) -> Group:
