@@ -1,4 +1,4 @@
-// Package layout holds the direction of imports.
+// Package layout checks the tree itself: the direction of imports, and the links in its pages.
 package layout
 
 import (
