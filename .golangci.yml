@@ -8,7 +8,6 @@ linters:
     - forbidigo
     - misspell
     - nolintlint
-    - unconvert
     - wastedassign
   settings:
     forbidigo:

@@ -104,8 +104,9 @@ int gompi_shrink(gompi_group parent, const int32_t *exclude, int32_t count, gomp
  * *group returns the VCI. */
 int gompi_reserve(gompi_group parent, void *stream, gompi_group *group);
 
-/* Finishes the calls in flight, sends included, and releases the group. It gives any failure
- * that nothing else has reported. The handle is stale afterwards, whatever the result. */
+/* Finishes the calls in flight, sends included, and releases the group. It gives a failure that
+ * struck a call on device buffers, or that nothing else has reported, except the loss of a rank
+ * that no call needed. The handle is stale afterwards, whatever the result. */
 int gompi_close(gompi_group group, gompi_work *work);
 
 /* Fails every call in flight and all later ones, without waiting for peers. On return no host

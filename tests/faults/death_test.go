@@ -71,13 +71,14 @@ func TestDeviceDeathInMidCall(t *testing.T) {
 	s.run(t, checkDeathInMidCall)
 }
 
-func TestCloseReportsADeathThatNoCallHas(t *testing.T) {
+func TestADeathThatNoCallNeededIsKnownButSparesClose(t *testing.T) {
 	killing(everyLink, 1).run(t, func(r *rank) {
 		if r.id == 1 {
 			die()
 		}
 		r.eventually("the group to fail", func() bool { return r.g.Err() != nil })
-		r.expectDeath(r.g.Close(), 1)
+		r.expectDeath(r.g.Err(), 1)
+		r.must(r.g.Close())
 	})
 }
 

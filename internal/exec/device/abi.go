@@ -15,7 +15,7 @@ const (
 	commandRing  = 1024
 	copyBlocks   = 16
 	blockThreads = 512
-	stagingAt    = 4096
+	stagingAt    = 36864
 )
 
 type command struct {
@@ -35,10 +35,12 @@ type signals struct {
 	commands                     [commandRing]command
 }
 
+// state is the part of State before its commands.
 type state struct {
-	_                             [640]byte
-	barriers, _, through, head, _ uint32
-	_                             [3]uint32
+	_                          [640]byte
+	barriers, _, through, head uint32
+	_                          [3]uint32
+	checked, diverted, relayed uint32
 }
 
 type copierParams struct {
@@ -95,7 +97,7 @@ type callParams struct {
 // A wrong size fails to compile.
 var (
 	_ = [1]int{}[unsafe.Sizeof(signals{})-(192+32*commandRing)]
-	_ = [1]int{}[unsafe.Sizeof(state{})-672]
+	_ = [1]int{}[unsafe.Sizeof(state{})-680]
 	_ = [1]int{}[unsafe.Sizeof(stepParams{})-40]
 	_ = [1]int{}[unsafe.Sizeof(callHead{})-192]
 )

@@ -7,12 +7,11 @@ type Pool struct {
 	ChunkBytes int
 	mem        []byte // nil on the device
 	address    uintptr
-	count      int
 	free       []uint8
 }
 
 func newPool(mem []byte, address uintptr, count, chunkBytes int) Pool {
-	p := Pool{ChunkBytes: chunkBytes, mem: mem, address: address, count: count}
+	p := Pool{ChunkBytes: chunkBytes, mem: mem, address: address}
 	for chunk := range uint8(count) {
 		p.free = append(p.free, chunk)
 	}
@@ -30,9 +29,6 @@ func (p *Pool) Take() (chunk uint8, ok bool) {
 
 // Return undoes Take.
 func (p *Pool) Return(chunk uint8) { p.free = append(p.free, chunk) }
-
-// Lent reports whether any chunk is taken.
-func (p *Pool) Lent() bool { return len(p.free) < p.count }
 
 // Bytes is the memory of a pinned chunk.
 func (p *Pool) Bytes(chunk uint8) []byte { return p.mem[int(chunk)*p.ChunkBytes:][:p.ChunkBytes] }

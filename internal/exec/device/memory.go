@@ -97,6 +97,6 @@ func (a *area) release() error {
 
 // initState prepares the kernels' counters at address.
 func (g *GPU) initState(address uintptr, origin uint32) error {
-	initial := state{barriers: origin, through: origin, head: origin}
+	initial := state{barriers: origin, through: origin, head: origin, checked: origin, diverted: origin, relayed: origin}
 	return g.Upload(g.setup, address, unsafe.Slice((*byte)(unsafe.Pointer(&initial)), unsafe.Sizeof(initial)))
 }

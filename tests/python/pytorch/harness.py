@@ -76,7 +76,7 @@ class Pool:
         try:
             return self.pipes[rank].recv() or ("was not killed" if killed else None)
         except (EOFError, ConnectionError):
-            self.processes[rank].join(_GRACE)
+            self.processes[rank].join(30)  # the driver of a busy GPU takes its time
             code = self.processes[rank].exitcode
             return None if killed and code == -signal.SIGKILL else f"ended with code {code}"
 

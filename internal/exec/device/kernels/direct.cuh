@@ -93,10 +93,13 @@ __device__ __forceinline__ void run_phase(const Call& call, u32 phase, u32 round
 
 __device__ __forceinline__ u64 arrival(const Call& call, u32 barrier) { return (u64)barrier << 32 | call.key; }
 
-__device__ __forceinline__ bool host_intervenes(const Call& call) {
-  volatile Signals* signals = at<Signals>(call.signals);
-  const u32 aborted = signals->aborted, released = signals->released;
-  return aborted || (!(call.flags & CAPTURED) && reached(released, call.ticket));
+// heed_host reports whether the host has aborted the call or taken it over, and tells the grid.
+__device__ __forceinline__ bool heed_host(const Call& call, volatile State* state) {
+  const Orders orders = read_orders(call.signals);
+  const bool diverted = !(call.flags & CAPTURED) && reached(orders.released, call.ticket);
+  if (orders.aborted) state->dead = true;
+  if (diverted) state->diverted = call.ticket;
+  return orders.aborted || diverted;
 }
 
 // announce_splits tells each peer what this rank sends it, since only the two of them know.
@@ -149,7 +152,7 @@ __device__ __forceinline__ void arrive(const Call& call, volatile State* state, 
   for (u32 rank = 0; rank < call.size; rank++) all &= state->arrived[barrier % 2][rank] == arrival(call, barrier);
   if (all) {
     for (u32 rank = 0; rank < call.size; rank++) bells[rank] = 1;
-  } else if (host_intervenes(call)) {
+  } else if (heed_host(call, state)) {
     bells[call.rank] = 1;
   }
 }
@@ -157,7 +160,7 @@ __device__ __forceinline__ void arrive(const Call& call, volatile State* state, 
 // await is true in every thread of the block once all ranks are at the barrier, and false if the
 // host intervenes first.
 __device__ __forceinline__ bool await(const Call& call, volatile State* state, u32 barrier, bool parks) {
-  constexpr u32 SPINS = 256;  // between looks at host memory, which are slow
+  constexpr u32 SPINS = 64;  // between looks at host memory, which are slow
   __shared__ bool passed;
   if (threadIdx.x == 0) passed = true;
   __syncthreads();
@@ -165,13 +168,14 @@ __device__ __forceinline__ bool await(const Call& call, volatile State* state, u
     const bool reports = (call.flags & CAPTURED) && blockIdx.x == 0;
     u32 spins = 0;
     while (state->arrived[barrier % 2][rank] != arrival(call, barrier)) {
-      if (++spins < SPINS) continue;
-      if (reports) at<volatile Signals>(call.signals)->replay_waits = barrier << 1 | 1;
-      if (host_intervenes(call)) {
+      if (++spins % SPINS != 0) continue;
+      if (reports && spins == SPINS) at<volatile Signals>(call.signals)->replay_waits = barrier << 1 | 1;
+      if (blockIdx.x == 0) heed_host(call, state);
+      if (state->dead || (!(call.flags & CAPTURED) && state->diverted == call.ticket)) {
         passed = false;
         break;
       }
-      __nanosleep(500);
+      __nanosleep(100);
     }
     if (reports && (spins >= SPINS || parks)) at<volatile Signals>(call.signals)->replay_waits = 0;
     call.flags & ONE_GPU ? __threadfence() : __threadfence_system();
@@ -192,7 +196,15 @@ __device__ __forceinline__ void report_done(const Call& call) {
 __device__ __forceinline__ bool abandoned(const Call& call, volatile State* state) {
   __shared__ bool result;
   if (threadIdx.x == 0) {
-    result = call.flags & CAPTURED ? state->dead : at<volatile Signals>(call.signals)->aborted;
+    if (call.stage == 0 && !(call.flags & CAPTURED)) {
+      if (blockIdx.x == 0) heed_host(call, state);
+      if (blockIdx.x == 0 && gridDim.x > 1) __threadfence(), state->checked = call.ticket;
+      if (blockIdx.x != 0) {
+        while (state->checked != call.ticket) continue;
+        __threadfence();
+      }
+    }
+    result = state->dead;
     if (result) report_done(call);
   }
   __syncthreads();
@@ -201,8 +213,7 @@ __device__ __forceinline__ bool abandoned(const Call& call, volatile State* stat
 
 // yield_to_host follows an await that the host ended, to abort the call or to run it itself.
 __device__ __forceinline__ void yield_to_host(const Call& call, volatile State* state) {
-  const bool aborted = !serve(at<Signals>(call.signals), state);
-  if (aborted) state->dead = true;
+  const bool aborted = !serve(call.signals, state);
   // After an abort block 0 may have passed and left, so any block reports.
   if ((aborted || blockIdx.x == 0) && threadIdx.x == 0) report_done(call);
 }

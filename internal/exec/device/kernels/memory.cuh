@@ -16,7 +16,10 @@ struct alignas(16) Pack {
 #ifdef GOMPI_SIMULATED
 
 template <class T> T* at(u64 address) { return (T*)simulated_at(address, sizeof(T)); }
-inline Pack load_pack(u64 address) { return *at<Pack>(address); }
+inline Pack load_pack(u64 address) {
+  asm volatile("" ::: "memory");
+  return *at<Pack>(address);
+}
 inline void store_pack(u64 address, const Pack& pack) { *at<Pack>(address) = pack; }
 
 #else

@@ -42,11 +42,23 @@ struct State {
   u32 head;       // the next command
   u32 leavers;    // blocks that have stopped taking commands
   u32 rounds;     // of the current uneven all_to_all
-  u32 dead;       // a call has seen the abort
-  u32 padding;
+  // Block 0 passes on what it reads in Signals. Reads of one line of host memory queue up at about
+  // a microsecond each, so no other block makes any.
+  u32 dead;       // the group is aborted
+  u32 checked;    // the last ticket that looked for an abort before it began
+  u32 diverted;   // the last ticket that the host took over
+  u32 relayed;    // commands so far
+  Command commands[COMMANDS];
 };
-static_assert(sizeof(State) == 672, "abi.go has another layout");
-constexpr u64 STAGING_AT = 4096;
+static_assert(sizeof(State) == 680 + 32 * COMMANDS, "abi.go has another layout");
+constexpr u64 STAGING_AT = 36864;
+
+// Orders is the host's part of Signals, in one read.
+struct Orders {
+  u32 aborted, released, posted, padding;
+};
+
+__device__ __forceinline__ Orders read_orders(u64 signals) { return reinterpret<Orders>(load_pack(signals)); }
 
 // last_block is true in thread 0 of the block that calls it last. All that the grid wrote before
 // is then visible on this GPU, and with everywhere, beyond it.
