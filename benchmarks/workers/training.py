@@ -73,8 +73,10 @@ def main() -> None:
     job = torch_job.start()
     trainer = Trainer(job)
     for cell in job.cells:
-        sample = partial(trainer.sample, cell.startswith("fsdp"))
-        torch_job.take_turns(cell, job.backends, job.rounds, sample)
+        fsdp = cell.startswith("fsdp")
+        # Gloo crashes under FSDP2 on CUDA tensors.
+        backends = [b for b in job.backends if (b, fsdp, job.device) != ("gloo", True, "cuda")]
+        torch_job.take_turns(cell, backends, job.rounds, partial(trainer.sample, fsdp))
     torch_job.leave()
 
 
