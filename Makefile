@@ -26,7 +26,7 @@ test: test-go test-python ## all tests that need no GPU
 # Under the race detector, -short leaves out what is merely large. The second run has those.
 test-go: $(VENV)/.tools
 	GOMPI_TEST_PYTHON=$(abspath $(VENV))/bin/python go test -race -short ./...
-	go test ./internal/algo ./tests/conformance -run 'EveryAlgorithm|FourGiB|Gigabyte'
+	go test ./internal/algo ./tests/conformance ./tests/streams -run 'EveryAlgorithm|(Host|Device)Memory$$|FourGiB|Gigabyte|Staging|Windows'
 	CGO_ENABLED=0 go test ./pg
 
 test-python: library $(VENV)/.tools

@@ -33,6 +33,9 @@ func (s setting) String() string {
 }
 
 func (s setting) run(t *testing.T, memoryOf func(t *testing.T, rank int) *memory) {
+	if testing.Short() && (!s.tiny || s.ranks > 5) {
+		t.Skip("the settings with tiny slots and few ranks reach the same code")
+	}
 	job := testjob.Job{Ranks: s.ranks, Hosts: s.hosts, Env: s.env}
 	// The edges are those of a mailbox entry, of the algorithms, and of a tile.
 	edges, messages := []int{472, 32 << 10 / s.ranks, 32 << 10, 256 << 10}, []int{0, 1, 473, 64 << 10, 64<<10 + 1, 1<<20 + 3}

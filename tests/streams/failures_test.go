@@ -139,6 +139,7 @@ func TestFiftyStartUpsWithReservedVCIs(t *testing.T) {
 }
 
 func TestStagingIsBounded(t *testing.T) {
+	skipIfShort(t)
 	onEveryPath(t, func(r rank) {
 		const count = 40 << 20
 		a := r.upload(r.mine(count))

@@ -40,6 +40,12 @@ func onEveryPath(t *testing.T, body func(r rank)) {
 	t.Run("tcp", func(t *testing.T) { onGPUs(t, testjob.Job{Ranks: 2, Hosts: []int{0, 1}}, body) })
 }
 
+func skipIfShort(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it moves much data")
+	}
+}
+
 func newRank(t *testing.T, g *pg.Group, ordinal int) rank {
 	r := rank{T: t, g: g, device: cudatest.Open(t, ordinal)}
 	r.stream = r.newStream()

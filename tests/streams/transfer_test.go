@@ -17,6 +17,7 @@ func (r rank) start(kind pg.Kind, b pg.Buffer, peer int) *pg.Work {
 
 // Rank 0 has rank 1 on its host and rank 2 beyond it.
 func TestWindowsOfSixtyFourWithFreshBuffers(t *testing.T) {
+	skipIfShort(t)
 	onGPUs(t, testjob.Job{Ranks: 3, Hosts: []int{0, 0, 1}}, func(r rank) {
 		const window = 64
 		peers := [][]int{{1, 2}, {0}, {0}}[r.g.Rank()]
@@ -47,10 +48,8 @@ func TestWindowsOfSixtyFourWithFreshBuffers(t *testing.T) {
 }
 
 func TestBothSendAGigabyteBeforeTheyReceive(t *testing.T) {
-	count := 256 << 20
-	if !cudatest.Real() && testing.Short() {
-		count /= 16
-	}
+	skipIfShort(t)
+	const count = 256 << 20
 	onEveryPath(t, func(r rank) {
 		peer, source, sink := 1-r.g.Rank(), r.upload(r.mine(count)), r.alloc(count)
 		sent := r.start(pg.KindSend, source.buffer(), peer)
