@@ -30,7 +30,7 @@ test-go: $(VENV)/.tools
 	CGO_ENABLED=0 go test ./pg
 
 test-python: library $(VENV)/.tools
-	$(VENV)/bin/python -m pytest -q
+	$(VENV)/bin/python -m pytest -q -n 2 --dist loadfile
 	$(VENV)/bin/python tests/python/pytorch/upstream_suite.py --quick
 
 test-oldest: library $(OLDEST_VENV)/.ready ## the quick PyTorch tests on the oldest torch
