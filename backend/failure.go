@@ -43,21 +43,22 @@ func (c *communicator) raise(err error) {
 		if d, ok := errors.AsType[disagreement](err); ok {
 			err = c.diagnose(d)
 		} else if errors.Is(err, fault.ErrPeerLost) {
-			if !c.survives(grace) {
+			// A rank that knows only of a broken link waits out the grace of those who saw the death.
+			if !c.survives(grace) || c.causeOfLoss() == nil && !c.survives(grace) {
 				return
 			}
-			err = c.explainLoss(err)
+			err = cmp.Or(c.causeOfLoss(), err)
 		}
 		c.fail(err, nil)
 	})
 }
 
-// explainLoss prefers a death or a close to the broken link that it leaves behind.
-func (c *communicator) explainLoss(symptom error) error {
+// causeOfLoss gives the death or close behind a broken link, if this rank knows of one.
+func (c *communicator) causeOfLoss() error {
 	c.mu.Lock()
 	cause := c.firstLoss
 	c.mu.Unlock()
-	return cmp.Or(cause, c.checkClosing(), symptom)
+	return cmp.Or(cause, c.checkClosing())
 }
 
 // survives waits a while, and reports whether the group is still at work.
