@@ -10,6 +10,8 @@ LIBRARY := python/gompi/libgompi.so
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 # The wheel is built with -trimpath, and everything else shares its cache this way.
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath
+# Cached findings name the files of the clone that made them, and -trimpath lets clones collide.
+export GOLANGCI_LINT_CACHE := $(CURDIR)/build/lint-cache
 # go-nvml wraps functions that its own header marks as deprecated.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
