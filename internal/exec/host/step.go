@@ -38,7 +38,7 @@ func (x *Executor) run(s *step, size, total int) bool {
 	var slot []byte
 	if len(s.readers) > 0 {
 		var ok bool
-		if slot, ok = x.fabric.Shared.Claim(s.readers, size); !ok {
+		if slot, ok = x.fabric.Shared.Claim(s.readers, size, len(s.sockets) > 0); !ok {
 			x.err = x.fabric.Shared.Err()
 			return false
 		}

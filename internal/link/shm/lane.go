@@ -26,15 +26,23 @@ type Lane struct {
 	header   *laneHeader
 	links    []Link
 	slots    []slot
+	shuttles shuttles
 	next     int // the slot to try first
-	claimed  int // the slot of the last Claim, or inline
+	claimed  int // the number of the last Claim's slot or shuttle, or inline
 	err      error
+}
+
+// room is the memory for one tile, within some rank's part of the lane.
+type room struct {
+	part      []byte
+	at        int
+	populated int // bytes that this rank knows to have pages
 }
 
 // slot remembers the counts that its readers must reach before it is free.
 type slot struct {
-	readers   []reading
-	populated int
+	room
+	readers []reading
 }
 
 type reading struct {
@@ -51,6 +59,10 @@ func OpenLane(g *Geometry, segments []*Segment, self, index int) (*Lane, error) 
 		return nil, err
 	}
 	l.header = (*laneHeader)(unsafe.Pointer(&l.mem[0]))
+	for i := range l.slots {
+		l.slots[i].room = room{part: l.mem, at: g.slotAt(i)}
+	}
+	l.shuttles.held = make([]int, 0, g.Ranks*ownShuttles)
 	for rank := range l.links {
 		theirs, inbox := part(rank), g.mailboxesAt()+self*mailboxBytes
 		if err := populate(theirs, 0, g.mailboxesAt()); err != nil {
@@ -69,6 +81,7 @@ func OpenLane(g *Geometry, segments []*Segment, self, index int) (*Lane, error) 
 			origin:   g.FirstCount, sent: g.FirstCount, acked: g.FirstCount, read: g.FirstCount,
 		}
 		l.links[rank].alone[0] = &l.links[rank]
+		l.shuttles.add(g, theirs, rank == self)
 	}
 	return l, nil
 }
@@ -92,8 +105,9 @@ func (l *Lane) Sleep(w *link.Watch) {
 
 const firstSleep = time.Millisecond
 
-// Claim finds room for one tile to all of readers, to be filled and then passed on by Publish.
-func (l *Lane) Claim(readers []*Link, size int) ([]byte, bool) {
+// Claim finds room for one tile to all of readers, to be filled and then passed on by Publish. Only
+// with reread may the caller still read the tile after that, until its next Claim.
+func (l *Lane) Claim(readers []*Link, size int, reread bool) ([]byte, bool) {
 	for _, reader := range readers {
 		if !reader.released(reader.sent - mailboxDepth + 1) {
 			return nil, false
@@ -102,6 +116,9 @@ func (l *Lane) Claim(readers []*Link, size int) ([]byte, bool) {
 	if size <= inlineBytes {
 		l.claimed = inline
 		return readers[0].outbox.at(readers[0].sent).payload[:size], true
+	}
+	if len(readers) == 1 && !reread && len(l.shuttles.held) > 0 {
+		return l.claimShuttle(size)
 	}
 	for range l.slots {
 		if l.slots[l.next].free() {
@@ -112,10 +129,10 @@ func (l *Lane) Claim(readers []*Link, size int) ([]byte, bool) {
 	return nil, false
 }
 
-// AwaitClaim is Claim, tried again up to spins times.
+// AwaitClaim is Claim without reread, tried again up to spins times.
 func (l *Lane) AwaitClaim(readers []*Link, size, spins int) ([]byte, bool) {
 	for ; ; spins-- {
-		if tile, ok := l.Claim(readers, size); ok || spins <= 0 || l.err != nil {
+		if tile, ok := l.Claim(readers, size, false); ok || spins <= 0 || l.err != nil {
 			return tile, ok
 		}
 		cpu.Pause()
@@ -129,15 +146,24 @@ func (l *Lane) advance() {
 }
 
 func (l *Lane) claimSlot(size int) ([]byte, bool) {
-	s, at := &l.slots[l.next], l.geometry.slotAt(l.next)
-	if size > s.populated {
-		if l.err = populate(l.mem, at, at+size); l.err != nil {
+	l.claimed = l.next
+	return l.fit(&l.slots[l.next].room, size)
+}
+
+func (l *Lane) claimShuttle(size int) ([]byte, bool) {
+	latest := l.shuttles.latest()
+	l.claimed = len(l.slots) + latest
+	return l.fit(&l.shuttles.all[latest], size)
+}
+
+func (l *Lane) fit(r *room, size int) ([]byte, bool) {
+	if size > r.populated {
+		if l.err = populate(r.part, r.at, r.at+size); l.err != nil {
 			return nil, false
 		}
-		s.populated = size
+		r.populated = size
 	}
-	l.claimed = l.next
-	return l.mem[at : at+size], true
+	return r.part[r.at:][:size], true
 }
 
 func (s *slot) free() bool {
@@ -156,10 +182,10 @@ func (l *Lane) Publish(readers []*Link, h *link.Header, tile []byte) {
 	for i, reader := range readers {
 		e := reader.outbox.at(reader.sent)
 		reader.sent++
-		if l.claimed != inline {
+		if l.claimed < len(l.slots) {
 			s := &l.slots[l.claimed]
 			s.readers = append(s.readers, reading{reader, reader.sent})
-		} else if i > 0 {
+		} else if l.claimed == inline && i > 0 {
 			copy(e.payload[:], tile)
 		}
 		// Field by field: one wide load of fields just written would wait for the stores above.
@@ -169,9 +195,11 @@ func (l *Lane) Publish(readers []*Link, h *link.Header, tile []byte) {
 		cpu.Release64(&e.stamp, stamp(reader.sent, l.claimed))
 		reader.wake()
 	}
-	if l.claimed != inline {
+	if l.claimed < len(l.slots) {
 		if l.advance(); l.next*len(tile) >= cycleBytes {
 			l.next = 0
 		}
+	} else if l.claimed != inline {
+		l.shuttles.giveLatest()
 	}
 }

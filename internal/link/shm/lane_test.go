@@ -3,6 +3,7 @@ package shm
 import (
 	"bytes"
 	"math"
+	"math/rand/v2"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -49,7 +50,7 @@ func pass(t *testing.T, from, to *Link, payload []byte) {
 func TestSlotsAreFreeAfterBillionsOfSmallTiles(t *testing.T) {
 	l := lanes(t, 2)
 	from, to, large := l[0].Link(1), l[1].Link(0), bytes.Repeat([]byte("0123456"), 1000)
-	for range len(l[0].slots) {
+	for range ownShuttles + len(l[0].slots) {
 		pass(t, from, to, large)
 	}
 	const skipped = math.MaxInt32 + 100
@@ -68,4 +69,50 @@ func TestAReaderThatIsAwayLeavesSlotsToOthers(t *testing.T) {
 		t.Fatal("nothing could be sent")
 	}
 	pass(t, l[0].Link(2), l[2].Link(0), large)
+}
+
+func TestAnAnswerGoesBackInTheMemoryThatWasJustRead(t *testing.T) {
+	l, large := lanes(t, 2), make([]byte, 1000)
+	l[0].Link(1).Send(&link.Header{}, large)
+	question, _ := l[1].Link(0).Body()
+	l[1].Link(0).Release()
+	l[1].Link(0).Send(&link.Header{}, large)
+	if answer, _ := l[0].Link(1).Body(); &answer[0] != &question[0] {
+		t.Fatal("the answer is in other memory")
+	}
+}
+
+func TestATileClaimedForRereadingOutlastsItsReader(t *testing.T) {
+	l, mine := lanes(t, 2), bytes.Repeat([]byte("0123456"), 1000)
+	reader := []*Link{l[0].Link(1)}
+	tile, _ := l[0].Claim(reader, len(mine), true)
+	copy(tile, mine)
+	l[0].Publish(reader, &link.Header{}, tile)
+	l[1].Link(0).Release()
+	pass(t, l[1].Link(0), l[0].Link(1), make([]byte, len(mine)))
+	if !bytes.Equal(tile, mine) {
+		t.Fatal("the reader has written to the tile")
+	}
+}
+
+func TestUnreadTilesSurviveAnyOtherTraffic(t *testing.T) {
+	const ranks = 3
+	l, random := lanes(t, ranks), rand.New(rand.NewPCG(1, 2))
+	var unread [ranks][ranks][][]byte
+	for turn := range 20_000 {
+		from, to := random.IntN(ranks), random.IntN(ranks)
+		queue := &unread[from][to]
+		if random.IntN(2) == 0 {
+			payload := bytes.Repeat([]byte{byte(turn), byte(turn >> 8)}, random.IntN(2*inlineBytes))
+			if l[from].Link(to).Send(&link.Header{}, payload) {
+				*queue = append(*queue, payload)
+			}
+		} else if len(*queue) > 0 {
+			if body, _ := l[to].Link(from).Body(); !bytes.Equal(body, (*queue)[0]) {
+				t.Fatalf("in turn %d, a tile from rank %d to rank %d has changed", turn, from, to)
+			}
+			l[to].Link(from).Release()
+			*queue = (*queue)[1:]
+		}
+	}
 }

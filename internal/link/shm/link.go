@@ -22,7 +22,10 @@ type entry struct {
 	payload [inlineBytes]byte
 }
 
-// stamp holds a tile's number and its slot. It is never zero, as fresh memory is.
+func (e *entry) slot() int { return int(e.stamp.Load() & inline) }
+
+// stamp holds a tile's number and its slot, after whose numbers come those of the host's shuttles.
+// It is never zero, as fresh memory is.
 func stamp(count uint32, slot int) uint64 { return uint64(count)<<32 | 1<<16 | uint64(slot) }
 
 type mailbox [mailboxDepth]entry
@@ -90,11 +93,15 @@ func (k *Link) AwaitHead(spins int) *link.Header {
 // Body implements link.Link.
 func (k *Link) Body() ([]byte, bool) {
 	e := k.inbox.at(k.read)
-	slot := int(e.stamp.Load() & inline)
-	if slot == inline {
+	switch slot, slots := e.slot(), len(k.lane.slots); {
+	case slot == inline:
 		return e.payload[:e.header.Size], true
+	case slot < slots:
+		return k.theirs[k.lane.geometry.slotAt(slot):][:e.header.Size], true
+	default:
+		shuttle := &k.lane.shuttles.all[slot-slots]
+		return shuttle.part[shuttle.at:][:e.header.Size], true
 	}
-	return k.theirs[k.lane.geometry.slotAt(slot):][:e.header.Size], true
 }
 
 // ReadInto implements link.Link.
@@ -106,6 +113,9 @@ func (k *Link) ReadInto(dst []byte) bool {
 
 // Release implements link.Link.
 func (k *Link) Release() {
+	if slot, slots := k.inbox.at(k.read).slot(), len(k.lane.slots); slot != inline && slot >= slots {
+		k.lane.shuttles.keep(slot - slots)
+	}
 	k.read++
 	cpu.Release32(k.ack, k.read-k.origin)
 	k.wake()
@@ -117,7 +127,7 @@ func (k *Link) Send(h *link.Header, payload []byte) bool {
 	if len(payload) > inlineBytes && !k.released(k.sent-uint32(len(k.lane.slots)/2)+1) {
 		return false
 	}
-	tile, ok := k.lane.Claim(k.alone[:], len(payload))
+	tile, ok := k.lane.Claim(k.alone[:], len(payload), false)
 	if ok {
 		reduce.Copy(tile, payload)
 		k.lane.Publish(k.alone[:], h, tile)

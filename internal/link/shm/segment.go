@@ -6,6 +6,7 @@
 //	acks       for each reader, how many tiles it has released
 //	mailboxes  for each reader, a ring of headers; a small payload rides along
 //	slots      a pool for larger payloads, each written once for any number of readers
+//	shuttles   slots for one reader, which keeps them for its own tiles
 //
 // A writer stamps a mailbox entry last, and a reader that sees the stamp sees the payload.
 package shm
@@ -29,6 +30,8 @@ const (
 	mailboxBytes = mailboxDepth * entryBytes
 	poolBytes    = 4 << 20
 	leastSlots   = 16
+	// ownShuttles is how many shuttles lie in each rank's part of a lane.
+	ownShuttles = 4
 	// stagger keeps the starts of the slots out of each other's cache sets.
 	stagger = page + 5*cacheLine
 )
@@ -52,7 +55,7 @@ func NewGeometry(ranks, mostRanks, lanes int) Geometry {
 func (g *Geometry) mailboxesAt() int { return acksAt + roundUp(g.Ranks*cacheLine) }
 func (g *Geometry) slotsAt() int     { return g.mailboxesAt() + g.Ranks*mailboxBytes }
 func (g *Geometry) slotAt(i int) int { return g.slotsAt() + i*(g.SlotBytes+stagger) }
-func (g *Geometry) laneBytes() int   { return roundUp(g.slotAt(g.Slots)) }
+func (g *Geometry) laneBytes() int   { return roundUp(g.slotAt(g.Slots + ownShuttles)) }
 
 func roundUp(bytes int) int { return (bytes + page - 1) &^ (page - 1) }
 
