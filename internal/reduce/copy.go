@@ -20,6 +20,6 @@ func CopyStreaming(dst, src []byte) {
 }
 
 func (l Level) copy(dst, src []byte) {
-	at := l.copyVectors([][]byte{dst[:len(src)]}, src)
+	at := l.copyVectors(dst[:len(src)], src)
 	copy(dst[at:], src[at:])
 }

@@ -7,7 +7,7 @@ import (
 	"github.com/gompi/gompi/internal/dtype"
 )
 
-var copyLengths = []int{0, 1, 63, 64, 127, 128, 129, 191, 255, 256, 257, 1000, 8192, 20011}
+var copyLengths = []int{0, 1, 63, 64, 127, 128, 129, 191, 255, 256, 257, 1000, 8192, 20011, 64 << 10, 100_003}
 
 func TestCopy(t *testing.T) {
 	random := rand.New(rand.NewPCG(12, 13))
@@ -28,7 +28,7 @@ func TestCopyStreaming(t *testing.T) {
 	for _, length := range copyLengths {
 		want := gradients(dtype.Uint8, 1, length)[0]
 		for _, level := range Levels() {
-			for range 100 {
+			for range min(100, 1<<20/(length+1)) {
 				dst := newGuarded(random, make([]byte, length))
 				level.stream(dst.data, newGuarded(random, want).data)
 				if problem := dst.problem(want); problem != "" {

@@ -707,7 +707,15 @@ func sumPairFloat64AVX512(args *kernelArgs)
 //go:noescape
 func streamAVX512(dst, src []byte)
 
+//go:noescape
+func copyWoven(dst, src []byte)
+
+//go:noescape
+func streamWoven(dst, src []byte)
+
 func featureBits() uint32
+
+func vendorPrefix() uint32
 
 func readMXCSR() uint32
 

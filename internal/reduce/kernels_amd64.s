@@ -12759,7 +12759,7 @@ element_done:
 // Requires: AVX, AVX2, F16C, FMA3
 TEXT ·sumPairFloat16AVX2(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), DX
-	XORQ         AX, AX
+	MOVQ         kernelArgs_woven+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	SUBQ         $0x00000080, CX
 	MOVQ         kernelArgs_srcs+0(DX), BX
@@ -12827,8 +12827,8 @@ one_pass:
 	VMOVUPS     X7, 112(DI)
 	ADDQ        $0x00000080, BX
 	ADDQ        $0x00000080, SI
-	ADDQ        $0x00000080, AX
 	ADDQ        $0x00000080, DI
+	ADDQ        $0x00000080, AX
 	CMPQ        AX, CX
 	JLE         one_pass
 	JMP         summed
@@ -12892,9 +12892,9 @@ two_pass:
 	VMOVUPS     X7, 112(R8)
 	ADDQ        $0x00000080, BX
 	ADDQ        $0x00000080, SI
-	ADDQ        $0x00000080, AX
 	ADDQ        $0x00000080, DI
 	ADDQ        $0x00000080, R8
+	ADDQ        $0x00000080, AX
 	CMPQ        AX, CX
 	JLE         two_pass
 
@@ -12913,7 +12913,7 @@ done:
 // Requires: AVX, AVX2, FMA3
 TEXT ·sumPairBFloat16AVX2(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), DX
-	XORQ         AX, AX
+	MOVQ         kernelArgs_woven+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	SUBQ         $0x00000080, CX
 	MOVQ         kernelArgs_srcs+0(DX), BX
@@ -13012,8 +13012,8 @@ one_pass:
 	VMOVUPS     Y6, 96(DI)
 	ADDQ        $0x00000080, BX
 	ADDQ        $0x00000080, SI
-	ADDQ        $0x00000080, AX
 	ADDQ        $0x00000080, DI
+	ADDQ        $0x00000080, AX
 	CMPQ        AX, CX
 	JLE         one_pass
 	JMP         summed
@@ -13101,9 +13101,9 @@ two_pass:
 	VMOVUPS     Y6, 96(R8)
 	ADDQ        $0x00000080, BX
 	ADDQ        $0x00000080, SI
-	ADDQ        $0x00000080, AX
 	ADDQ        $0x00000080, DI
 	ADDQ        $0x00000080, R8
+	ADDQ        $0x00000080, AX
 	CMPQ        AX, CX
 	JLE         two_pass
 
@@ -13122,7 +13122,7 @@ done:
 // Requires: AVX, AVX2
 TEXT ·sumPairFloat32AVX2(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), DX
-	XORQ         AX, AX
+	MOVQ         kernelArgs_woven+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	SUBQ         $0x00000080, CX
 	MOVQ         kernelArgs_srcs+0(DX), BX
@@ -13159,8 +13159,8 @@ one_pass:
 	VMOVUPS Y3, 96(DI)
 	ADDQ    $0x00000080, BX
 	ADDQ    $0x00000080, SI
-	ADDQ    $0x00000080, AX
 	ADDQ    $0x00000080, DI
+	ADDQ    $0x00000080, AX
 	CMPQ    AX, CX
 	JLE     one_pass
 	JMP     summed
@@ -13192,9 +13192,9 @@ two_pass:
 	VMOVUPS Y3, 96(R8)
 	ADDQ    $0x00000080, BX
 	ADDQ    $0x00000080, SI
-	ADDQ    $0x00000080, AX
 	ADDQ    $0x00000080, DI
 	ADDQ    $0x00000080, R8
+	ADDQ    $0x00000080, AX
 	CMPQ    AX, CX
 	JLE     two_pass
 
@@ -13213,7 +13213,7 @@ done:
 // Requires: AVX, AVX2
 TEXT ·sumPairFloat64AVX2(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), DX
-	XORQ         AX, AX
+	MOVQ         kernelArgs_woven+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	SUBQ         $0x00000080, CX
 	MOVQ         kernelArgs_srcs+0(DX), BX
@@ -13250,8 +13250,8 @@ one_pass:
 	VMOVUPS Y3, 96(DI)
 	ADDQ    $0x00000080, BX
 	ADDQ    $0x00000080, SI
-	ADDQ    $0x00000080, AX
 	ADDQ    $0x00000080, DI
+	ADDQ    $0x00000080, AX
 	CMPQ    AX, CX
 	JLE     one_pass
 	JMP     summed
@@ -13283,9 +13283,9 @@ two_pass:
 	VMOVUPS Y3, 96(R8)
 	ADDQ    $0x00000080, BX
 	ADDQ    $0x00000080, SI
-	ADDQ    $0x00000080, AX
 	ADDQ    $0x00000080, DI
 	ADDQ    $0x00000080, R8
+	ADDQ    $0x00000080, AX
 	CMPQ    AX, CX
 	JLE     two_pass
 
@@ -18590,7 +18590,7 @@ unrolled_done:
 // Requires: AVX, AVX512F
 TEXT ·sumPairFloat16AVX512(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), DX
-	XORQ         AX, AX
+	MOVQ         kernelArgs_woven+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	SUBQ         $0x00000100, CX
 	MOVQ         kernelArgs_srcs+0(DX), BX
@@ -18610,6 +18610,72 @@ TEXT ·sumPairFloat16AVX512(SB), NOSPLIT, $0-8
 	VPBROADCASTQ X14, Z14
 	CMPQ         kernelArgs_dsts+8(DX), $0x01
 	JNE          two_destinations
+	MOVQ         AX, R8
+	TESTQ        R8, R8
+	JE           one_pass_woven_done
+
+one_pass_woven_pages:
+	MOVL $0x00000040, R9
+
+one_pass_woven_lines:
+	VCVTPH2PS   (BX), Z0
+	VCVTPH2PS   32(BX), Z1
+	VCVTPH2PS   4096(BX), Z2
+	VCVTPH2PS   4128(BX), Z3
+	VCVTPH2PS   8192(BX), Z4
+	VCVTPH2PS   8224(BX), Z5
+	VCVTPH2PS   12288(BX), Z6
+	VCVTPH2PS   12320(BX), Z7
+	VCVTPH2PS   (SI), Z8
+	VFMADD231PS Z8, Z14, Z0
+	VCVTPH2PS   32(SI), Z8
+	VFMADD231PS Z8, Z14, Z1
+	VCVTPH2PS   4096(SI), Z8
+	VFMADD231PS Z8, Z14, Z2
+	VCVTPH2PS   4128(SI), Z8
+	VFMADD231PS Z8, Z14, Z3
+	VCVTPH2PS   8192(SI), Z8
+	VFMADD231PS Z8, Z14, Z4
+	VCVTPH2PS   8224(SI), Z8
+	VFMADD231PS Z8, Z14, Z5
+	VCVTPH2PS   12288(SI), Z8
+	VFMADD231PS Z8, Z14, Z6
+	VCVTPH2PS   12320(SI), Z8
+	VFMADD231PS Z8, Z14, Z7
+	VFMADD231PS Z0, Z1, Z12
+	VFMADD231PS Z2, Z3, Z13
+	VFMADD231PS Z4, Z5, Z12
+	VFMADD231PS Z6, Z7, Z13
+	VCVTPS2PH   $0x00, Z0, Y0
+	VCVTPS2PH   $0x00, Z1, Y1
+	VCVTPS2PH   $0x00, Z2, Y2
+	VCVTPS2PH   $0x00, Z3, Y3
+	VCVTPS2PH   $0x00, Z4, Y4
+	VCVTPS2PH   $0x00, Z5, Y5
+	VCVTPS2PH   $0x00, Z6, Y6
+	VCVTPS2PH   $0x00, Z7, Y7
+	VMOVUPS     Y0, (DI)
+	VMOVUPS     Y1, 32(DI)
+	VMOVUPS     Y2, 4096(DI)
+	VMOVUPS     Y3, 4128(DI)
+	VMOVUPS     Y4, 8192(DI)
+	VMOVUPS     Y5, 8224(DI)
+	VMOVUPS     Y6, 12288(DI)
+	VMOVUPS     Y7, 12320(DI)
+	ADDQ        $0x00000040, BX
+	ADDQ        $0x00000040, SI
+	ADDQ        $0x00000040, DI
+	DECL        R9
+	JNE         one_pass_woven_lines
+	ADDQ        $0x00003000, BX
+	ADDQ        $0x00003000, SI
+	ADDQ        $0x00003000, DI
+	SUBQ        $0x00004000, R8
+	JNE         one_pass_woven_pages
+
+one_pass_woven_done:
+	CMPQ AX, CX
+	JG   summed
 
 one_pass:
 	VCVTPH2PS   (BX), Z0
@@ -18658,15 +18724,91 @@ one_pass:
 	VMOVUPS     Y7, 224(DI)
 	ADDQ        $0x00000100, BX
 	ADDQ        $0x00000100, SI
-	ADDQ        $0x00000100, AX
 	ADDQ        $0x00000100, DI
+	ADDQ        $0x00000100, AX
 	CMPQ        AX, CX
 	JLE         one_pass
 	JMP         summed
 
 two_destinations:
-	MOVQ kernelArgs_dsts+0(DX), R8
-	MOVQ 24(R8), R8
+	MOVQ  kernelArgs_dsts+0(DX), R8
+	MOVQ  24(R8), R8
+	MOVQ  AX, R9
+	TESTQ R9, R9
+	JE    two_pass_woven_done
+
+two_pass_woven_pages:
+	MOVL $0x00000040, R10
+
+two_pass_woven_lines:
+	VCVTPH2PS   (BX), Z0
+	VCVTPH2PS   32(BX), Z1
+	VCVTPH2PS   4096(BX), Z2
+	VCVTPH2PS   4128(BX), Z3
+	VCVTPH2PS   8192(BX), Z4
+	VCVTPH2PS   8224(BX), Z5
+	VCVTPH2PS   12288(BX), Z6
+	VCVTPH2PS   12320(BX), Z7
+	VCVTPH2PS   (SI), Z8
+	VFMADD231PS Z8, Z14, Z0
+	VCVTPH2PS   32(SI), Z8
+	VFMADD231PS Z8, Z14, Z1
+	VCVTPH2PS   4096(SI), Z8
+	VFMADD231PS Z8, Z14, Z2
+	VCVTPH2PS   4128(SI), Z8
+	VFMADD231PS Z8, Z14, Z3
+	VCVTPH2PS   8192(SI), Z8
+	VFMADD231PS Z8, Z14, Z4
+	VCVTPH2PS   8224(SI), Z8
+	VFMADD231PS Z8, Z14, Z5
+	VCVTPH2PS   12288(SI), Z8
+	VFMADD231PS Z8, Z14, Z6
+	VCVTPH2PS   12320(SI), Z8
+	VFMADD231PS Z8, Z14, Z7
+	VFMADD231PS Z0, Z1, Z12
+	VFMADD231PS Z2, Z3, Z13
+	VFMADD231PS Z4, Z5, Z12
+	VFMADD231PS Z6, Z7, Z13
+	VCVTPS2PH   $0x00, Z0, Y0
+	VCVTPS2PH   $0x00, Z1, Y1
+	VCVTPS2PH   $0x00, Z2, Y2
+	VCVTPS2PH   $0x00, Z3, Y3
+	VCVTPS2PH   $0x00, Z4, Y4
+	VCVTPS2PH   $0x00, Z5, Y5
+	VCVTPS2PH   $0x00, Z6, Y6
+	VCVTPS2PH   $0x00, Z7, Y7
+	VMOVUPS     Y0, (DI)
+	VMOVUPS     Y0, (R8)
+	VMOVUPS     Y1, 32(DI)
+	VMOVUPS     Y1, 32(R8)
+	VMOVUPS     Y2, 4096(DI)
+	VMOVUPS     Y2, 4096(R8)
+	VMOVUPS     Y3, 4128(DI)
+	VMOVUPS     Y3, 4128(R8)
+	VMOVUPS     Y4, 8192(DI)
+	VMOVUPS     Y4, 8192(R8)
+	VMOVUPS     Y5, 8224(DI)
+	VMOVUPS     Y5, 8224(R8)
+	VMOVUPS     Y6, 12288(DI)
+	VMOVUPS     Y6, 12288(R8)
+	VMOVUPS     Y7, 12320(DI)
+	VMOVUPS     Y7, 12320(R8)
+	ADDQ        $0x00000040, BX
+	ADDQ        $0x00000040, SI
+	ADDQ        $0x00000040, DI
+	ADDQ        $0x00000040, R8
+	DECL        R10
+	JNE         two_pass_woven_lines
+	ADDQ        $0x00003000, BX
+	ADDQ        $0x00003000, SI
+	ADDQ        $0x00003000, DI
+	ADDQ        $0x00003000, R8
+	SUBQ        $0x00004000, R9
+	JNE         two_pass_woven_pages
+
+two_pass_woven_done:
+	CMPQ AX, CX
+	JG   summed
 
 two_pass:
 	VCVTPH2PS   (BX), Z0
@@ -18723,9 +18865,9 @@ two_pass:
 	VMOVUPS     Y7, 224(R8)
 	ADDQ        $0x00000100, BX
 	ADDQ        $0x00000100, SI
-	ADDQ        $0x00000100, AX
 	ADDQ        $0x00000100, DI
 	ADDQ        $0x00000100, R8
+	ADDQ        $0x00000100, AX
 	CMPQ        AX, CX
 	JLE         two_pass
 
@@ -18744,7 +18886,7 @@ done:
 // Requires: AVX, AVX512BW, AVX512DQ, AVX512F
 TEXT ·sumPairBFloat16AVX512(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), DX
-	XORQ         AX, AX
+	MOVQ         kernelArgs_woven+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	SUBQ         $0x00000100, CX
 	MOVQ         kernelArgs_srcs+0(DX), BX
@@ -18769,6 +18911,100 @@ TEXT ·sumPairBFloat16AVX512(SB), NOSPLIT, $0-8
 	VPBROADCASTQ X15, Z15
 	CMPQ         kernelArgs_dsts+8(DX), $0x01
 	JNE          two_destinations
+	MOVQ         AX, R8
+	TESTQ        R8, R8
+	JE           one_pass_woven_done
+
+one_pass_woven_pages:
+	MOVL $0x00000040, R9
+
+one_pass_woven_lines:
+	VMOVUPS     (BX), Z1
+	VPSLLD      $0x10, Z1, Z0
+	VANDPS      Z12, Z1, Z1
+	VMOVUPS     4096(BX), Z3
+	VPSLLD      $0x10, Z3, Z2
+	VANDPS      Z12, Z3, Z3
+	VMOVUPS     8192(BX), Z5
+	VPSLLD      $0x10, Z5, Z4
+	VANDPS      Z12, Z5, Z5
+	VMOVUPS     12288(BX), Z7
+	VPSLLD      $0x10, Z7, Z6
+	VANDPS      Z12, Z7, Z7
+	VMOVUPS     (SI), Z9
+	VPSLLD      $0x10, Z9, Z8
+	VANDPS      Z12, Z9, Z9
+	VADDPS      Z8, Z0, Z0
+	VADDPS      Z9, Z1, Z1
+	VMOVUPS     4096(SI), Z9
+	VPSLLD      $0x10, Z9, Z8
+	VANDPS      Z12, Z9, Z9
+	VADDPS      Z8, Z2, Z2
+	VADDPS      Z9, Z3, Z3
+	VMOVUPS     8192(SI), Z9
+	VPSLLD      $0x10, Z9, Z8
+	VANDPS      Z12, Z9, Z9
+	VADDPS      Z8, Z4, Z4
+	VADDPS      Z9, Z5, Z5
+	VMOVUPS     12288(SI), Z9
+	VPSLLD      $0x10, Z9, Z8
+	VANDPS      Z12, Z9, Z9
+	VADDPS      Z8, Z6, Z6
+	VADDPS      Z9, Z7, Z7
+	VFMADD231PS Z0, Z1, Z14
+	VFMADD231PS Z2, Z3, Z15
+	VFMADD231PS Z4, Z5, Z14
+	VFMADD231PS Z6, Z7, Z15
+	VPSRLD      $0x10, Z0, Z10
+	VPSRLD      $0x10, Z2, Z11
+	VMOVDQU16   Z1, K3, Z10
+	VMOVDQU16   Z3, K3, Z11
+	VPSLLD      $0x10, Z1, Z1
+	VPSLLD      $0x10, Z3, Z3
+	VMOVDQU16   Z1, K3, Z0
+	VMOVDQU16   Z3, K3, Z2
+	VANDNPS     Z13, Z10, Z1
+	VANDNPS     Z13, Z11, Z3
+	VPSUBUSW    Z1, Z0, Z0
+	VPSUBUSW    Z3, Z2, Z2
+	VPSRLW      $0x0f, Z0, Z0
+	VPSRLW      $0x0f, Z2, Z2
+	VPADDW      Z10, Z0, Z0
+	VPADDW      Z11, Z2, Z2
+	VPSRLD      $0x10, Z4, Z10
+	VPSRLD      $0x10, Z6, Z11
+	VMOVDQU16   Z5, K3, Z10
+	VMOVDQU16   Z7, K3, Z11
+	VPSLLD      $0x10, Z5, Z5
+	VPSLLD      $0x10, Z7, Z7
+	VMOVDQU16   Z5, K3, Z4
+	VMOVDQU16   Z7, K3, Z6
+	VANDNPS     Z13, Z10, Z5
+	VANDNPS     Z13, Z11, Z7
+	VPSUBUSW    Z5, Z4, Z4
+	VPSUBUSW    Z7, Z6, Z6
+	VPSRLW      $0x0f, Z4, Z4
+	VPSRLW      $0x0f, Z6, Z6
+	VPADDW      Z10, Z4, Z4
+	VPADDW      Z11, Z6, Z6
+	VMOVUPS     Z0, (DI)
+	VMOVUPS     Z2, 4096(DI)
+	VMOVUPS     Z4, 8192(DI)
+	VMOVUPS     Z6, 12288(DI)
+	ADDQ        $0x00000040, BX
+	ADDQ        $0x00000040, SI
+	ADDQ        $0x00000040, DI
+	DECL        R9
+	JNE         one_pass_woven_lines
+	ADDQ        $0x00003000, BX
+	ADDQ        $0x00003000, SI
+	ADDQ        $0x00003000, DI
+	SUBQ        $0x00004000, R8
+	JNE         one_pass_woven_pages
+
+one_pass_woven_done:
+	CMPQ AX, CX
+	JG   summed
 
 one_pass:
 	VMOVUPS     (BX), Z1
@@ -18845,15 +19081,115 @@ one_pass:
 	VMOVUPS     Z6, 192(DI)
 	ADDQ        $0x00000100, BX
 	ADDQ        $0x00000100, SI
-	ADDQ        $0x00000100, AX
 	ADDQ        $0x00000100, DI
+	ADDQ        $0x00000100, AX
 	CMPQ        AX, CX
 	JLE         one_pass
 	JMP         summed
 
 two_destinations:
-	MOVQ kernelArgs_dsts+0(DX), R8
-	MOVQ 24(R8), R8
+	MOVQ  kernelArgs_dsts+0(DX), R8
+	MOVQ  24(R8), R8
+	MOVQ  AX, R9
+	TESTQ R9, R9
+	JE    two_pass_woven_done
+
+two_pass_woven_pages:
+	MOVL $0x00000040, R10
+
+two_pass_woven_lines:
+	VMOVUPS     (BX), Z1
+	VPSLLD      $0x10, Z1, Z0
+	VANDPS      Z12, Z1, Z1
+	VMOVUPS     4096(BX), Z3
+	VPSLLD      $0x10, Z3, Z2
+	VANDPS      Z12, Z3, Z3
+	VMOVUPS     8192(BX), Z5
+	VPSLLD      $0x10, Z5, Z4
+	VANDPS      Z12, Z5, Z5
+	VMOVUPS     12288(BX), Z7
+	VPSLLD      $0x10, Z7, Z6
+	VANDPS      Z12, Z7, Z7
+	VMOVUPS     (SI), Z9
+	VPSLLD      $0x10, Z9, Z8
+	VANDPS      Z12, Z9, Z9
+	VADDPS      Z8, Z0, Z0
+	VADDPS      Z9, Z1, Z1
+	VMOVUPS     4096(SI), Z9
+	VPSLLD      $0x10, Z9, Z8
+	VANDPS      Z12, Z9, Z9
+	VADDPS      Z8, Z2, Z2
+	VADDPS      Z9, Z3, Z3
+	VMOVUPS     8192(SI), Z9
+	VPSLLD      $0x10, Z9, Z8
+	VANDPS      Z12, Z9, Z9
+	VADDPS      Z8, Z4, Z4
+	VADDPS      Z9, Z5, Z5
+	VMOVUPS     12288(SI), Z9
+	VPSLLD      $0x10, Z9, Z8
+	VANDPS      Z12, Z9, Z9
+	VADDPS      Z8, Z6, Z6
+	VADDPS      Z9, Z7, Z7
+	VFMADD231PS Z0, Z1, Z14
+	VFMADD231PS Z2, Z3, Z15
+	VFMADD231PS Z4, Z5, Z14
+	VFMADD231PS Z6, Z7, Z15
+	VPSRLD      $0x10, Z0, Z10
+	VPSRLD      $0x10, Z2, Z11
+	VMOVDQU16   Z1, K3, Z10
+	VMOVDQU16   Z3, K3, Z11
+	VPSLLD      $0x10, Z1, Z1
+	VPSLLD      $0x10, Z3, Z3
+	VMOVDQU16   Z1, K3, Z0
+	VMOVDQU16   Z3, K3, Z2
+	VANDNPS     Z13, Z10, Z1
+	VANDNPS     Z13, Z11, Z3
+	VPSUBUSW    Z1, Z0, Z0
+	VPSUBUSW    Z3, Z2, Z2
+	VPSRLW      $0x0f, Z0, Z0
+	VPSRLW      $0x0f, Z2, Z2
+	VPADDW      Z10, Z0, Z0
+	VPADDW      Z11, Z2, Z2
+	VPSRLD      $0x10, Z4, Z10
+	VPSRLD      $0x10, Z6, Z11
+	VMOVDQU16   Z5, K3, Z10
+	VMOVDQU16   Z7, K3, Z11
+	VPSLLD      $0x10, Z5, Z5
+	VPSLLD      $0x10, Z7, Z7
+	VMOVDQU16   Z5, K3, Z4
+	VMOVDQU16   Z7, K3, Z6
+	VANDNPS     Z13, Z10, Z5
+	VANDNPS     Z13, Z11, Z7
+	VPSUBUSW    Z5, Z4, Z4
+	VPSUBUSW    Z7, Z6, Z6
+	VPSRLW      $0x0f, Z4, Z4
+	VPSRLW      $0x0f, Z6, Z6
+	VPADDW      Z10, Z4, Z4
+	VPADDW      Z11, Z6, Z6
+	VMOVUPS     Z0, (DI)
+	VMOVUPS     Z0, (R8)
+	VMOVUPS     Z2, 4096(DI)
+	VMOVUPS     Z2, 4096(R8)
+	VMOVUPS     Z4, 8192(DI)
+	VMOVUPS     Z4, 8192(R8)
+	VMOVUPS     Z6, 12288(DI)
+	VMOVUPS     Z6, 12288(R8)
+	ADDQ        $0x00000040, BX
+	ADDQ        $0x00000040, SI
+	ADDQ        $0x00000040, DI
+	ADDQ        $0x00000040, R8
+	DECL        R10
+	JNE         two_pass_woven_lines
+	ADDQ        $0x00003000, BX
+	ADDQ        $0x00003000, SI
+	ADDQ        $0x00003000, DI
+	ADDQ        $0x00003000, R8
+	SUBQ        $0x00004000, R9
+	JNE         two_pass_woven_pages
+
+two_pass_woven_done:
+	CMPQ AX, CX
+	JG   summed
 
 two_pass:
 	VMOVUPS     (BX), Z1
@@ -18934,9 +19270,9 @@ two_pass:
 	VMOVUPS     Z6, 192(R8)
 	ADDQ        $0x00000100, BX
 	ADDQ        $0x00000100, SI
-	ADDQ        $0x00000100, AX
 	ADDQ        $0x00000100, DI
 	ADDQ        $0x00000100, R8
+	ADDQ        $0x00000100, AX
 	CMPQ        AX, CX
 	JLE         two_pass
 
@@ -18955,7 +19291,7 @@ done:
 // Requires: AVX, AVX512F
 TEXT ·sumPairFloat32AVX512(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), DX
-	XORQ         AX, AX
+	MOVQ         kernelArgs_woven+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	SUBQ         $0x00000100, CX
 	MOVQ         kernelArgs_srcs+0(DX), BX
@@ -18972,6 +19308,44 @@ TEXT ·sumPairFloat32AVX512(SB), NOSPLIT, $0-8
 	VPBROADCASTQ X13, Z13
 	CMPQ         kernelArgs_dsts+8(DX), $0x01
 	JNE          two_destinations
+	MOVQ         AX, R8
+	TESTQ        R8, R8
+	JE           one_pass_woven_done
+
+one_pass_woven_pages:
+	MOVL $0x00000040, R9
+
+one_pass_woven_lines:
+	VMOVUPS (BX), Z0
+	VMOVUPS 4096(BX), Z1
+	VMOVUPS 8192(BX), Z2
+	VMOVUPS 12288(BX), Z3
+	VADDPS  (SI), Z0, Z0
+	VADDPS  4096(SI), Z1, Z1
+	VADDPS  8192(SI), Z2, Z2
+	VADDPS  12288(SI), Z3, Z3
+	VADDPS  Z0, Z12, Z12
+	VADDPS  Z1, Z13, Z13
+	VADDPS  Z2, Z12, Z12
+	VADDPS  Z3, Z13, Z13
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 4096(DI)
+	VMOVUPS Z2, 8192(DI)
+	VMOVUPS Z3, 12288(DI)
+	ADDQ    $0x00000040, BX
+	ADDQ    $0x00000040, SI
+	ADDQ    $0x00000040, DI
+	DECL    R9
+	JNE     one_pass_woven_lines
+	ADDQ    $0x00003000, BX
+	ADDQ    $0x00003000, SI
+	ADDQ    $0x00003000, DI
+	SUBQ    $0x00004000, R8
+	JNE     one_pass_woven_pages
+
+one_pass_woven_done:
+	CMPQ AX, CX
+	JG   summed
 
 one_pass:
 	VMOVUPS (BX), Z0
@@ -18992,15 +19366,59 @@ one_pass:
 	VMOVUPS Z3, 192(DI)
 	ADDQ    $0x00000100, BX
 	ADDQ    $0x00000100, SI
-	ADDQ    $0x00000100, AX
 	ADDQ    $0x00000100, DI
+	ADDQ    $0x00000100, AX
 	CMPQ    AX, CX
 	JLE     one_pass
 	JMP     summed
 
 two_destinations:
-	MOVQ kernelArgs_dsts+0(DX), R8
-	MOVQ 24(R8), R8
+	MOVQ  kernelArgs_dsts+0(DX), R8
+	MOVQ  24(R8), R8
+	MOVQ  AX, R9
+	TESTQ R9, R9
+	JE    two_pass_woven_done
+
+two_pass_woven_pages:
+	MOVL $0x00000040, R10
+
+two_pass_woven_lines:
+	VMOVUPS (BX), Z0
+	VMOVUPS 4096(BX), Z1
+	VMOVUPS 8192(BX), Z2
+	VMOVUPS 12288(BX), Z3
+	VADDPS  (SI), Z0, Z0
+	VADDPS  4096(SI), Z1, Z1
+	VADDPS  8192(SI), Z2, Z2
+	VADDPS  12288(SI), Z3, Z3
+	VADDPS  Z0, Z12, Z12
+	VADDPS  Z1, Z13, Z13
+	VADDPS  Z2, Z12, Z12
+	VADDPS  Z3, Z13, Z13
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z0, (R8)
+	VMOVUPS Z1, 4096(DI)
+	VMOVUPS Z1, 4096(R8)
+	VMOVUPS Z2, 8192(DI)
+	VMOVUPS Z2, 8192(R8)
+	VMOVUPS Z3, 12288(DI)
+	VMOVUPS Z3, 12288(R8)
+	ADDQ    $0x00000040, BX
+	ADDQ    $0x00000040, SI
+	ADDQ    $0x00000040, DI
+	ADDQ    $0x00000040, R8
+	DECL    R10
+	JNE     two_pass_woven_lines
+	ADDQ    $0x00003000, BX
+	ADDQ    $0x00003000, SI
+	ADDQ    $0x00003000, DI
+	ADDQ    $0x00003000, R8
+	SUBQ    $0x00004000, R9
+	JNE     two_pass_woven_pages
+
+two_pass_woven_done:
+	CMPQ AX, CX
+	JG   summed
 
 two_pass:
 	VMOVUPS (BX), Z0
@@ -19025,9 +19443,9 @@ two_pass:
 	VMOVUPS Z3, 192(R8)
 	ADDQ    $0x00000100, BX
 	ADDQ    $0x00000100, SI
-	ADDQ    $0x00000100, AX
 	ADDQ    $0x00000100, DI
 	ADDQ    $0x00000100, R8
+	ADDQ    $0x00000100, AX
 	CMPQ    AX, CX
 	JLE     two_pass
 
@@ -19046,7 +19464,7 @@ done:
 // Requires: AVX, AVX512F
 TEXT ·sumPairFloat64AVX512(SB), NOSPLIT, $0-8
 	MOVQ         args+0(FP), DX
-	XORQ         AX, AX
+	MOVQ         kernelArgs_woven+0(DX), AX
 	MOVQ         kernelArgs_end+0(DX), CX
 	SUBQ         $0x00000100, CX
 	MOVQ         kernelArgs_srcs+0(DX), BX
@@ -19063,6 +19481,44 @@ TEXT ·sumPairFloat64AVX512(SB), NOSPLIT, $0-8
 	VPBROADCASTQ X13, Z13
 	CMPQ         kernelArgs_dsts+8(DX), $0x01
 	JNE          two_destinations
+	MOVQ         AX, R8
+	TESTQ        R8, R8
+	JE           one_pass_woven_done
+
+one_pass_woven_pages:
+	MOVL $0x00000040, R9
+
+one_pass_woven_lines:
+	VMOVUPS (BX), Z0
+	VMOVUPS 4096(BX), Z1
+	VMOVUPS 8192(BX), Z2
+	VMOVUPS 12288(BX), Z3
+	VADDPD  (SI), Z0, Z0
+	VADDPD  4096(SI), Z1, Z1
+	VADDPD  8192(SI), Z2, Z2
+	VADDPD  12288(SI), Z3, Z3
+	VADDPD  Z0, Z12, Z12
+	VADDPD  Z1, Z13, Z13
+	VADDPD  Z2, Z12, Z12
+	VADDPD  Z3, Z13, Z13
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z1, 4096(DI)
+	VMOVUPS Z2, 8192(DI)
+	VMOVUPS Z3, 12288(DI)
+	ADDQ    $0x00000040, BX
+	ADDQ    $0x00000040, SI
+	ADDQ    $0x00000040, DI
+	DECL    R9
+	JNE     one_pass_woven_lines
+	ADDQ    $0x00003000, BX
+	ADDQ    $0x00003000, SI
+	ADDQ    $0x00003000, DI
+	SUBQ    $0x00004000, R8
+	JNE     one_pass_woven_pages
+
+one_pass_woven_done:
+	CMPQ AX, CX
+	JG   summed
 
 one_pass:
 	VMOVUPS (BX), Z0
@@ -19083,15 +19539,59 @@ one_pass:
 	VMOVUPS Z3, 192(DI)
 	ADDQ    $0x00000100, BX
 	ADDQ    $0x00000100, SI
-	ADDQ    $0x00000100, AX
 	ADDQ    $0x00000100, DI
+	ADDQ    $0x00000100, AX
 	CMPQ    AX, CX
 	JLE     one_pass
 	JMP     summed
 
 two_destinations:
-	MOVQ kernelArgs_dsts+0(DX), R8
-	MOVQ 24(R8), R8
+	MOVQ  kernelArgs_dsts+0(DX), R8
+	MOVQ  24(R8), R8
+	MOVQ  AX, R9
+	TESTQ R9, R9
+	JE    two_pass_woven_done
+
+two_pass_woven_pages:
+	MOVL $0x00000040, R10
+
+two_pass_woven_lines:
+	VMOVUPS (BX), Z0
+	VMOVUPS 4096(BX), Z1
+	VMOVUPS 8192(BX), Z2
+	VMOVUPS 12288(BX), Z3
+	VADDPD  (SI), Z0, Z0
+	VADDPD  4096(SI), Z1, Z1
+	VADDPD  8192(SI), Z2, Z2
+	VADDPD  12288(SI), Z3, Z3
+	VADDPD  Z0, Z12, Z12
+	VADDPD  Z1, Z13, Z13
+	VADDPD  Z2, Z12, Z12
+	VADDPD  Z3, Z13, Z13
+	VMOVUPS Z0, (DI)
+	VMOVUPS Z0, (R8)
+	VMOVUPS Z1, 4096(DI)
+	VMOVUPS Z1, 4096(R8)
+	VMOVUPS Z2, 8192(DI)
+	VMOVUPS Z2, 8192(R8)
+	VMOVUPS Z3, 12288(DI)
+	VMOVUPS Z3, 12288(R8)
+	ADDQ    $0x00000040, BX
+	ADDQ    $0x00000040, SI
+	ADDQ    $0x00000040, DI
+	ADDQ    $0x00000040, R8
+	DECL    R10
+	JNE     two_pass_woven_lines
+	ADDQ    $0x00003000, BX
+	ADDQ    $0x00003000, SI
+	ADDQ    $0x00003000, DI
+	ADDQ    $0x00003000, R8
+	SUBQ    $0x00004000, R9
+	JNE     two_pass_woven_pages
+
+two_pass_woven_done:
+	CMPQ AX, CX
+	JG   summed
 
 two_pass:
 	VMOVUPS (BX), Z0
@@ -19116,9 +19616,9 @@ two_pass:
 	VMOVUPS Z3, 192(R8)
 	ADDQ    $0x00000100, BX
 	ADDQ    $0x00000100, SI
-	ADDQ    $0x00000100, AX
 	ADDQ    $0x00000100, DI
 	ADDQ    $0x00000100, R8
+	ADDQ    $0x00000100, AX
 	CMPQ    AX, CX
 	JLE     two_pass
 
@@ -19151,6 +19651,75 @@ line:
 	VZEROUPPER
 	RET
 
+// func copyWoven(dst []byte, src []byte)
+// Requires: AVX, AVX512F
+TEXT ·copyWoven(SB), NOSPLIT, $0-48
+	MOVQ  dst_base+0(FP), AX
+	MOVQ  src_base+24(FP), CX
+	MOVQ  dst_len+8(FP), DX
+	TESTQ DX, DX
+	JE    copy_done
+
+copy_pages:
+	MOVL $0x00000040, BX
+
+copy_lines:
+	VMOVUPS (CX), Z0
+	VMOVUPS 4096(CX), Z1
+	VMOVUPS 8192(CX), Z2
+	VMOVUPS 12288(CX), Z3
+	VMOVUPS Z0, (AX)
+	VMOVUPS Z1, 4096(AX)
+	VMOVUPS Z2, 8192(AX)
+	VMOVUPS Z3, 12288(AX)
+	ADDQ    $0x00000040, AX
+	ADDQ    $0x00000040, CX
+	DECL    BX
+	JNE     copy_lines
+	ADDQ    $0x00003000, AX
+	ADDQ    $0x00003000, CX
+	SUBQ    $0x00004000, DX
+	JNE     copy_pages
+
+copy_done:
+	VZEROUPPER
+	RET
+
+// func streamWoven(dst []byte, src []byte)
+// Requires: AVX, AVX512F, MMX+
+TEXT ·streamWoven(SB), NOSPLIT, $0-48
+	MOVQ  dst_base+0(FP), AX
+	MOVQ  src_base+24(FP), CX
+	MOVQ  dst_len+8(FP), DX
+	TESTQ DX, DX
+	JE    copy_done
+
+copy_pages:
+	MOVL $0x00000040, BX
+
+copy_lines:
+	VMOVUPS  (CX), Z0
+	VMOVUPS  4096(CX), Z1
+	VMOVUPS  8192(CX), Z2
+	VMOVUPS  12288(CX), Z3
+	VMOVNTPS Z0, (AX)
+	VMOVNTPS Z1, 4096(AX)
+	VMOVNTPS Z2, 8192(AX)
+	VMOVNTPS Z3, 12288(AX)
+	ADDQ     $0x00000040, AX
+	ADDQ     $0x00000040, CX
+	DECL     BX
+	JNE      copy_lines
+	ADDQ     $0x00003000, AX
+	ADDQ     $0x00003000, CX
+	SUBQ     $0x00004000, DX
+	JNE      copy_pages
+
+copy_done:
+	SFENCE
+	VZEROUPPER
+	RET
+
 // func featureBits() uint32
 // Requires: CPUID
 TEXT ·featureBits(SB), NOSPLIT, $0-4
@@ -19158,6 +19727,14 @@ TEXT ·featureBits(SB), NOSPLIT, $0-4
 	XORL CX, CX
 	CPUID
 	MOVL CX, ret+0(FP)
+	RET
+
+// func vendorPrefix() uint32
+// Requires: CPUID
+TEXT ·vendorPrefix(SB), NOSPLIT, $0-4
+	XORL AX, AX
+	CPUID
+	MOVL BX, ret+0(FP)
 	RET
 
 // func readMXCSR() uint32

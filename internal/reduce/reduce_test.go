@@ -175,6 +175,23 @@ func TestFoldLengths(t *testing.T) {
 	})
 }
 
+// Long sums of two sources take their pages out of order.
+func TestFoldLongPairs(t *testing.T) {
+	random := rand.New(rand.NewPCG(8, 9))
+	for _, typ := range []dtype.Type{dtype.Float16, dtype.BFloat16, dtype.Float32, dtype.Float64} {
+		spec := Spec{Type: typ, Op: dtype.Sum}
+		for _, length := range []int{64 << 10, 64<<10 + 8, 64<<10 + 256, 100_000} {
+			srcs := gradients(typ, 2, length)
+			for range 2 {
+				want := make([]byte, length)
+				plain.Fold(&spec, [][]byte{want}, srcs)
+				checkFold(t, random, &spec, srcs, want)
+				putBits(srcs[1][random.IntN(length)&^7:][:typ.Size()], math.MaxUint64-1) // a NaN
+			}
+		}
+	}
+}
+
 func TestFoldManySources(t *testing.T) {
 	const sources = 300
 	for _, spec := range []Spec{

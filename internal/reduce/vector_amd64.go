@@ -1,6 +1,7 @@
 package reduce
 
 import (
+	"encoding/binary"
 	"runtime"
 	"unsafe"
 
@@ -12,6 +13,9 @@ import (
 const (
 	cacheLine = 64
 	widePass  = 4 * cacheLine // the bytes in one pass of an AVX-512 kernel
+	wovenPass = 4 * 4096      // and in one of a woven loop, which goes through four pages side by side
+	// leastWoven is where weaving begins to pay. Anything shorter is likely to be in the cache.
+	leastWoven = 64 << 10
 
 	// MXCSR holds a thread's floating-point mode above six sticky exception flags.
 	mxcsrFlags   = 0x3f
@@ -30,11 +34,23 @@ func detectLevel() Level {
 	}
 }
 
+// weaves is for Intel's processors, the only ones on which woven loops have been measured to gain.
+var weaves = vendorPrefix() == binary.LittleEndian.Uint32([]byte("Genu"))
+
+// woven is how much of a length goes through a woven loop.
+func (l Level) woven(length int) int {
+	if l != avx512 || !weaves || length < leastWoven {
+		return 0
+	}
+	return length &^ (wovenPass - 1)
+}
+
 // kernelArgs is read by the assembly. A kernel folds bytes from start on, and advances start past what it did.
 type kernelArgs struct {
 	dsts, srcs [][]byte
 	partial    []bool
 	start, end int
+	woven      int     // bytes, for a pair kernel
 	factor64   float64 // the scale, the divisor or its reciprocal
 	factor32   float32
 	mayHaveNaN bool // set by a pair kernel, which does not make NaN canonical
@@ -62,7 +78,7 @@ func (l Level) fold(spec *Spec, dsts, srcs [][]byte) {
 
 // sumPair sums all but the last few vectors of two sources.
 func (l Level) sumPair(kernels *typeKernels, args *kernelArgs) {
-	if l == avx512 {
+	if args.woven = l.woven(args.end); l == avx512 {
 		kernels.sumPair.runAVX512(args)
 	} else {
 		kernels.sumPair.runAVX2(args)
@@ -92,12 +108,16 @@ func (l Level) run(k kernel, args *kernelArgs) {
 	}
 }
 
-// copyVectors copies a prefix of src, as the OR of one source, and returns its length.
-func (l Level) copyVectors(dsts [][]byte, src []byte) int {
-	if l == plain || len(src) < widePass || len(dsts) == 0 {
+// copyVectors copies a prefix of src, woven or as the OR of one source, and returns its length.
+func (l Level) copyVectors(dst, src []byte) int {
+	if woven := l.woven(len(src)); woven > 0 {
+		copyWoven(dst[:woven], src)
+		return woven
+	}
+	if l == plain || len(src) < widePass {
 		return 0
 	}
-	args := kernelArgs{dsts: dsts, srcs: [][]byte{src}, end: len(src) &^ (widePass - 1)}
+	args := kernelArgs{dsts: [][]byte{dst}, srcs: [][]byte{src}, end: len(src) &^ (widePass - 1)}
 	l.run(orBits, &args)
 	return args.end
 }
@@ -111,9 +131,15 @@ func (l Level) stream(dst, src []byte) {
 	start := int(-uintptr(unsafe.Pointer(&dst[0])) % cacheLine)
 	end := len(dst) - (len(dst)-start)%cacheLine
 	copy(dst[:start], src)
-	if l == avx512 {
+	if woven := l.woven(end - start); woven > 0 {
+		streamWoven(dst[start:][:woven], src[start:])
+		start += woven
+	}
+	switch {
+	case start == end:
+	case l == avx512:
 		streamAVX512(dst[start:end], src[start:end])
-	} else {
+	default:
 		streamAVX2(dst[start:end], src[start:end])
 	}
 	copy(dst[end:], src[end:])

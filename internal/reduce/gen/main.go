@@ -55,6 +55,8 @@ func assembly() ([]byte, error) {
 		}
 		emitStream(newEmitter(ctx, level))
 	}
+	emitWovenCopy(ctx, "copyWoven", false)
+	emitWovenCopy(ctx, "streamWoven", true)
 	emitProcessorAccess(ctx)
 
 	file, err := ctx.Result()

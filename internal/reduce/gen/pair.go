@@ -23,7 +23,7 @@ func emitPair(e *emitter, f format) {
 	p := &pair{emitter: e, format: f, at: e.GP64(), last: e.GP64()}
 	args := e.Load(e.Param("args"), e.GP64())
 	bytes, _, unroll := f.shape(e.level)
-	e.XORQ(p.at, p.at)
+	e.MOVQ(field(args, "woven"), p.at)
 	e.MOVQ(field(args, "end"), p.last)
 	e.SUBQ(operand.U32(bytes*unroll), p.last)
 	p.srcs = [2]reg.Register{p.data(args, "srcs", 0), p.data(args, "srcs", 1)}
@@ -61,14 +61,30 @@ func (p *pair) data(args reg.Register, name string, index int) reg.Register {
 	return pointer
 }
 
-// loop makes at least one pass.
+// loop weaves the first args.woven bytes, and takes the rest in order.
 func (p *pair) loop(label string, dsts ...reg.Register) {
+	bytes, _, unroll := p.shape(p.level)
+	pointers := append([]reg.Register{p.srcs[0], p.srcs[1]}, dsts...)
+	if p.level == avx512 {
+		p.weave(label+"_woven", p.at, pointers, func(place func(int) int) { p.pass(place, dsts) })
+		p.CMPQ(p.at, p.last)
+		p.JG(operand.LabelRef("summed"))
+	}
+	p.Label(label)
+	p.pass(func(at int) int { return at }, dsts)
+	for _, r := range append(pointers, p.at) {
+		p.ADDQ(operand.U32(bytes*unroll), r)
+	}
+	p.CMPQ(p.at, p.last)
+	p.JLE(operand.LabelRef(label))
+}
+
+func (p *pair) pass(place func(int) int, dsts []reg.Register) {
 	bytes, parts, unroll := p.shape(p.level)
 	unitOf := func(data reg.Register, unit int) operand.Mem {
-		return operand.Mem{Base: data, Disp: unit * bytes}
+		return operand.Mem{Base: data, Disp: place(unit * bytes)}
 	}
 	accs := p.accumulators(unroll * parts)
-	p.Label(label)
 	for unit := range unroll {
 		for i, x := range p.widen(p.emitter, unitOf(p.srcs[0], unit), accs[unit*parts:]) {
 			p.into(x, accs[unit*parts+i])
@@ -85,11 +101,6 @@ func (p *pair) loop(label string, dsts ...reg.Register) {
 			p.VMOVUPS(packed, unitOf(dst, unit))
 		}
 	}
-	for _, r := range append([]reg.Register{p.srcs[0], p.srcs[1], p.at}, dsts...) {
-		p.ADDQ(operand.U32(bytes*unroll), r)
-	}
-	p.CMPQ(p.at, p.last)
-	p.JLE(operand.LabelRef(label))
 }
 
 // add sums fp16 as x*1 + acc, which has the same bits, because AMD's adders are busy with the conversions.

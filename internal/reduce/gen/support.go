@@ -8,7 +8,6 @@ import (
 
 // emitStream writes a non-temporal copy of one or more whole cache lines to an aligned destination.
 func emitStream(e *emitter) {
-	const cacheLine = 64
 	function(e.Context, "stream"+e.name, "func(dst, src []byte)")
 	dst := e.Load(e.Param("dst").Base(), e.GP64())
 	src := e.Load(e.Param("src").Base(), e.GP64())
@@ -35,6 +34,12 @@ func emitProcessorAccess(ctx *build.Context) {
 	ctx.XORL(reg.ECX, reg.ECX)
 	ctx.CPUID()
 	ctx.Store(reg.ECX, ctx.ReturnIndex(0))
+	ctx.RET()
+
+	function(ctx, "vendorPrefix", "func() uint32")
+	ctx.XORL(reg.EAX, reg.EAX)
+	ctx.CPUID()
+	ctx.Store(reg.EBX, ctx.ReturnIndex(0))
 	ctx.RET()
 
 	function(ctx, "readMXCSR", "func() uint32")
