@@ -29,10 +29,12 @@ var prices = struct {
 const RoundBytes = 4 << 20
 
 // The largest tiles. Those in shared memory should stay in a core's cache, and those on TCP alone
-// should take few system calls.
+// should take few system calls. An all_reduce comes back to tiles that it has read, so more of
+// them must fit.
 const (
-	sharedTile = 256 << 10
-	socketTile = 512 << 10
+	revisitedTile = 128 << 10
+	sharedTile    = 256 << 10
+	socketTile    = 512 << 10
 )
 
 // call is a Shape cut into an algorithm's blocks. Its methods price work on n average blocks.
@@ -58,6 +60,8 @@ func (l layout) tile(kind plan.Kind, t *Topology) int {
 	size, largest := t.Size(), sharedTile
 	if t.maxLocal == 1 {
 		largest = socketTile
+	} else if kind == plan.AllReduce && t.Hosts() == 1 {
+		largest = revisitedTile
 	}
 	inAndOut := size + 1
 	switch {
