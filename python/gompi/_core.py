@@ -1,6 +1,6 @@
 """Groups, works and the packed call: what the array API and the torch adapter stand on.
 
-Memory is plain numbers here. A call crosses into the library once, as one packed argument.
+Memory is plain numbers here. A call crosses into the library once.
 Waits release the GIL and come back every SLICE_MS for signals; an exception that interrupts one
 cancels what it waited for, so the buffers are the caller's again. The library itself refuses
 calls from a forked child.
@@ -43,13 +43,9 @@ SLICE_MS = 50
 BLOCK = SLICE_MS  # as gompi_do; gives None, but a finished Work for a receive from ANY_RANK
 START = -1  # as gompi_start; always gives a Work
 
-# struct request of cabi/python.c: the group and the mode, then a gompi_call.
 _BUFFER = "Qqi4x"
-_HEAD = f"=QqIiiiQ{_BUFFER}"
-_REQUEST = struct.Struct(f"{_HEAD}{_BUFFER}diiQqQq")
-_CALL_SIZE = _REQUEST.size - 16
-_pack = _REQUEST.pack
-_pack_head = struct.Struct(f"{_HEAD}{_REQUEST.size - struct.calcsize(_HEAD)}x").pack
+_CALL = struct.Struct(f"=IiiiQ{_BUFFER}{_BUFFER}diiQqQq")  # a gompi_call
+_pack, _CALL_SIZE = _CALL.pack, _CALL.size
 _pack_buffer = struct.Struct(f"={_BUFFER}").pack
 
 _kept: dict[int, object] = {}  # by work handle: what owns the memory of a call in flight
@@ -151,15 +147,6 @@ def _release_dropped() -> None:
             del _kept[handle]
 
 
-def cancel_unclaimed() -> None:
-    """Cancels a work whose handle was lost to an exception raised as the library returned it."""
-    lib = _library.load()
-    handle = lib.gompi_py_last_work()
-    if handle and handle not in _kept:
-        lib.gompi_work_cancel(handle)
-        lib.gompi_work_free(handle)
-
-
 def settle(result: int, mode: int, keep: object) -> Work:
     """Deals with a submit's result other than 0: an error code, negated, or a work."""
     if result < 0:
@@ -170,45 +157,27 @@ def settle(result: int, mode: int, keep: object) -> Work:
     return work
 
 
+_Submit = Callable[..., Work | None]
+
+
 class Group:
     """Owns a group handle. When collected it closes the group in the background."""
 
-    __slots__ = ("__weakref__", "_lib", "_parent", "_submit", "handle", "rank", "size")
+    __slots__ = ("__weakref__", "_lib", "_parent", "_submit", "dense", "handle", "rank", "size")
 
     def __init__(self, handle: int, parent: Group | None = None) -> None:
         self._lib = _library.load()
         self._parent = parent  # a reserved VCI lasts only as long as its parent
-        self._submit = self._lib.gompi_py_submit
+        self._submit: _Submit = _library.builtin("gompi_py_submit_packed", handle, settle)
+        self.dense: _Submit = _library.builtin("gompi_py_submit_dense", handle, settle)
+        """The cheapest form of `call`, for a collective of even blocks on single buffers:
+        (mode, keep, kind, op, root, stream, type, address, count[, out address, out count])."""
         self.handle = handle
         rank, size = c_int32(), c_int32()
         check(self._lib.gompi_rank(handle, byref(rank)))
         check(self._lib.gompi_size(handle, byref(size)))
         self.rank: int = rank.value
         self.size: int = size.value
-
-    def in_place(
-        self,
-        mode: int,
-        kind: int,
-        op: int,
-        address: int,
-        count: int,
-        dtype: int,
-        stream: int = 0,
-        root: int = 0,
-        keep: object = None,
-    ) -> Work | None:
-        """The cheapest form of `call`, for one buffer: all_reduce, reduce, broadcast, barrier."""
-        try:
-            result = self._submit(
-                _pack_head(
-                    self.handle, mode, _CALL_SIZE, kind, op, root, stream, address, count, dtype
-                )
-            )
-            return settle(result, mode, keep) if result else None
-        except BaseException as exception:
-            _failed(exception)
-            raise
 
     def call(
         self,
@@ -228,7 +197,7 @@ class Group:
         out_counts: Sequence[int] | None = None,
     ) -> Work | None:
         """Submits a gompi_call. In mode BLOCK a Work that comes back has already finished."""
-        lists: list[array[int]] = []  # what the request points to
+        lists: list[array[int]] = []  # what the packed call points to
         try:
             in_address, in_count, in_type = (
                 _join(source, lists) if isinstance(source, list) else source
@@ -236,16 +205,16 @@ class Group:
             out_address, out_count, out_type = _join(out, lists) if isinstance(out, list) else out
             in_values, in_length = (0, 0) if in_counts is None else _list(in_counts, lists)
             out_values, out_length = (0, 0) if out_counts is None else _list(out_counts, lists)
-            request = _pack(
-                self.handle, mode, _CALL_SIZE, kind, op, root, stream,
+            packed = _pack(
+                _CALL_SIZE, kind, op, root, stream,
                 in_address, in_count, in_type, out_address, out_count, out_type,
                 scale, peer, tag, in_values, in_length, out_values, out_length,
             )  # fmt: skip
-            result = self._submit(request)
-            return settle(result, mode, keep) if result else None
-        except BaseException as exception:
-            _failed(exception)
-            raise
+        except struct.error as reason:
+            raise ArgumentError(
+                f"gompi: a root, peer, tag, count or scale is not a number in range ({reason})"
+            ) from None
+        return self._submit(mode, keep, packed)
 
     def reserve(self, stream: int) -> Group:
         handle = c_uint64()
@@ -303,14 +272,6 @@ class Group:
         work = c_uint64()
         if not self._lib.gompi_close(self.handle, byref(work)):
             self._lib.gompi_work_free(work)
-
-
-def _failed(exception: BaseException) -> None:
-    cancel_unclaimed()
-    if isinstance(exception, struct.error):
-        raise ArgumentError(
-            f"gompi: a root, peer, tag, count or scale is not a number in range ({exception})"
-        ) from None
 
 
 def _join(parts: list[Buffer], lists: list[array[int]]) -> Buffer:

@@ -11,7 +11,6 @@ from gompi import _core
 from gompi._errors import Error
 from gompi._operations import Operations
 from gompi._streams import stream_handle
-from gompi._submit import Submitter
 from gompi._work import Work
 
 
@@ -31,8 +30,8 @@ class Group(Operations[None, int]):
     """The async forms: `work = g.start.all_reduce(array)` returns at once."""
 
     def __init__(self, group: _core.Group, stream: int | None = None) -> None:
-        super().__init__(Submitter(group, _core.BLOCK, stream))
-        self.start = Operations(Submitter(group, _core.START, stream))
+        super().__init__(group, _core.BLOCK, stream)
+        self.start = Operations(group, _core.START, stream)
         self.rank, self.size = group.rank, group.size
         self._group = group
         self._reserved = stream is not None

@@ -6,6 +6,7 @@ Loading starts the Go runtime, which does not survive fork, so it is put off unt
 import atexit
 import ctypes
 import functools
+from collections.abc import Callable
 from ctypes import c_char_p, c_int32, c_int64, c_uint32, c_uint64, c_void_p, py_object
 from pathlib import Path
 from typing import Any
@@ -70,16 +71,38 @@ def load() -> ctypes.CDLL:
     for name, arguments in _ARGUMENTS.items():
         getattr(lib, "gompi_" + name).argtypes = arguments
     lib.gompi_last_error.restype = c_char_p
-    lib.gompi_py_submit.restype = c_int64
-    lib.gompi_py_last_work.restype = c_uint64
     return lib
 
 
+class _MethodDef(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("function", c_void_p), ("flags", c_int32), ("doc", c_char_p))
+
+
+_METH_KEYWORDS, _METH_FASTCALL = 0x2, 0x80
+_new_function = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+
+
 @functools.cache
-def submit_arrays() -> Any:
-    """gompi_py_submit_arrays, which is entered with the GIL and releases it itself."""
-    prototype = ctypes.PYFUNCTYPE(c_int64, py_object)
-    return prototype(("gompi_py_submit_arrays", load()))
+def _definition(symbol: str, doc: str | None) -> int:
+    function = ctypes.cast(getattr(load(), symbol), c_void_p)
+    definition = _MethodDef(symbol.encode(), function, _METH_FASTCALL)
+    if doc:
+        definition.name, definition.doc = doc.partition("(")[0].encode(), doc.encode()
+        definition.flags |= _METH_KEYWORDS
+    ctypes.pythonapi.Py_IncRef(py_object(definition))  # its functions may outlive this module
+    return ctypes.addressof(definition)
+
+
+def builtin(symbol: str, *context: object, doc: str | None = None) -> Callable[..., Any]:
+    """An entry point of cabi/python.h as a built-in function, with context as its self.
+
+    One for users has a doc, which begins with its signature, and takes keywords. The others do not
+    even count their arguments.
+    """
+    function: Callable[..., Any] = _new_function(_definition(symbol, doc), context, None)
+    return function
 
 
 def error(code: int) -> Error:

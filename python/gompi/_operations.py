@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
-from typing import Generic, Literal, TypeVar, cast
+from typing import Generic, Literal, TypeVar
 
 from gompi import _core
+from gompi._shortcut import shortcuts
 from gompi._submit import Submitter
 
 Array = object
@@ -23,21 +25,22 @@ class Operations(Generic[Result, Received]):
     differ. With scale, "sum" multiplies each contribution by it first.
     """
 
-    def __init__(self, submitter: Submitter) -> None:
-        self._plain: Callable[..., Result] = submitter.plain
-        self._general: Callable[..., Result] = submitter.general
+    def __init__(self, group: _core.Group, mode: int, stream: int | None) -> None:
+        submit = Submitter(group, mode, stream).submit
+        self._submit: Callable[..., Result] = submit
+        self._receive: Callable[..., Received] = submit
+        # Bound to a copy, since a cycle would keep a dropped group open until it is collected.
+        vars(self).update(shortcuts(copy.copy(self), group, mode))
 
     def barrier(self) -> Result:
         """Finishes once every rank has called it."""
-        return self._plain(_core.BARRIER, None, 0, 0, None, None)
+        return self._submit(_core.BARRIER, None, 0, 0, None, None)
 
     def all_reduce(
         self, array: Array, op: Op = "sum", *, out: Array = None, scale: float | None = None
     ) -> Result:
         """Gives every rank the reduction of all ranks' arrays, in out or else in place."""
-        if scale is None:
-            return self._plain(_core.ALL_REDUCE, op, 0, 0, array, out)
-        return self._general(_core.ALL_REDUCE, op, 0, 0, array, out, scale=scale)
+        return self._submit(_core.ALL_REDUCE, op, 0, 0, array, out, scale=scale)
 
     def reduce(
         self,
@@ -49,29 +52,23 @@ class Operations(Generic[Result, Received]):
         scale: float | None = None,
     ) -> Result:
         """Gives the root the reduction, in out or else in place. Other ranks write nothing."""
-        if scale is None:
-            return self._plain(_core.REDUCE, op, root, 0, array, out)
-        return self._general(_core.REDUCE, op, root, 0, array, out, scale=scale)
+        return self._submit(_core.REDUCE, op, root, 0, array, out, scale=scale)
 
     def broadcast(self, array: Array, *, root: int = 0, out: Array = None) -> Result:
         """Copies the root's array to every rank, into out or else in place."""
-        return self._plain(_core.BROADCAST, None, root, 0, array, out)
+        return self._submit(_core.BROADCAST, None, root, 0, array, out)
 
     def all_gather(
         self, array: Array, out: Array, *, counts: Sequence[int] | None = None
     ) -> Result:
         """Fills out with every rank's array, in rank order. array may be its own block of out."""
-        if counts is None:
-            return self._plain(_core.ALL_GATHER, None, 0, 0, array, out)
-        return self._general(_core.ALL_GATHER, None, 0, 0, array, out, out_counts=counts)
+        return self._submit(_core.ALL_GATHER, None, 0, 0, array, out, out_counts=counts)
 
     def gather(
         self, array: Array, out: Array = None, *, root: int = 0, counts: Sequence[int] | None = None
     ) -> Result:
         """Fills the root's out with every rank's array. All ranks give the same counts."""
-        if counts is None:
-            return self._plain(_core.GATHER, None, root, 0, array, out)
-        return self._general(_core.GATHER, None, root, 0, array, out, out_counts=counts)
+        return self._submit(_core.GATHER, None, root, 0, array, out, out_counts=counts)
 
     def reduce_scatter(
         self,
@@ -84,17 +81,13 @@ class Operations(Generic[Result, Received]):
     ) -> Result:
         """Reduces, and gives block i of the result to rank i. out may be its own block of array."""
         kind = _core.REDUCE_SCATTER
-        if counts is None and scale is None:
-            return self._plain(kind, op, 0, 0, array, out)
-        return self._general(kind, op, 0, 0, array, out, scale=scale, in_counts=counts)
+        return self._submit(kind, op, 0, 0, array, out, scale=scale, in_counts=counts)
 
     def scatter(
         self, array: Array, out: Array, *, root: int = 0, counts: Sequence[int] | None = None
     ) -> Result:
         """Gives block i of the root's array to rank i. Other ranks may pass None for array."""
-        if counts is None:
-            return self._plain(_core.SCATTER, None, root, 0, array, out)
-        return self._general(_core.SCATTER, None, root, 0, array, out, in_counts=counts)
+        return self._submit(_core.SCATTER, None, root, 0, array, out, in_counts=counts)
 
     def all_to_all(
         self,
@@ -109,14 +102,12 @@ class Operations(Generic[Result, Received]):
         counts cuts array and out_counts cuts out; give both or neither.
         """
         kind = _core.ALL_TO_ALL
-        if counts is None and out_counts is None:
-            return self._plain(kind, None, 0, 0, array, out)
-        return self._general(kind, None, 0, 0, array, out, in_counts=counts, out_counts=out_counts)
+        return self._submit(kind, None, 0, 0, array, out, in_counts=counts, out_counts=out_counts)
 
     def send(self, array: Array, peer: int, *, tag: int = 0) -> Result:
         """Sends to a peer. Messages with the same tag arrive in order."""
-        return self._plain(_core.SEND, None, peer, tag, array, None)
+        return self._submit(_core.SEND, None, peer, tag, array, None)
 
     def recv(self, out: Array, peer: int = ANY_RANK, *, tag: int = 0) -> Received:
         """Receives into the start of out. The blocking form gives the sender's rank."""
-        return cast("Received", self._plain(_core.RECV, None, peer, tag, None, out))
+        return self._receive(_core.RECV, None, peer, tag, None, out)

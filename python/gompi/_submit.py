@@ -1,23 +1,18 @@
-"""Takes an operation of the array API to the library.
-
-Dense host arrays go straight to C, which reads them through the buffer protocol. All else comes
-back for the general path, where any complaint about the arguments is also put into words.
-"""
+"""Takes an operation of the array API to the library, on arrays of any kind."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-from gompi import _core, _library
+from gompi import _core
 from gompi._core import ALL_REDUCE, ALL_TO_ALL, BROADCAST, GATHER, RECV, REDUCE, SCATTER, SEND
 from gompi._errors import ArgumentError
 from gompi._operand import Operand, scaled
 from gompi._streams import follow
 from gompi._work import Work
 
-_NOT_PLAIN = -1
-_OPS = {
+OPS = {
     None: 0,
     "sum": _core.SUM,
     "product": _core.PRODUCT,
@@ -28,17 +23,10 @@ _OPS = {
     "bor": _core.BOR,
     "bxor": _core.BXOR,
 }
-_NAMES = (
+NAMES = (
     *("", "barrier", "all_reduce", "reduce", "broadcast", "all_gather", "reduce_scatter"),
     *("all_to_all", "gather", "scatter", "send", "recv"),
 )
-
-
-def _pin(arrays: Any) -> object:
-    """Keeps arrays alive, and stops them from being resized."""
-    if isinstance(arrays, list):
-        return [memoryview(array) for array in arrays]
-    return None if arrays is None else memoryview(arrays)
 
 
 class Submitter:
@@ -47,31 +35,13 @@ class Submitter:
     A blocking receive gives its source instead. rank is the root or the peer.
     """
 
-    __slots__ = ("_group", "_handle", "_mode", "_stream", "_submit_arrays")
+    __slots__ = ("_group", "_mode", "_stream")
 
     def __init__(self, group: _core.Group, mode: int, stream: int | None) -> None:
-        self._group, self._handle, self._mode = group, group.handle, mode
+        self._group, self._mode = group, mode
         self._stream = stream  # of a reserved VCI
-        self._submit_arrays = _library.submit_arrays()
 
-    def plain(self, kind: int, op: str | None, rank: int, tag: int, array: Any, out: Any) -> Any:
-        try:
-            result = self._submit_arrays(
-                (self._handle, self._mode, kind, _OPS.get(op), rank, tag, array, out)
-            )
-            if not result:
-                return rank if kind == RECV else None
-            if result != _NOT_PLAIN:
-                work = _core.settle(result, self._mode, (_pin(array), _pin(out)))
-                if self._mode == _core.START:
-                    return Work(work)
-                return work.source() if kind == RECV else None
-        except BaseException:
-            _core.cancel_unclaimed()
-            raise
-        return self.general(kind, op, rank, tag, array, out)
-
-    def general(
+    def submit(
         self,
         kind: int,
         op: str | None,
@@ -132,12 +102,12 @@ class Submitter:
         return rank if kind == RECV else None
 
     def _operator(self, kind: int, op: str | None, scale: float | None) -> int:
-        if op not in _OPS:
-            names = ", ".join(repr(name) for name in _OPS if name)
+        if op not in OPS:
+            names = ", ".join(repr(name) for name in OPS if name)
             raise self._complaint(kind, f"op is {op!r}, which is none of {names}")
         if scale is not None and op != "sum":
             raise self._complaint(kind, f"scale goes with op 'sum', not {op!r}")
-        return _OPS[op] if scale is None else _core.PREMUL_SUM
+        return OPS[op] if scale is None else _core.PREMUL_SUM
 
     def _operands(
         self, kind: int, reduced: bool, root: int, array: Any, out: Any
@@ -164,4 +134,4 @@ class Submitter:
         return source, target, source if in_place else target
 
     def _complaint(self, kind: int, text: str) -> ArgumentError:
-        return ArgumentError(f"gompi: {_NAMES[kind]} on rank {self._group.rank}: {text}")
+        return ArgumentError(f"gompi: {NAMES[kind]} on rank {self._group.rank}: {text}")

@@ -55,7 +55,7 @@ class Runner:
     """One rank's side of a group."""
 
     def __init__(self, group: _core.Group) -> None:
-        self.group = group
+        self.group, self._dense = group, group.dense
         self.rank, self.size = group.rank, group.size
         self.sequence = 0  # collectives so far
         self.monitored_barriers = 0
@@ -77,14 +77,14 @@ class Runner:
             if tensor.is_cpu:
                 self.sequence += 1
                 if not asynchronous:
-                    self.group.in_place(BLOCK, kind, op, address, count, dtype, 0, root)
+                    self._dense(BLOCK, None, kind, op, root, 0, dtype, address, count)
                     return FINISHED
-                call = self.group.in_place(START, kind, op, address, count, dtype, 0, root, tensor)
+                call = self._dense(START, tensor, kind, op, root, 0, dtype, address, count)
                 return self._started(HostWork(call, [tensor], None, self._completer), count)
             if not asynchronous and tensor.is_cuda:
                 self.sequence += 1
                 stream = raw_stream(tensor.get_device())
-                self.group.in_place(BLOCK, kind, op, address, count, dtype, stream, root)
+                self._dense(BLOCK, None, kind, op, root, stream, dtype, address, count)
                 return FINISHED
         return self.collective(kind, tensor, None, asynchronous, op, root)
 
@@ -104,10 +104,11 @@ class Runner:
             and not (source.is_neg() or out.is_neg())
         ):
             self.sequence += 1
-            in_buffer = source.data_ptr(), source.numel(), dtype
-            out_buffer = out.data_ptr(), out.numel(), dtype
             stream = 0 if device < 0 else raw_stream(device)
-            self.group.call(BLOCK, kind, op, in_buffer, out_buffer, stream)
+            self._dense(
+                BLOCK, None, kind, op, 0, stream, dtype,
+                source.data_ptr(), source.numel(), out.data_ptr(), out.numel(),
+            )  # fmt: skip
             return FINISHED
         return self.collective(kind, source, out, asynchronous, op)
 
