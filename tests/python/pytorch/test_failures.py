@@ -161,8 +161,10 @@ def test_wait_for_an_absent_peer_can_be_ended(device, how):
             dist.all_reduce(tensor, group=group, async_op=True).wait(timedelta(seconds=0.2))
     tensor.sum().item()  # no stream is left parked
     dist.barrier()
+    # Before rank 1 hears, it may finish the one call to which rank 0 did its part.
     with pytest.raises(gompi.Error):
-        all_reduce_to_the_end(tensor, group)
+        for _ in range(2):
+            all_reduce_to_the_end(tensor, group)
     _abort_process_group(group)
 
 
