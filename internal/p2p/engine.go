@@ -50,7 +50,7 @@ const (
 	leastCredit = 4 << 10
 	messageCost = 128
 	// leastTile is where cutting a message finer stops paying.
-	leastTile = 8 << 10
+	leastTile = 32 << 10
 	// visitFrames bounds one Advance for each peer and direction.
 	visitFrames = 8
 )

@@ -3,6 +3,7 @@ package p2p
 import (
 	"github.com/gompi/gompi/internal/fault"
 	"github.com/gompi/gompi/internal/link"
+	"github.com/gompi/gompi/internal/reduce"
 )
 
 // read takes in frames from a peer.
@@ -90,7 +91,7 @@ func (e *Engine) data(p *peer, h *link.Header, m *message) bool {
 			return false
 		}
 	default:
-		if !readToHost(p.link, t, m.arrived, bytes) {
+		if !readToHost(p, t, m.arrived, bytes) {
 			return false
 		}
 		t.moved += bytes
@@ -107,12 +108,15 @@ func (e *Engine) data(p *peer, h *link.Header, m *message) bool {
 	return true
 }
 
-func readToHost(from link.Link, t *Transfer, offset, bytes int) bool {
-	if dst := t.Out.View(offset, bytes); len(dst) == bytes {
-		return from.ReadInto(dst)
+func readToHost(from *peer, t *Transfer, offset, bytes int) bool {
+	dst := t.Out.View(offset, bytes)
+	if streams := from.local && t.total >= reduce.StreamingBytes; len(dst) == bytes && !streams {
+		return from.link.ReadInto(dst)
 	}
-	body, ok := from.Body()
-	if ok {
+	body, ok := from.link.Body()
+	if ok && len(dst) == bytes {
+		reduce.CopyStreaming(dst, body)
+	} else if ok {
 		t.Out.CopyFrom(offset, body)
 	}
 	return ok

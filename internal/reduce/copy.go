@@ -1,5 +1,9 @@
 package reduce
 
+import "unsafe"
+
+const cacheLine = 64
+
 // vectorCopyBytes is where vector moves overtake the string instruction of the built-in copy.
 const vectorCopyBytes = 64 << 10
 
@@ -12,6 +16,9 @@ func Copy(dst, src []byte) {
 	}
 }
 
+// StreamingBytes is the output from which its parts are better written by CopyStreaming.
+const StreamingBytes = 4 << 20
+
 // CopyStreaming is the built-in copy, for slices that do not overlap, with stores that bypass the cache. It suits
 // data that this core will not read soon. The stores are ordered before any that follow the call.
 func CopyStreaming(dst, src []byte) {
@@ -20,6 +27,12 @@ func CopyStreaming(dst, src []byte) {
 }
 
 func (l Level) copy(dst, src []byte) {
-	at := l.copyVectors(dst[:len(src)], src)
+	head := min(toCacheLine(dst), len(src))
+	copy(dst, src[:head])
+	at := head + l.copyVectors(dst[head:len(src)], src[head:])
 	copy(dst[at:], src[at:])
 }
+
+// toCacheLine is the distance to the first whole line. A store that spans two costs double, and
+// NumPy's large arrays begin 16 bytes into one.
+func toCacheLine(b []byte) int { return int(-uintptr(unsafe.Pointer(unsafe.SliceData(b))) % cacheLine) }

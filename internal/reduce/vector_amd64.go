@@ -3,7 +3,6 @@ package reduce
 import (
 	"encoding/binary"
 	"runtime"
-	"unsafe"
 
 	"golang.org/x/sys/cpu"
 
@@ -11,11 +10,12 @@ import (
 )
 
 const (
-	cacheLine = 64
 	widePass  = 4 * cacheLine // the bytes in one pass of an AVX-512 kernel
 	wovenPass = 4 * 4096      // and in one of a woven loop, which goes through four pages side by side
 	// leastWoven is where weaving begins to pay. Anything shorter is likely to be in the cache.
 	leastWoven = 64 << 10
+	// leastAligned is the sum from which it pays to store whole cache lines.
+	leastAligned = 8 << 10
 
 	// MXCSR holds a thread's floating-point mode above six sticky exception flags.
 	mxcsrFlags   = 0x3f
@@ -71,9 +71,23 @@ func (l Level) fold(spec *Spec, dsts, srcs [][]byte) {
 	args.factor64, args.factor32 = factor, float32(factor)
 	if kernels := &kernelTable[spec.Type]; args.end >= 2*widePass && len(srcs) == 2 && len(dsts) <= 2 &&
 		k == kernels.byOp[dtype.Sum] && kernels.sumPair != noKernel {
+		if head := toCacheLine(dsts[0]); head > 0 && args.end >= leastAligned && head%spec.Type.Size() == 0 {
+			l.foldInTwo(spec, dsts, srcs, head)
+			return
+		}
 		l.sumPair(kernels, &args)
 	}
 	l.run(k, &args)
+}
+
+// foldInTwo folds two sources up to a byte, and then from there on.
+func (l Level) foldInTwo(spec *Spec, dsts, srcs [][]byte, at int) {
+	var heads, rests [2][]byte
+	for i, dst := range dsts {
+		heads[i], rests[i] = dst[:at], dst[at:]
+	}
+	l.fold(spec, heads[:len(dsts)], [][]byte{srcs[0][:at], srcs[1][:at]})
+	l.fold(spec, rests[:len(dsts)], [][]byte{srcs[0][at:], srcs[1][at:]})
 }
 
 // sumPair sums all but the last few vectors of two sources.
@@ -128,7 +142,7 @@ func (l Level) stream(dst, src []byte) {
 		copy(dst, src)
 		return
 	}
-	start := int(-uintptr(unsafe.Pointer(&dst[0])) % cacheLine)
+	start := toCacheLine(dst)
 	end := len(dst) - (len(dst)-start)%cacheLine
 	copy(dst[:start], src)
 	if woven := l.woven(end - start); woven > 0 {

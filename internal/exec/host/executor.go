@@ -24,9 +24,6 @@ import (
 const (
 	// visitBytes bounds one Advance, so that other lanes and an abort get their turn.
 	visitBytes = 2 << 20
-	// streamBytes is the output from which copies bypass the cache. A reduction's do not, since it
-	// has just read the lines that it writes.
-	streamBytes = 4 << 20
 	// absorbEvery is how many fruitless visits pass between looks at sockets that the current
 	// step does not need.
 	absorbEvery = 32
@@ -75,7 +72,8 @@ func New(f *fabric.Fabric, t *algo.Topology, maxTile int, chosen func(*call.Sign
 func (x *Executor) Begin(c *call.Call, chain uint64, firstStep int) {
 	x.Program = x.program(&c.Signature)
 	x.Layout.Set(c, x.fabric.Size, x.Program.Plan.Parts)
-	x.streams = c.Out.Bytes() >= streamBytes && !c.Kind.Reduces()
+	// A reduction has just read the lines that it writes.
+	x.streams = c.Out.Bytes() >= reduce.StreamingBytes && !c.Kind.Reduces()
 	x.header = link.Header{Key: chain}
 	x.spec = reduce.Spec{Type: c.Type, Op: c.Op, Scale: c.Scale}
 	x.round, x.step, x.position = 0, firstStep, position{}
