@@ -27,6 +27,7 @@ type expressStep struct {
 	sources [expressRanks]*shm.Link // nil for the input
 	count   int
 	readers []*shm.Link
+	spent   *shm.Link
 	size    int
 	in, out int // offsets; out is -1 if the step does not write there
 	folds   bool
@@ -44,7 +45,7 @@ func (x *Executor) Compile(e *Express, c *call.Call) bool {
 	e.lane, e.spec, e.steps = x.fabric.Shared, x.spec, e.steps[:0]
 	for i := range x.Program.steps {
 		s := &x.Program.steps[i]
-		compiled := expressStep{count: len(s.Src), readers: s.readers, size: x.Layout.Length(s.Step), out: -1, folds: s.folds}
+		compiled := expressStep{count: len(s.Src), readers: s.readers, spent: s.spent, size: x.Layout.Length(s.Step), out: -1, folds: s.folds}
 		for k, ref := range s.Src {
 			if ref.Place == plan.Peer {
 				compiled.sources[k] = x.fabric.Local(int(ref.Index))
@@ -84,6 +85,9 @@ func (e *Express) Run(in, out unsafe.Pointer, chain uint64, spins int) (taken in
 			} else {
 				return i, false
 			}
+		}
+		if s.spent != nil {
+			slot = e.lane.Overwrite(s.spent, slot)
 		}
 		if s.size > 0 {
 			e.write(s, sources[:s.count], out, slot)

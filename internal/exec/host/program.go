@@ -25,6 +25,8 @@ type step struct {
 	readers []*shm.Link // destinations on this host
 	sockets []int       // destinations on other hosts
 	partial []bool
+	// spent is a source on this host whose tile the result may overwrite, on its way to one reader.
+	spent *shm.Link
 	// folds is false for a plain copy.
 	folds bool
 }
@@ -101,6 +103,9 @@ func (p *planner) compile(source *plan.Plan, kind plan.Kind) *Program {
 				p.fabric.Remote(peer)
 			}
 		}
+		if len(s.readers) == 1 && len(s.sockets) == 0 {
+			s.spent = p.localSource(s.Src)
+		}
 	}
 	slices.Sort(program.sockets)
 	program.sockets = slices.Compact(program.sockets)
@@ -108,4 +113,13 @@ func (p *planner) compile(source *plan.Plan, kind plan.Kind) *Program {
 		p.fabric.Remote(peer) // all connections are made at once
 	}
 	return program
+}
+
+func (p *planner) localSource(sources []plan.Ref) *shm.Link {
+	for _, ref := range sources {
+		if ref.Place == plan.Peer && p.fabric.Local(int(ref.Index)) != nil {
+			return p.fabric.Local(int(ref.Index))
+		}
+	}
+	return nil
 }

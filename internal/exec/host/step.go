@@ -46,6 +46,9 @@ func (x *Executor) run(s *step, size, total int) bool {
 	if !x.await(s, size) {
 		return false
 	}
+	if s.spent != nil {
+		slot = x.fabric.Shared.Overwrite(s.spent, slot)
+	}
 	if size > 0 {
 		x.fold(s, slot, size)
 	}

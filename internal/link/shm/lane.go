@@ -139,6 +139,17 @@ func (l *Lane) AwaitClaim(readers []*Link, size, spins int) ([]byte, bool) {
 	}
 }
 
+// Overwrite moves the last Claim, which had one reader and no reread, to the tile of the same size
+// at the head of source, if that lies in a shuttle. It gives the tile to fill. Publish must follow.
+func (l *Lane) Overwrite(source *Link, claimed []byte) []byte {
+	if !source.takeShuttle() {
+		return claimed
+	}
+	l.claimed = len(l.slots) + l.shuttles.latest()
+	body, _ := source.Body()
+	return body
+}
+
 func (l *Lane) advance() {
 	if l.next++; l.next == len(l.slots) {
 		l.next = 0

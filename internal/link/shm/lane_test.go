@@ -95,6 +95,28 @@ func TestATileClaimedForRereadingOutlastsItsReader(t *testing.T) {
 	}
 }
 
+func TestOverwriteHandsOnAShuttleButNeverASlot(t *testing.T) {
+	l, large := lanes(t, 3), make([]byte, 1000)
+	source, reader := l[1].Link(0), []*Link{l[1].Link(2)}
+	for turn := range ownShuttles + 1 {
+		l[0].Link(1).Send(&link.Header{}, large)
+		body, _ := source.Body()
+		tile, _ := l[1].Claim(reader, len(large), false)
+		tile = l[1].Overwrite(source, tile)
+		if overwrites := &tile[0] == &body[0]; overwrites != (turn < ownShuttles) {
+			t.Fatalf("in turn %d, overwriting is %v", turn, overwrites)
+		}
+		tile[0] = byte(turn + 1)
+		l[1].Publish(reader, &link.Header{}, tile)
+		source.Release()
+		pass(t, l[1].Link(1), l[1].Link(1), large) // which must not use what was handed on
+		if body, _ = l[2].Link(1).Body(); body[0] != byte(turn+1) {
+			t.Fatalf("in turn %d, the reader got %d", turn, body[0])
+		}
+		l[2].Link(1).Release()
+	}
+}
+
 func TestUnreadTilesSurviveAnyOtherTraffic(t *testing.T) {
 	const ranks = 3
 	l, random := lanes(t, ranks), rand.New(rand.NewPCG(1, 2))

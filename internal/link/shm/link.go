@@ -43,6 +43,7 @@ type Link struct {
 	origin        uint32
 	sent, acked   uint32 // acked is theirAck as last seen, which saves a cache miss per tile
 	read          uint32
+	tookShuttle   bool
 	bell          Bell
 	alone         [1]*Link
 }
@@ -111,12 +112,21 @@ func (k *Link) ReadInto(dst []byte) bool {
 	return true
 }
 
+// takeShuttle makes the shuttle of the oldest unreleased tile this rank's, if it has one to take.
+func (k *Link) takeShuttle() bool {
+	slot, slots := k.inbox.at(k.read).slot(), len(k.lane.slots)
+	if k.tookShuttle || slot == inline || slot < slots {
+		return false
+	}
+	k.lane.shuttles.keep(slot - slots)
+	k.tookShuttle = true
+	return true
+}
+
 // Release implements link.Link.
 func (k *Link) Release() {
-	if slot, slots := k.inbox.at(k.read).slot(), len(k.lane.slots); slot != inline && slot >= slots {
-		k.lane.shuttles.keep(slot - slots)
-	}
-	k.read++
+	k.takeShuttle()
+	k.read, k.tookShuttle = k.read+1, false
 	cpu.Release32(k.ack, k.read-k.origin)
 	k.wake()
 }
