@@ -1,5 +1,4 @@
-/* Python's calls on memory that it gives as numbers. self is (group, settle), and a result other
- * than 0 goes to settle(result, mode, keep). */
+/* Python's calls on memory that it gives as numbers. */
 #include "python.h"
 
 PyObject *py_settle(PyObject *settle, int64_t result, PyObject *a, PyObject *b) {
@@ -17,8 +16,8 @@ PyObject *py_settle(PyObject *settle, int64_t result, PyObject *a, PyObject *b) 
   return answer;
 }
 
-/* call is NULL if its numbers could not be read. */
-static PyObject *submit(PyObject *self, const gompi_call *call, PyObject *mode, PyObject *keep) {
+PyObject *py_submit_and_settle(PyObject *self, const gompi_call *call, PyObject *mode,
+                               PyObject *keep) {
   static const char complaint[] = "gompi: a root or count is not a number in range";
   int64_t group, result = -GOMPI_ERR_ARGUMENT;
   int32_t how;
@@ -34,8 +33,8 @@ static PyObject *submit(PyObject *self, const gompi_call *call, PyObject *mode, 
 /* (mode, keep, the bytes of a gompi_call) */
 PyObject *gompi_py_submit_packed(PyObject *self, PyObject *const *args, ssize_t count) {
   (void)count;
-  const char *packed = PyBytes_AsString(args[2]);
-  return packed ? submit(self, (const gompi_call *)packed, args[0], args[1]) : NULL;
+  const gompi_call *call = (void *)PyBytes_AsString(args[2]);
+  return call ? py_submit_and_settle(self, call, args[0], args[1]) : NULL;
 }
 
 static int read_buffer(PyObject *const *args, int32_t type, gompi_buffer *buffer) {
@@ -56,5 +55,5 @@ PyObject *gompi_py_submit_dense(PyObject *self, PyObject *const *args, ssize_t c
              py_int32(args[TYPE], &type) && read_buffer(&args[IN], type, &call.in) &&
              (count <= OUT_COUNT || read_buffer(&args[OUT], type, &call.out));
   call.stream = (void *)stream;
-  return submit(self, read ? &call : NULL, args[MODE], args[KEEP]);
+  return py_submit_and_settle(self, read ? &call : NULL, args[MODE], args[KEEP]);
 }

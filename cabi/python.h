@@ -27,7 +27,7 @@ typedef struct {
 enum { PyBUF_WRITABLE = 0x1, PyBUF_FORMAT = 0x4, PyBUF_C_CONTIGUOUS = 0x38 };
 
 #define WEAK extern __attribute__((weak))
-WEAK PyObject _Py_NoneStruct;
+WEAK PyObject _Py_NoneStruct, _Py_FalseStruct;
 WEAK void Py_IncRef(PyObject *);
 WEAK void Py_DecRef(PyObject *);
 WEAK PyObject *PyTuple_GetItem(PyObject *, ssize_t);
@@ -85,5 +85,10 @@ static inline int64_t py_submit(gompi_group group, const gompi_call *call, int32
 
 /* Leaves a result other than 0 to Python: gives settle(result, a, b). */
 GOMPI_PRIVATE PyObject *py_settle(PyObject *settle, int64_t result, PyObject *a, PyObject *b);
+
+/* For a self of (group, settle): gives None, or settle(result, mode, keep). call is NULL if its
+ * numbers could not be read. */
+GOMPI_PRIVATE PyObject *py_submit_and_settle(PyObject *self, const gompi_call *call, PyObject *mode,
+                                             PyObject *keep);
 
 #endif

@@ -6,6 +6,7 @@ passed to it by any version, and are read from the frames of torch's own functio
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import sys
 from collections.abc import Callable
@@ -37,6 +38,19 @@ compiled_code_awaits_eager_calls: Callable[[], bool] = (
 )
 profiler: Any = torch.autograd.profiler  # its _is_profiler_enabled changes
 record_function: Any = _C._profiler._RecordFunctionFast
+
+
+@functools.cache
+def tensor_describer() -> int | None:
+    """The address of dltensor_from_py_object_no_sync, if torch has version 1 of DLPack's C API."""
+    capsule = getattr(torch.Tensor, "__dlpack_c_exchange_api__", None)
+    if capsule is None:
+        return None
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    table = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dlpack_exchange_api")
+    if ctypes.c_uint32.from_address(table).value != 1:
+        return None
+    return ctypes.c_void_p.from_address(table + 40).value  # after a header and three functions
 
 
 def backend_options(timeout: object) -> Any:

@@ -16,7 +16,7 @@ from torch.distributed import ReduceOp
 from torch.distributed.distributed_c10d import AllreduceOptions
 
 from gompi import _core
-from gompi._core import ALL_GATHER, ALL_REDUCE, ALL_TO_ALL, BROADCAST, REDUCE_SCATTER
+from gompi._core import ALL_GATHER, ALL_REDUCE, ALL_TO_ALL, BROADCAST, REDUCE, REDUCE_SCATTER
 from gompi._errors import ArgumentError, TimedOutError
 from gompi._torch import compat, monitor, sparse
 from gompi._torch.runner import Runner
@@ -29,13 +29,13 @@ from gompi._torch.work import FINISHED, Work, Works
 class Operations:
     def _attach(self, runner: Runner) -> None:
         self._runner = runner
-        self._run = runner.collective
+        self._run, self._in_place = runner.collective, runner.in_place
 
     def allreduce(self, tensors: Any, opts: Any = None, *, op: Any = None) -> Work:
         if type(opts) is AllreduceOptions and type(tensors) is list and len(tensors) == 1:
-            code, tensor = OPS.get(hash(opts.reduceOp)), tensors[0]
-            if code and not tensor.is_sparse:
-                return self._runner.in_place(ALL_REDUCE, tensor, opts.asyncOp, code, 0)
+            code = OPS.get(hash(opts.reduceOp))
+            if code and (work := self._in_place(ALL_REDUCE, tensors[0], opts.asyncOp, code, 0)):
+                return work
         tensor = _one(tensors)
         code, scale = _reduction(opts, op)
         if tensor.is_sparse:
@@ -46,13 +46,15 @@ class Operations:
 
     def reduce(self, tensors: Any, opts: Any = None, op: Any = None, *, root: int = 0) -> Work:
         code, scale = _reduction(opts, op)
-        tensor, root = _one(tensors), _root(opts, root)
-        if code != _core.PREMUL_SUM:
-            return self._runner.in_place(_core.REDUCE, tensor, _async(opts), code, root)
-        return self._run(_core.REDUCE, tensor, None, _async(opts), code, root, scale=scale)
+        tensor, later, root = _one(tensors), _async(opts), _root(opts, root)
+        if code != _core.PREMUL_SUM and (work := self._in_place(REDUCE, tensor, later, code, root)):
+            return work
+        return self._run(REDUCE, tensor, None, later, code, root, scale=scale)
 
     def broadcast(self, tensors: Any, opts: Any = None, *, root: int = 0) -> Work:
-        return self._runner.in_place(BROADCAST, _one(tensors), _async(opts), 0, _root(opts, root))
+        tensor, later, root = _one(tensors), _async(opts), _root(opts, root)
+        work = self._in_place(BROADCAST, tensor, later, 0, root)
+        return work or self._run(BROADCAST, tensor, None, later, 0, root)
 
     def allgather(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
         blocks = self._blocks("all_gather", outputs)

@@ -9,12 +9,12 @@ from __future__ import annotations
 import contextlib
 from collections import deque
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
-from gompi import _core
+from gompi import _core, _library
 from gompi._core import BLOCK, NONE, START
 from gompi._errors import ArgumentError, Error
 from gompi._torch import compat
@@ -55,7 +55,7 @@ class Runner:
     """One rank's side of a group."""
 
     def __init__(self, group: _core.Group) -> None:
-        self.group, self._dense = group, group.dense
+        self.group, self._dense, self._on_host = group, group.dense, _host_submitter(group)
         self.rank, self.size = group.rank, group.size
         self.sequence = 0  # collectives so far
         self.monitored_barriers = 0
@@ -64,52 +64,52 @@ class Runner:
         self._streams: dict[int, torch.cuda.Stream] = {}
         self._join_works: deque[Work] = deque(maxlen=16)
 
-    def in_place(self, kind: int, tensor: Tensor, asynchronous: bool, op: int, root: int) -> Work:
-        """all_reduce, reduce or broadcast. The usual case is spelled out, for speed."""
-        dtype = REAL_TYPES.get(tensor.dtype)
-        if (
-            dtype
-            and type(tensor) is Tensor
-            and tensor.is_contiguous()
-            and not (tensor.is_neg() or self._completer.fenced or profiler._is_profiler_enabled)
-        ):
-            address, count = tensor.data_ptr(), tensor.numel()
-            if tensor.is_cpu:
-                self.sequence += 1
-                if not asynchronous:
-                    self._dense(BLOCK, None, kind, op, root, 0, dtype, address, count)
-                    return FINISHED
-                call = self._dense(START, tensor, kind, op, root, 0, dtype, address, count)
-                return self._started(HostWork(call, [tensor], None, self._completer), count)
-            if not asynchronous and tensor.is_cuda:
-                self.sequence += 1
-                stream = raw_stream(tensor.get_device())
-                self._dense(BLOCK, None, kind, op, root, stream, dtype, address, count)
+    def in_place(
+        self, kind: int, tensor: Tensor, asynchronous: bool, op: int, root: int
+    ) -> Work | None:
+        """A short cut for the usual all_reduce, reduce or broadcast. It gives None for others."""
+        if type(tensor) is not Tensor or self._completer.fenced or profiler._is_profiler_enabled:
+            return None
+        if tensor.is_cpu:
+            mode = START if asynchronous else BLOCK
+            if tensor.is_neg() or (call := self._on_host(mode, kind, op, root, tensor)) is False:
+                return None
+            self.sequence += 1
+            if not asynchronous:
                 return FINISHED
-        return self.collective(kind, tensor, None, asynchronous, op, root)
+            return self._started(HostWork(call, [tensor], None, self._completer), tensor.numel())
+        dtype = REAL_TYPES.get(tensor.dtype)
+        if asynchronous or not (dtype and _is_dense_cuda(tensor)):
+            return None
+        self.sequence += 1
+        stream = raw_stream(tensor.get_device())
+        self._dense(BLOCK, None, kind, op, root, stream, dtype, tensor.data_ptr(), tensor.numel())
+        return FINISHED
 
     def out_of_place(
         self, kind: int, source: Tensor, out: Tensor, asynchronous: bool, op: int = 0
     ) -> Work:
         """all_gather, reduce_scatter or all_to_all of even blocks, with the same short cut."""
-        dtype, device = REAL_TYPES.get(source.dtype), source.get_device()
-        if (
-            dtype
-            and not (asynchronous or self._completer.fenced or profiler._is_profiler_enabled)
-            and type(source) is type(out) is Tensor
-            and source.dtype is out.dtype
-            and (source.is_cpu and out.is_cpu if device < 0 else source.is_cuda and out.is_cuda)
-            and source.is_contiguous()
-            and out.is_contiguous()
-            and not (source.is_neg() or out.is_neg())
+        if type(source) is type(out) is Tensor and not (
+            asynchronous or self._completer.fenced or profiler._is_profiler_enabled
         ):
-            self.sequence += 1
-            stream = 0 if device < 0 else raw_stream(device)
-            self._dense(
-                BLOCK, None, kind, op, 0, stream, dtype,
-                source.data_ptr(), source.numel(), out.data_ptr(), out.numel(),
-            )  # fmt: skip
-            return FINISHED
+            if source.is_cpu:
+                negated = source.is_neg() or out.is_neg()
+                if not negated and self._on_host(BLOCK, kind, op, 0, source, out) is not False:
+                    self.sequence += 1
+                    return FINISHED
+            elif (
+                (dtype := REAL_TYPES.get(source.dtype))
+                and source.dtype is out.dtype
+                and _is_dense_cuda(source)
+                and _is_dense_cuda(out)
+            ):
+                self.sequence += 1
+                self._dense(
+                    BLOCK, None, kind, op, 0, raw_stream(source.get_device()), dtype,
+                    source.data_ptr(), source.numel(), out.data_ptr(), out.numel(),
+                )  # fmt: skip
+                return FINISHED
         return self.collective(kind, source, out, asynchronous, op)
 
     def collective(
@@ -263,6 +263,18 @@ class Runner:
         with contextlib.suppress(Error):
             self.group.close()
         self._completer.close()
+
+
+def _host_submitter(group: _core.Group) -> Callable[..., _core.Work | Literal[False] | None]:
+    """See cabi/python_tensors.c. Where torch cannot serve it, every call takes the long way."""
+    if describer := compat.tensor_describer():
+        return _library.builtin("gompi_py_submit_tensors", group.handle, _core.settle, describer)
+    return lambda *_: False
+
+
+def _is_dense_cuda(tensor: Tensor) -> bool:
+    strided = tensor.is_cuda and tensor.layout is torch.strided
+    return strided and tensor.is_contiguous() and not tensor.is_neg()
 
 
 def _listed(tensors: Tensors | None) -> list[Tensor]:

@@ -16,6 +16,9 @@ from pytorch.harness import (
     total,
 )
 
+from gompi._core import BROADCAST
+from gompi._torch.tensors import TYPES
+
 pytestmark = pytest.mark.every_torch
 
 GAP = -7.0
@@ -120,3 +123,53 @@ def test_dtensor_is_refused(device):
     mesh = dist.init_device_mesh(device, (2,))
     with pytest.raises(ValueError, match="to_local"):
         dist.all_reduce(DTensor.from_local(torch.ones(2, device=device), mesh))
+
+
+@on_ranks(2)
+def test_dense_and_strided_tensors_agree_on_every_type(device):
+    rank, _ = me()
+    for dtype in TYPES:
+        storage = data(rank, 6, 2, device=device).to(dtype)
+        tensor = storage[:, 0] if rank else storage[:, 0].clone()
+        dist.broadcast(tensor, 0)  # another type on either path would be a mismatch
+        expected = data(0, 6, 2, device=device).to(dtype)[:, 0]
+        same(tensor.clone().view(torch.uint8), expected.clone().view(torch.uint8))
+
+
+@on_ranks(2)
+def test_dense_views_of_any_shape(device):
+    rank, size = me()
+    for view in (
+        lambda t: t[1],
+        lambda t: t[1, 2],
+        lambda t: t[1:2].t(),
+        lambda t: t[:, 1:2],
+        lambda t: t[None, 1:, None],
+        lambda t: t[:0],
+    ):
+        whole, expected = data(rank, 3, 4, device=device), data(rank, 3, 4, device=device)
+        view(expected).copy_(view(total(size, 3, 4, device=device)))
+        dist.all_reduce(view(whole))
+        same(whole, expected)
+
+
+@on_ranks(2)
+def test_a_lazy_clone_leaves_its_origin_alone():
+    rank, size = me()
+    origin = data(rank, 5, device="cpu")
+    clone = origin._lazy_clone()
+    dist.all_reduce(clone)
+    same([origin, clone], [data(rank, 5, device="cpu"), total(size, 5, device="cpu")])
+
+
+@on_ranks(2)
+def test_tensors_without_plain_memory_are_refused():
+    ones = torch.ones(2, 2)
+    for tensor, words in ((ones.to("meta"), "meta"), (ones.to_sparse_csr(), "layout")):
+        with pytest.raises(ValueError, match=words):
+            dist.all_reduce(tensor)
+
+
+@on_ranks(2)
+def test_this_torch_serves_the_short_cut_for_host_tensors():
+    assert dist.group.WORLD._runner.in_place(BROADCAST, torch.ones(1), False, 0, 0)
