@@ -96,7 +96,7 @@ struct method {
 };
 
 static PyObject *look_up(PyObject *self, int dict, PyObject *key) {
-  return PyDict_GetItem(PyTuple_GetItem(self, dict), key);
+  return PyDict_GetItemWithError(PyTuple_GetItem(self, dict), key);
 }
 
 /* Sorts a call's arguments by role, or returns 0. */

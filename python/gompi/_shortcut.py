@@ -27,10 +27,13 @@ class _Parameters(NamedTuple):
 
 
 def shortcuts(operations: object, group: _core.Group, mode: int) -> dict[str, Callable[..., Any]]:
-    """A stand-in for each of the methods, by name."""
+    """A stand-in for each method that nobody has wrapped or overridden, by name."""
     made = {}
     for kind, name in enumerate(NAMES[1:], 1):
-        packed, roles, doc = _parameters(getattr(type(operations), name))
+        function = getattr(type(operations), name)
+        if getattr(function, "__globals__", {}).get("__name__") != "gompi._operations":
+            continue
+        packed, roles, doc = _parameters(function)
         method = struct.pack("=Qii", group.handle, mode, kind) + packed
         settle = functools.partial(_settle, mode, kind)
         context = method, roles, OPS, settle, getattr(operations, name)

@@ -268,7 +268,8 @@ class Runner:
 def _host_submitter(group: _core.Group) -> Callable[..., _core.Work | Literal[False] | None]:
     """See cabi/python_tensors.c. Where torch cannot serve it, every call takes the long way."""
     if describer := compat.tensor_describer():
-        return _library.builtin("gompi_py_submit_tensors", group.handle, _core.settle, describer)
+        context = group.handle, _core.settle, describer, REAL_TYPES
+        return _library.builtin("gompi_py_submit_tensors", *context)
     return lambda *_: False
 
 

@@ -1,5 +1,6 @@
 """The built-in functions that stand before the methods behave as the methods do."""
 
+import functools
 import gc
 import inspect
 import sys
@@ -78,6 +79,24 @@ def misspelled():
 
 def test_a_wrong_spelling_gets_the_methods_own_complaint():
     run(misspelled, 1)
+
+
+def wrapped():
+    original, ranks_seen = gompi.Group.all_reduce, []
+
+    @functools.wraps(original)
+    def noted(g, *arguments):
+        ranks_seen.append(g.rank)
+        original(g, *arguments)
+
+    gompi.Group.all_reduce = noted
+    with gompi.init() as g:
+        g.all_reduce(np.ones(2))
+    assert ranks_seen == [0]
+
+
+def test_a_wrapper_round_a_method_is_not_bypassed():
+    run(wrapped, 1)
 
 
 def counted():

@@ -163,9 +163,13 @@ def test_a_lazy_clone_leaves_its_origin_alone():
 
 
 @on_ranks(2)
-def test_tensors_without_plain_memory_are_refused():
+def test_tensors_without_plain_elements_are_refused():
     ones = torch.ones(2, 2)
-    for tensor, words in ((ones.to("meta"), "meta"), (ones.to_sparse_csr(), "layout")):
+    for tensor, words in (
+        (ones.to("meta"), "meta"),
+        (ones.to_sparse_csr(), "layout"),
+        (torch.empty(2, dtype=torch.int4), "cannot reduce"),
+    ):
         with pytest.raises(ValueError, match=words):
             dist.all_reduce(tensor)
 
