@@ -1,18 +1,14 @@
 package backend
 
 import (
-	"runtime"
 	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/gompi/gompi/internal/fault"
 	"github.com/gompi/gompi/internal/link"
 	"github.com/gompi/gompi/internal/link/fabric"
-	"github.com/gompi/gompi/internal/mesh"
 )
 
 // MaxPending is the most calls that one lane holds unfinished.
@@ -98,60 +94,4 @@ func (c *communicator) driveUntil(l *lane, patience time.Duration, finished func
 		c.wake(napping)
 	}
 	return impatient
-}
-
-// How long a thread polls a lane that does not move before it sleeps. In the midst of a call that
-// must outlast a peer's waking, or the two would sleep by turns at every tile.
-const (
-	moveSpin = time.Millisecond
-	wakeSpin = 200 * time.Microsecond // of a progress thread that was woken and has found nothing yet
-)
-
-// pace is how a thread polls.
-type pace struct {
-	spins int // before it starts to yield its core
-	// goroutines yields to other goroutines too, which costs a thread that came from C dearly, but
-	// is needed where they are other ranks.
-	goroutines bool
-}
-
-func choosePace(node *mesh.Node, cores int) pace {
-	here, neighbours, p := node.Member(node.Rank()), 0, pace{spins: 256}
-	for rank := range node.Size() {
-		member := node.Member(rank)
-		if member.Hostname == here.Hostname {
-			neighbours++
-		}
-		p.goroutines = p.goroutines || member.SameProcess && rank != node.Rank()
-	}
-	// A rank that is bound to one core cannot tell how many the others have, so it assumes their own.
-	if neighbours > cores && cores > 1 {
-		p.spins = 8 // the rank that is awaited may need this very core
-	}
-	return p
-}
-
-// waiter paces one thread's polls.
-type waiter struct {
-	pace
-	limit time.Duration
-	polls int
-	since time.Time
-}
-
-func (w *waiter) reset() { w.polls = 0 }
-
-// pause follows a fruitless poll, and reports whether another is worth it.
-func (w *waiter) pause() bool {
-	if w.polls++; w.polls <= w.spins {
-		return true
-	}
-	if w.polls == w.spins+1 {
-		w.since = time.Now()
-	}
-	if w.goroutines {
-		runtime.Gosched()
-	}
-	_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
-	return time.Since(w.since) < w.limit
 }

@@ -1,0 +1,109 @@
+package backend
+
+import (
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gompi/gompi/internal/mesh"
+)
+
+// How long a thread polls a lane that does not move before it sleeps. In the midst of a call that
+// must outlast a peer's waking, or the two would sleep by turns at every tile.
+const (
+	moveSpin = time.Millisecond
+	wakeSpin = 200 * time.Microsecond // of a progress thread that was woken and has found nothing yet
+)
+
+// pace is how a thread polls.
+type pace struct {
+	spins int // before it starts to yield its core
+	// longYield is more than the other ranks on a core take for their tiles.
+	longYield time.Duration
+	// goroutines yields to other goroutines too, which costs a thread that came from C dearly, but
+	// is needed where they are other ranks.
+	goroutines bool
+}
+
+func choosePace(node *mesh.Node, cores int) pace {
+	here, neighbours, p := node.Member(node.Rank()), 0, pace{spins: 256, longYield: time.Millisecond}
+	for rank := range node.Size() {
+		member := node.Member(rank)
+		if member.Hostname == here.Hostname {
+			neighbours++
+		}
+		p.goroutines = p.goroutines || member.SameProcess && rank != node.Rank()
+	}
+	// A rank that is bound to one core cannot tell how many the others have, so it assumes their own.
+	if neighbours > cores && cores > 1 {
+		p.spins = 8 // the rank that is awaited may need this very core
+		p.longYield += time.Duration((neighbours-1)/cores) * 200 * time.Microsecond
+	}
+	return p
+}
+
+// waiter paces one thread's polls.
+type waiter struct {
+	pace
+	limit time.Duration
+	polls int
+	since time.Duration
+}
+
+func (w *waiter) reset() { w.polls = 0 }
+
+// pause follows a fruitless poll, and reports whether another is worth it.
+func (w *waiter) pause() bool {
+	if w.polls++; w.polls <= w.spins {
+		return true
+	}
+	if w.goroutines {
+		runtime.Gosched()
+	}
+	before := clock()
+	if competition.present(before) {
+		return false
+	}
+	if w.polls == w.spins+1 {
+		w.since = before
+	}
+	_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+	after := clock()
+	competition.noteYield(after-before > w.longYield, after)
+	return after-w.since < w.limit
+}
+
+var epoch = time.Now()
+
+func clock() time.Duration { return time.Since(epoch) }
+
+// crowd notices that other work competes for the cores. A yield to a thread that computes gives
+// away a whole time slice, while a sleeper gets its core back when it is woken.
+type crowd struct {
+	score atomic.Int32
+	until atomic.Int64 // on the clock
+}
+
+const (
+	// A long yield adds longYieldScore and any other takes one off, so one rank's pause is no crowd.
+	longYieldScore, crowdedScore = 4, 12
+	// crowdedFor is how long threads sleep instead of yielding, before they risk another slice.
+	crowdedFor = 100 * time.Millisecond
+)
+
+// competition is one for the process, as its cores are.
+var competition crowd
+
+func (c *crowd) present(now time.Duration) bool { return int64(now) < c.until.Load() }
+
+func (c *crowd) noteYield(long bool, now time.Duration) {
+	if score := c.score.Load(); long {
+		if c.score.Store(min(score+longYieldScore, crowdedScore)); score+longYieldScore >= crowdedScore {
+			c.until.Store(int64(now + crowdedFor))
+		}
+	} else if score > 0 {
+		c.score.Store(score - 1)
+	}
+}
