@@ -82,15 +82,17 @@ func clock() time.Duration { return time.Since(epoch) }
 // crowd notices that other work competes for the cores. A yield to a thread that computes gives
 // away a whole time slice, while a sleeper gets its core back when it is woken.
 type crowd struct {
-	score atomic.Int32
+	score atomic.Int32 // threads may lose each other's updates, which only delays the verdict
 	until atomic.Int64 // on the clock
 }
 
 const (
 	// A long yield adds longYieldScore and any other takes one off, so one rank's pause is no crowd.
 	longYieldScore, crowdedScore = 4, 12
-	// crowdedFor is how long threads sleep instead of yielding, before they risk another slice.
-	crowdedFor = 100 * time.Millisecond
+	// From crowdedScore on, threads sleep instead of yielding before they risk another slice: at first
+	// for shortestSpell, and twice as long for each further long yield, up to mostScore.
+	shortestSpell = 2 * time.Millisecond
+	mostScore     = crowdedScore + 6*longYieldScore
 )
 
 // competition is one for the process, as its cores are.
@@ -99,9 +101,11 @@ var competition crowd
 func (c *crowd) present(now time.Duration) bool { return int64(now) < c.until.Load() }
 
 func (c *crowd) noteYield(long bool, now time.Duration) {
-	if score := c.score.Load(); long {
-		if c.score.Store(min(score+longYieldScore, crowdedScore)); score+longYieldScore >= crowdedScore {
-			c.until.Store(int64(now + crowdedFor))
+	score := c.score.Load()
+	if long {
+		score = min(score+longYieldScore, mostScore)
+		if c.score.Store(score); score >= crowdedScore {
+			c.until.Store(int64(now + shortestSpell<<((score-crowdedScore)/longYieldScore)))
 		}
 	} else if score > 0 {
 		c.score.Store(score - 1)

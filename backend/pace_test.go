@@ -23,15 +23,12 @@ func TestOnlyFrequentLongYieldsMakeACrowd(t *testing.T) {
 	}
 }
 
-func TestACrowdPassesAndOneLongYieldBringsItBack(t *testing.T) {
+func TestSpellsWithoutYieldingLengthenUpToALimit(t *testing.T) {
 	var c crowd
-	for range 100 {
+	for _, milliseconds := range []time.Duration{0, 0, 2, 4, 8, 16, 32, 64, 128, 128} {
 		c.noteYield(true, 0)
-	}
-	if c.present(crowdedFor) {
-		t.Error("the crowd has not passed")
-	}
-	if c.noteYield(true, crowdedFor); !c.present(crowdedFor) {
-		t.Error("the crowd is not back")
+		if got := time.Duration(c.until.Load()); got != milliseconds*time.Millisecond {
+			t.Fatalf("the spell is %v, want %d ms", got, milliseconds)
+		}
 	}
 }
