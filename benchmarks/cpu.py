@@ -2,6 +2,7 @@
 
 Sections:
   torch     torch.distributed against Gloo, on 2, 4 and 8 ranks
+  busy      the same, beside a process that computes on each core
   array     the array API against mpi4py
   go        the Go API against MPI called from C, and the floor
   scale     the Go API's time per byte at 1 GiB against 128 MiB
@@ -16,7 +17,7 @@ import sys
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-from harness import backends, mpi, report
+from harness import backends, jobs, mpi, report
 from harness.model import FLOOR, GIB, GOMPI, KIB, MIB, OTHER_OPS, Cell, Table, Target
 from harness.options import Options, parse
 
@@ -62,6 +63,10 @@ def plan(options: Options) -> Iterator[tuple[Table, Callable[[Table], None]]]:
             if cell.dtype != "float32":
                 table.check_speed_per_byte(cell, replace(cell, dtype="float32"), 0.8)
 
+    def beside_busy_cores(table: Table) -> None:
+        with jobs.busy_cores():
+            backends.compare(table, options, "cpu")
+
     def against_mpi(python: bool, tcp: bool = False) -> Callable[[Table], None]:
         def fill(table: Table) -> None:
             mpi.compare(table, options, python=python, tcp=tcp)
@@ -77,6 +82,10 @@ def plan(options: Options) -> Iterator[tuple[Table, Callable[[Table], None]]]:
             Table("torch", "torch.distributed", ranks, who, cells, over_gloo(ranks)),
             through_torch,
         )
+
+    for ranks in (2, 4):
+        title, cells = "torch.distributed on busy cores", options.cells(ALL_REDUCE[:-1])
+        yield Table("busy", title, ranks, who, cells, lambda _: Target(ratio=1)), beside_busy_cores
 
     who = options.contenders(GOMPI, "openmpi", "mpich")
     cells = options.cells(ALL_REDUCE + OTHERS_FOR_MPI)
@@ -109,5 +118,6 @@ def plan(options: Options) -> Iterator[tuple[Table, Callable[[Table], None]]]:
 
 
 if __name__ == "__main__":
-    chosen = parse(__doc__, ("torch", "array", "go", "scale", "tcp", "startup", "train"), 5, 0.03)
+    sections = ("torch", "busy", "array", "go", "scale", "tcp", "startup", "train")
+    chosen = parse(__doc__, sections, 5, 0.03)
     sys.exit(report.conduct("cpu", report.processor(), chosen, plan(chosen)))

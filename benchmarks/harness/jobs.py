@@ -9,6 +9,7 @@ import select
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -76,6 +77,18 @@ def run(
             print("".join(f"    {line}" for line in log.readlines()[-30:]), flush=True)
             return False
     return True
+
+
+@contextlib.contextmanager
+def busy_cores() -> Generator[None, None, None]:
+    """Keeps one other process computing for each core. They also end if this one is killed."""
+    spin = f"import os\nwhile os.getppid() == {os.getpid()}: sum(range(100_000))"
+    command = [sys.executable, "-c", spin]
+    started = [subprocess.Popen(command, preexec_fn=os.setpgrp) for _ in os.sched_getaffinity(0)]
+    try:
+        yield
+    finally:
+        _end(started)
 
 
 def _lines(processes: Sequence[Process], log: int, timeout: float) -> Generator[str, None, None]:

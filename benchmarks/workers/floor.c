@@ -1,7 +1,7 @@
 // The floor: an all_reduce between two processes that does nothing but copy and add.
 //
 // Each copies a tile into shared memory, raises a counter, and adds the other's tile to its own
-// data. Two slots are enough: whoever has published a tile has finished reading the one before.
+// data. They trade two slots: each writes to the one that it has just read, which is in its cache.
 
 #define _GNU_SOURCE
 #include <sched.h>
@@ -22,13 +22,13 @@ struct slot {
   _Alignas(32) float data[TILE];
 };
 
-static struct slot (*slots)[2];
+static struct slot *slots;
 static unsigned long tiles;
 
 // exchange publishes some bytes and gives the other process's.
 static const float *exchange(const void *mine, size_t bytes) {
   tiles++;
-  struct slot *own = &slots[rank][tiles % 2], *other = &slots[1 - rank][tiles % 2];
+  struct slot *own = &slots[(tiles + rank) % 2], *other = &slots[(tiles + rank + 1) % 2];
   memcpy(own->data, mine, bytes);
   atomic_store_explicit(&own->counter, tiles, memory_order_release);
   for (long spins = 0; atomic_load_explicit(&other->counter, memory_order_acquire) != tiles; spins++)
