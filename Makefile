@@ -15,7 +15,7 @@ export GOLANGCI_LINT_CACHE := $(CURDIR)/build/lint-cache
 # go-nvml wraps functions that its own header marks as deprecated.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
-.PHONY: help demo test test-go test-python test-oldest test-upstream lint generate chaos bench gpu-test gpu-bench wheel library clean
+.PHONY: help demo test test-go test-python test-oldest test-upstream lint lint-go lint-python generate chaos bench gpu-test gpu-bench wheel library clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 16
@@ -25,10 +25,11 @@ demo: library ## train a small transformer with DDP on two ranks
 
 test: test-go test-python ## all tests that need no GPU
 
-# Under the race detector, -short leaves out what is merely large. The second run has those.
+# Under the race detector, -short leaves out what is merely large. The second run has those, a
+# package at a time: ranks that poll a simulated GPU crawl beside another test that computes.
 test-go: $(VENV)/.tools
 	GOMPI_TEST_PYTHON=$(abspath $(VENV))/bin/python go test -race -short ./...
-	go test ./internal/algo ./tests/conformance ./tests/streams -run 'EveryAlgorithm|(Host|Device)Memory$$|FourGiB|Gigabyte|Staging|Windows'
+	go test -p 1 ./internal/algo ./tests/conformance ./tests/streams -run 'EveryAlgorithm|(Host|Device)Memory$$|FourGiB|Gigabyte|Staging|Windows'
 	CGO_ENABLED=0 go test ./pg
 
 test-python: library $(VENV)/.tools
@@ -43,10 +44,14 @@ test-upstream: library $(VENV)/.tools $(OLDEST_VENV)/.ready ## PyTorch's own sui
 	$(VENV)/bin/python tests/python/pytorch/upstream_suite.py
 	$(OLDEST_VENV)/bin/python tests/python/pytorch/upstream_suite.py
 
-lint: $(VENV)/.linters ## golangci-lint, which must be on PATH, ruff and mypy
+lint: lint-go lint-python ## golangci-lint, which must be on PATH, ruff and mypy
+
+lint-go:
 	golangci-lint run ./...
 	cd proto/generate && golangci-lint run ./...
 	cd internal/reduce/gen && golangci-lint run ./...
+
+lint-python: $(VENV)/.linters
 	ruff check .
 	ruff format --check .
 	mypy
@@ -72,9 +77,12 @@ gpu-bench: library $(VENV)/.tools ## compare with NCCL and Gloo on a GPU
 wheel: $(VENV)/.tools ## a wheel and an sdist in dist/
 	$(VENV)/bin/python -m build
 
-library: $(VENV)/.ready
+library: $(LIBRARY)
+
+# Go would find nothing to do too, but only after running cgo on go-nvml again.
+$(LIBRARY): go.mod $(shell find backend cabi internal pg proto work -type f) | $(VENV)/.ready
 	go build -buildvcs=false -ldflags='-s -w' -buildmode=c-shared -o build/libgompi.so ./cabi
-	@cmp -s build/libgompi.so $(LIBRARY) || install build/libgompi.so $(LIBRARY)
+	@install build/libgompi.so $@
 
 $(VENV)/.ready: pyproject.toml
 	@echo "Installing PyTorch and gompi into $(VENV); the first time takes a few minutes."
