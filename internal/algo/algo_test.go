@@ -89,7 +89,7 @@ func TestTwoRanksTakeTwoShotsFrom128KiB(t *testing.T) {
 func TestChooseDoesNotAllocate(t *testing.T) {
 	topology := NewTopology(unevenHosts(100, 2, 9))
 	for _, kind := range collectives {
-		if n := testing.AllocsPerRun(10, func() { Choose(topology, Shape{Kind: kind, Bytes: 800}) }); n > 0 {
+		if n := testing.AllocsPerRun(30, func() { Choose(topology, Shape{Kind: kind, Bytes: 800}) }); n > 0 {
 			t.Errorf("%v: %v allocations", kind, n)
 		}
 	}

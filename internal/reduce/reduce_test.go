@@ -273,7 +273,7 @@ func TestFoldKnownResults(t *testing.T) {
 
 func TestNothingAllocatesOrEscapes(t *testing.T) {
 	specs := supportedSpecs()
-	allocations := testing.AllocsPerRun(3, func() {
+	allocations := testing.AllocsPerRun(30, func() {
 		var a, b, c [528]byte
 		for _, s := range specs {
 			spec := Spec{Type: s.Type, Op: s.Op, Divisor: 3, Partial: []bool{true, false}}

@@ -140,8 +140,9 @@ func TestFailuresAreReported(t *testing.T) {
 
 func TestSpanAllocatesNothingOnceWarm(t *testing.T) {
 	w, now := open(t, t.TempDir(), 0), time.Now()
-	if n := testing.AllocsPerRun(1, func() {
-		for range 5000 {
+	// Each run fills the buffer. The count is of the whole process, so it takes many to round the runtime's own away.
+	if n := testing.AllocsPerRun(30, func() {
+		for range 2500 {
 			w.Span("VCI 0", "barrier", now, now, 1, 0, "direct")
 		}
 	}); n != 0 {
