@@ -4,12 +4,12 @@ import "unsafe"
 
 const cacheLine = 64
 
-// vectorCopyBytes is where vector moves overtake the string instruction of the built-in copy.
-const vectorCopyBytes = 64 << 10
+// shortCopy is the length below which nothing beats the built-in copy.
+const shortCopy = 2 << 10
 
 // Copy is the built-in copy, for slices of one length that do not overlap.
 func Copy(dst, src []byte) {
-	if len(src) < vectorCopyBytes {
+	if len(src) < shortCopy {
 		copy(dst, src)
 	} else {
 		best.copy(dst, src)
@@ -27,9 +27,7 @@ func CopyStreaming(dst, src []byte) {
 }
 
 func (l Level) copy(dst, src []byte) {
-	head := min(toCacheLine(dst), len(src))
-	copy(dst, src[:head])
-	at := head + l.copyVectors(dst[head:len(src)], src[head:])
+	at := l.copyFaster(dst[:len(src)], src)
 	copy(dst[at:], src[at:])
 }
 

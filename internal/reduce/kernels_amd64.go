@@ -713,7 +713,10 @@ func copyWoven(dst, src []byte)
 //go:noescape
 func streamWoven(dst, src []byte)
 
-func featureBits() uint32
+//go:noescape
+func copyString(dst, src []byte)
+
+func identify() (signature, features uint32)
 
 func vendorPrefix() uint32
 

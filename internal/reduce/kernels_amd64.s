@@ -19720,13 +19720,22 @@ copy_done:
 	VZEROUPPER
 	RET
 
-// func featureBits() uint32
+// func copyString(dst []byte, src []byte)
+TEXT ·copyString(SB), NOSPLIT, $0-48
+	MOVQ dst_base+0(FP), DI
+	MOVQ src_base+24(FP), SI
+	MOVQ src_len+32(FP), CX
+	REP; MOVSB
+	RET
+
+// func identify() (signature uint32, features uint32)
 // Requires: CPUID
-TEXT ·featureBits(SB), NOSPLIT, $0-4
+TEXT ·identify(SB), NOSPLIT, $0-8
 	MOVL $0x00000001, AX
 	XORL CX, CX
 	CPUID
-	MOVL CX, ret+0(FP)
+	MOVL AX, signature+0(FP)
+	MOVL CX, features+4(FP)
 	RET
 
 // func vendorPrefix() uint32

@@ -1,10 +1,7 @@
 package reduce
 
 import (
-	"encoding/binary"
 	"runtime"
-
-	"golang.org/x/sys/cpu"
 
 	"github.com/gompi/gompi/internal/dtype"
 )
@@ -16,26 +13,13 @@ const (
 	leastWoven = 64 << 10
 	// leastAligned is the sum from which it pays to store whole cache lines.
 	leastAligned = 8 << 10
+	// leastVectorCopy is where the kernels overtake the built-in copy.
+	leastVectorCopy = 64 << 10
 
 	// MXCSR holds a thread's floating-point mode above six sticky exception flags.
 	mxcsrFlags   = 0x3f
 	mxcsrDefault = 0x1f80 // round to nearest even, keep denormals, trap nothing
 )
-
-func detectLevel() Level {
-	const f16c = 1 << 29
-	switch x := &cpu.X86; {
-	case !x.HasAVX2 || !x.HasFMA || featureBits()&f16c == 0:
-		return plain
-	case x.HasAVX512F && x.HasAVX512BW && x.HasAVX512DQ:
-		return avx512
-	default:
-		return avx2
-	}
-}
-
-// weaves is for Intel's processors, the only ones on which woven loops have been measured to gain.
-var weaves = vendorPrefix() == binary.LittleEndian.Uint32([]byte("Genu"))
 
 // woven is how much of a length goes through a woven loop.
 func (l Level) woven(length int) int {
@@ -122,18 +106,25 @@ func (l Level) run(k kernel, args *kernelArgs) {
 	}
 }
 
-// copyVectors copies a prefix of src, woven or as the OR of one source, and returns its length.
-func (l Level) copyVectors(dst, src []byte) int {
-	if woven := l.woven(len(src)); woven > 0 {
-		copyWoven(dst[:woven], src)
-		return woven
+// copyFaster copies as much of src as it can do faster than the built-in copy, and returns that length.
+func (l Level) copyFaster(dst, src []byte) int {
+	if movesStrings {
+		copyString(dst, src)
+		return len(src)
 	}
-	if l == plain || len(src) < widePass {
+	if l == plain || len(src) < leastVectorCopy {
 		return 0
 	}
+	head := copy(dst, src[:toCacheLine(dst)])
+	dst, src = dst[head:], src[head:]
+	if woven := l.woven(len(src)); woven > 0 {
+		copyWoven(dst[:woven], src)
+		return head + woven
+	}
+	// The OR of one source is a copy.
 	args := kernelArgs{dsts: [][]byte{dst}, srcs: [][]byte{src}, end: len(src) &^ (widePass - 1)}
 	l.run(orBits, &args)
-	return args.end
+	return head + args.end
 }
 
 // stream leaves the partial cache lines at both ends of dst to ordinary stores.

@@ -2,6 +2,7 @@ package reduce
 
 import (
 	"bytes"
+	"fmt"
 	"math/rand/v2"
 	"os"
 	"runtime"
@@ -32,6 +33,18 @@ func TestFoldIgnoresTheThreadsFloatMode(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestLoopsForOtherProcessors(t *testing.T) {
+	defer func(weave, strings bool) { weaves, movesStrings = weave, strings }(weaves, movesStrings)
+	for _, choice := range [][2]bool{{false, false}, {true, false}, {false, true}} {
+		weaves, movesStrings = choice[0], choice[1]
+		t.Run(fmt.Sprintf("weaves %v, strings %v", weaves, movesStrings), func(t *testing.T) {
+			t.Run("copy", TestCopy)
+			t.Run("streaming", TestCopyStreaming)
+			t.Run("sums", TestFoldLongPairs)
+		})
+	}
 }
 
 // Guard bytes catch stray writes; inaccessible pages catch stray reads too.

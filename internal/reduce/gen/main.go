@@ -57,6 +57,7 @@ func assembly() ([]byte, error) {
 	}
 	emitWovenCopy(ctx, "copyWoven", false)
 	emitWovenCopy(ctx, "streamWoven", true)
+	emitStringCopy(ctx)
 	emitProcessorAccess(ctx)
 
 	file, err := ctx.Result()

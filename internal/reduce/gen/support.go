@@ -2,6 +2,7 @@ package main
 
 import (
 	"github.com/mmcloughlin/avo/build"
+	"github.com/mmcloughlin/avo/ir"
 	"github.com/mmcloughlin/avo/operand"
 	"github.com/mmcloughlin/avo/reg"
 )
@@ -28,12 +29,23 @@ func emitStream(e *emitter) {
 	e.RET()
 }
 
+// emitStringCopy writes a copy that is one string instruction.
+func emitStringCopy(ctx *build.Context) {
+	function(ctx, "copyString", "func(dst, src []byte)")
+	ctx.Load(ctx.Param("dst").Base(), reg.RDI)
+	ctx.Load(ctx.Param("src").Base(), reg.RSI)
+	ctx.Load(ctx.Param("src").Len(), reg.RCX)
+	ctx.Instruction(&ir.Instruction{Opcode: "REP; MOVSB"})
+	ctx.RET()
+}
+
 func emitProcessorAccess(ctx *build.Context) {
-	function(ctx, "featureBits", "func() uint32")
+	function(ctx, "identify", "func() (signature, features uint32)")
 	ctx.MOVL(operand.U32(1), reg.EAX)
 	ctx.XORL(reg.ECX, reg.ECX)
 	ctx.CPUID()
-	ctx.Store(reg.ECX, ctx.ReturnIndex(0))
+	ctx.Store(reg.EAX, ctx.ReturnIndex(0))
+	ctx.Store(reg.ECX, ctx.ReturnIndex(1))
 	ctx.RET()
 
 	function(ctx, "vendorPrefix", "func() uint32")
