@@ -33,6 +33,8 @@ OTHERS = [Cell(op, size) for op in OTHER_OPS for size in SIZES]
 # The MPIs start anew in every round, and their largest buffers would double the length of a run.
 OTHERS_FOR_MPI = [cell for cell in OTHERS if cell.size <= 16 * MIB]
 HALVES = [Cell("all_reduce", size, t) for t in ("bfloat16", "float16") for size in SIZES[3:]]
+# The 16-bit types are judged against float32, so each runs right after it.
+EVERY_TYPE = sorted(ALL_REDUCE + HALVES, key=lambda cell: cell.size)
 HUGE = Cell("all_reduce", GIB)
 
 
@@ -77,7 +79,7 @@ def plan(options: Options) -> Iterator[tuple[Table, Callable[[Table], None]]]:
 
     who = options.contenders(GOMPI, "gloo")
     for ranks in (2, 4, 8):
-        cells = options.cells(ALL_REDUCE + ASYNC + (OTHERS + HALVES if ranks == 2 else []))
+        cells = options.cells(EVERY_TYPE + ASYNC + OTHERS if ranks == 2 else ALL_REDUCE + ASYNC)
         yield (
             Table("torch", "torch.distributed", ranks, who, cells, over_gloo(ranks)),
             through_torch,
