@@ -27,8 +27,9 @@ type Lane struct {
 	links    []Link
 	slots    []slot
 	shuttles shuttles
-	next     int // the slot to try first
-	claimed  int // the number of the last Claim's slot or shuttle, or inline
+	next     int       // the slot to try first
+	claimed  int       // the number of the last Claim's slot or shuttle, or inline
+	asked    time.Time // when Sleep last had to ask the neighbours to ring
 	err      error
 }
 
@@ -96,9 +97,13 @@ func (l *Lane) Err() error { return l.err }
 // must look at the links once more before it sleeps.
 //
 // Neighbours spare themselves a fence, so one that publishes in this very instant may miss the
-// request while the caller misses its tile. The first sleep is therefore a short one.
+// request while the caller misses its tile. A sleep soon after the request is therefore a short one.
 func (l *Lane) Sleep(w *link.Watch) {
+	now := time.Now()
 	if l.header.asleep.Swap(1) == 0 {
+		l.asked = now
+	}
+	if now.Sub(l.asked) < firstSleep {
 		w.Within(firstSleep)
 	}
 }

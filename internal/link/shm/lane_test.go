@@ -5,6 +5,8 @@ import (
 	"math"
 	"math/rand/v2"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -137,4 +139,18 @@ func TestUnreadTilesSurviveAnyOtherTraffic(t *testing.T) {
 			*queue = (*queue)[1:]
 		}
 	}
+}
+
+// The progress thread may ask to be rung, find work on another lane, and come back without having slept.
+func TestOnlySleepsSoonAfterTheRequestAreShort(t *testing.T) {
+	l := lanes(t, 2)[0]
+	synctest.Test(t, func(t *testing.T) {
+		for _, want := range []time.Duration{firstSleep, firstSleep, time.Hour} {
+			w := link.Watch{Timeout: time.Hour}
+			if l.Sleep(&w); w.Timeout != want {
+				t.Fatalf("the sleep is %v, want %v", w.Timeout, want)
+			}
+			time.Sleep(firstSleep / 2)
+		}
+	})
 }
