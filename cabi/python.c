@@ -10,8 +10,10 @@ PyObject *py_settle(PyObject *settle, int64_t result, PyObject *a, PyObject *b) 
   /* KeyboardInterrupt can strike before settle has taken the work, whose buffers are about to be
    * the caller's again. If it had taken it, its own free finds a stale handle. */
   if (!answer && result > 0) {
+    void *thread = PyEval_SaveThread();
     gompi_work_cancel(result);
     gompi_work_free(result);
+    PyEval_RestoreThread(thread);
   }
   return answer;
 }
