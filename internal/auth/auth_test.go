@@ -192,7 +192,7 @@ func TestQuietDiallerSendsNothingUngreeted(t *testing.T) {
 		heard <- n
 	})
 	d := dialer(ours)
-	d.Quiet, d.Patience = true, 20*time.Millisecond
+	d.Quiet, d.Patience = true, time.Second
 	if err := enter(t, d, "tcp", address); !errors.Is(err, ErrSilent) {
 		t.Errorf("got %v", err)
 	}

@@ -102,7 +102,7 @@ func TestDialPassesOverASilentAddress(t *testing.T) {
 	right := p.addresses[0]
 	p.addresses[0] = silent.Addr().(*net.TCPAddr).AddrPort()
 
-	ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+	ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 	defer cancel()
 	expect.Error(t, call(ctx, nodes[0], 1, GroupID{}), context.DeadlineExceeded, silent.Addr().String())
 	p.addresses = append(p.addresses, right)

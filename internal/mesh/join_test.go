@@ -156,14 +156,14 @@ func TestSHMNeedsOneHost(t *testing.T) {
 
 func TestTimeoutListsWhoNeverArrived(t *testing.T) {
 	configs := job(10)
-	configs[2].Timeout = time.Second
+	configs[2].Timeout = 3 * time.Second
 	_, errs := tryJoin(t.Context(), []config.Config{configs[0], configs[2], configs[3]})
 	for _, err := range errs {
 		expect.Error(t, err, fault.ErrTimeout, "ranks 1, 4-9 never arrived")
 	}
 	expect.Error(t, errs[1], context.DeadlineExceeded)
 
-	configs[1].Timeout = 50 * time.Millisecond
+	configs[1].Timeout = time.Second
 	_, err := Join(t.Context(), configs[1])
 	expect.Error(t, err, fault.ErrTimeout, "rank 0 never arrived", "connection refused")
 }

@@ -63,7 +63,7 @@ func (j Job) Launch(t *testing.T, body func(t *testing.T, rank int)) {
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), j.timeout()+3*time.Minute)
 	defer cancel()
-	port, pattern := FreePort(t), "^"+strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^")+"$"
+	port, pattern := reservePort(t), "^"+strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^")+"$"
 	var ranks sync.WaitGroup
 	for rank := range j.Ranks {
 		cmd := exec.CommandContext(ctx, os.Args[0], "-test.run", pattern, "-test.v", fmt.Sprint("-test.short=", testing.Short()))
@@ -136,12 +136,12 @@ func run(t *testing.T, body func(t *testing.T, g *pg.Group), options ...pg.Optio
 	body(t, g)
 }
 
-// FreePort gives a loopback port that was free a moment ago.
-func FreePort(t testing.TB) int {
+// reservePort holds a port until the test ends. On one host it only names the job, and must name no other.
+func reservePort(t *testing.T) int {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer func() { _ = listener.Close() }()
+	t.Cleanup(func() { _ = listener.Close() })
 	return listener.Addr().(*net.TCPAddr).Port
 }

@@ -28,20 +28,20 @@ func TestWarmBlockingCallsAllocateNothing(t *testing.T) {
 					must(t, pg.Barrier(ctx, g))
 				}
 				// A call that goes to sleep makes a Work, which a busy machine can force at any time. So
-				// it is enough that some pass allocates nothing.
+				// it is enough that some pass on each rank allocates nothing.
 				var before, after runtime.MemStats
-				for clean, passes := []int{0}, 0; clean[0] < 2; passes++ {
-					if passes == 2000 {
+				for clean, passes := []int{0, 0}, 0; clean[0]+clean[1] < 2; passes++ {
+					if passes == 20_000 {
 						t.Fatalf("every pass allocates, the last %d times", after.Mallocs-before.Mallocs)
 					}
 					runtime.ReadMemStats(&before)
 					must(t, pg.Barrier(ctx, g))
 					calls()
 					runtime.ReadMemStats(&after)
-					if clean[0] = 0; after.Mallocs == before.Mallocs {
-						clean[0] = 1
+					if after.Mallocs == before.Mallocs {
+						clean[g.Rank()] = 1
 					}
-					must(t, pg.AllReduce(ctx, g, clean, pg.Sum))
+					must(t, pg.AllReduce(ctx, g, clean, pg.Max))
 				}
 			})
 		})

@@ -15,6 +15,7 @@ import faulthandler
 import functools
 import importlib.util
 import inspect
+import itertools
 import os
 import pickle
 import signal
@@ -34,10 +35,21 @@ def has_gpu():
     return subprocess.run([sys.executable, "-c", probe], capture_output=True).returncode == 0
 
 
+def _own_ports():
+    """Below those that the kernel hands out, and apart from those of pytest's other workers."""
+    first = 20_000 + 1000 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 12)
+    return (first + (os.getpid() * 37 + turn) % 1000 for turn in itertools.count())
+
+
+_ports = _own_ports()
+
+
 def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
+    for port in itertools.islice(_ports, 1000):
+        with socket.socket() as listener, contextlib.suppress(OSError):
+            listener.bind(("127.0.0.1", port))
+            return port
+    raise OSError("none of this worker's ports is free")
 
 
 class Job:

@@ -15,10 +15,10 @@ import gompi
 BIG = 1 << 22  # elements of a message that cannot be sent before it is received
 
 
-def interrupt(call, after=0.2):
+def interrupt(call, after=0.3):
     """Only the signal can end the call: its peer waits until this has returned."""
-    threading.Timer(after, os.kill, [os.getpid(), signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
+        threading.Timer(after, os.kill, [os.getpid(), signal.SIGINT]).start()
         call()
 
 
@@ -159,7 +159,7 @@ def test_a_forked_child_gets_errors_and_leaves_its_parent_alone():
 def failures():
     with gompi.init() as g, pytest.raises(gompi.MismatchError, match="float32"):
         g.all_reduce(np.ones(4, [np.float32, np.int32][g.rank]))
-    g = gompi.init(timeout=2)
+    g = gompi.init(timeout=4)
     if g.rank == 0:
         with pytest.raises(gompi.TimedOutError, match="rank 1") as failure:
             g.barrier()

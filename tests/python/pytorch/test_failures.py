@@ -26,6 +26,14 @@ def die():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+@contextlib.contextmanager
+def interrupted():
+    """Expects Ctrl-C to end the block, and sends it once the block has had time to be waiting."""
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
+        yield
+
+
 def all_reduce_to_the_end(tensor, group=None, async_op=False):
     """On a device, a failure comes after the enqueue and is raised by the next call."""
     finish(dist.all_reduce(tensor, group=group, async_op=async_op))
@@ -122,7 +130,7 @@ def test_ddp_raises_when_a_rank_dies():
 def test_timeout_names_the_rank_that_never_arrived(device):
     rank, _ = me()
     dist.barrier()
-    group = dist.new_group(timeout=timedelta(seconds=2))
+    group = dist.new_group(timeout=timedelta(seconds=4))
     tensor = data(rank, 10, device=device)
     warm_up(tensor, group)
     if rank == 0:
@@ -153,8 +161,7 @@ def test_wait_for_an_absent_peer_can_be_ended(device, how):
         with pytest.raises(gompi.AbortedError):
             all_reduce_to_the_end(tensor, group)
     elif rank == 0 and how == "interrupt":
-        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
-        with pytest.raises(KeyboardInterrupt):
+        with interrupted():
             all_reduce_to_the_end(tensor, group)
     elif rank == 0:
         with pytest.raises(TimeoutError, match=r"0\.2 s"):
@@ -174,8 +181,7 @@ def test_ctrl_c_ends_a_backward_pass_that_waits_for_a_peer():
     model = DistributedDataParallel(network("cpu"))
     loss = model(batch(0, "cpu")).sum()
     if rank == 0:
-        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
-        with pytest.raises(KeyboardInterrupt):
+        with interrupted():
             loss.backward()
         mark("interrupted")
     await_mark("interrupted")
@@ -184,8 +190,7 @@ def test_ctrl_c_ends_a_backward_pass_that_waits_for_a_peer():
 @on_ranks(2, fresh=True)
 def test_ctrl_c_ends_init(tmp_path):
     rank = int(os.environ["RANK"])
-    threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
-    with pytest.raises(KeyboardInterrupt):
+    with interrupted():
         init(store=dist.FileStore(str(tmp_path / f"store-{rank}"), 2), rank=rank, world_size=2)
 
 

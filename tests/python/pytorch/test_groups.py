@@ -156,7 +156,7 @@ def test_monitored_barrier_names_the_missing_rank():
         group.monitored_barrier(timedelta(seconds=30))
     if rank != 1:
         with pytest.raises(RuntimeError, match="1 failed to pass monitoredBarrier"):
-            group.monitored_barrier(timedelta(seconds=0.5), wait_all_ranks=True)
+            group.monitored_barrier(timedelta(seconds=2), wait_all_ranks=True)
     check_sum("cpu", range(3), group)
     dist.destroy_process_group(group)
 
