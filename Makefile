@@ -7,6 +7,8 @@ INSTALL ?= $(1) -m pip install --quiet
 
 TOOLS := pytest expecttest build hatchling matplotlib mpi4py nvidia-cuda-nvrtc-cu12==12.4.127
 LIBRARY := python/gompi/libgompi.so
+# `make lint` vets.
+GO_TEST := go test -vet=off
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 # The wheel is built with -trimpath, and everything else shares its cache this way.
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath
@@ -15,7 +17,7 @@ export GOLANGCI_LINT_CACHE := $(CURDIR)/build/lint-cache
 # go-nvml wraps functions that its own header marks as deprecated.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
-.PHONY: help demo test test-go test-python test-oldest test-upstream lint lint-go lint-python generate chaos bench gpu-test gpu-bench wheel library clean
+.PHONY: help demo test test-go race-build test-python test-oldest test-upstream lint lint-go lint-python generate chaos bench gpu-test gpu-bench wheel library clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 16
@@ -28,9 +30,12 @@ test: test-go test-python ## all tests that need no GPU
 # Under the race detector, -short leaves out what is merely large. The second run has those, a
 # package at a time: ranks that poll a simulated GPU crawl beside another test that computes.
 test-go: $(VENV)/.tools
-	GOMPI_TEST_PYTHON=$(abspath $(VENV))/bin/python go test -race -short ./...
-	go test -p 1 ./internal/algo ./tests/conformance ./tests/streams -run 'EveryAlgorithm|(Host|Device)Memory$$|FourGiB|Gigabyte|Staging|Windows'
-	CGO_ENABLED=0 go test ./pg
+	GOMPI_TEST_PYTHON=$(abspath $(VENV))/bin/python $(GO_TEST) -race -short ./...
+	$(GO_TEST) -p 1 ./internal/algo ./tests/conformance ./tests/streams -run 'EveryAlgorithm|(Host|Device)Memory$$|FourGiB|Gigabyte|Staging|Windows'
+	CGO_ENABLED=0 $(GO_TEST) ./pg
+
+race-build:
+	go build -race ./...
 
 test-python: library $(VENV)/.tools
 	$(VENV)/bin/python -m pytest -q -n 2 --dist loadfile
