@@ -10,8 +10,9 @@ LIBRARY := python/gompi/libgompi.so
 # `make lint` vets.
 GO_TEST := go test -vet=off
 export PATH := $(abspath $(VENV))/bin:$(PATH)
-# The wheel is built with -trimpath, and everything else shares its cache this way.
-export GOFLAGS := $(shell go env GOFLAGS) -trimpath
+# With these flags everything shares the wheel's compiled packages.
+export GOFLAGS := $(shell go env GOFLAGS) -trimpath -buildmode=pie
+RACE := -race -buildmode=default
 # Cached findings name the files of the clone that made them, and -trimpath lets clones collide.
 export GOLANGCI_LINT_CACHE := $(CURDIR)/build/lint-cache
 # go-nvml wraps functions that its own header marks as deprecated.
@@ -30,12 +31,12 @@ test: test-go test-python ## all tests that need no GPU
 # Under the race detector, -short leaves out what is merely large. The second run has those, a
 # package at a time: ranks that poll a simulated GPU crawl beside another test that computes.
 test-go: $(VENV)/.tools
-	GOMPI_TEST_PYTHON=$(abspath $(VENV))/bin/python $(GO_TEST) -race -short ./...
+	GOMPI_TEST_PYTHON=$(abspath $(VENV))/bin/python $(GO_TEST) $(RACE) -short ./...
 	$(GO_TEST) -p 1 ./internal/algo ./tests/conformance ./tests/streams -run 'EveryAlgorithm|(Host|Device)Memory$$|FourGiB|Gigabyte|Staging|Windows'
 	CGO_ENABLED=0 $(GO_TEST) ./pg
 
 race-build:
-	go build -race ./...
+	go build $(RACE) ./...
 
 test-python: library $(VENV)/.tools
 	$(VENV)/bin/python -m pytest -q -n 2 --dist loadfile

@@ -23,7 +23,8 @@ class GoBuildHook(BuildHookInterface):  # type: ignore[type-arg]
         self.scratch = tempfile.TemporaryDirectory(prefix="gompi-build-")
         library, command = Path(self.scratch.name, "libgompi.so"), Path(self.scratch.name, "gompi")
         go_build(go, root, "./cabi", library, "-buildmode=c-shared")
-        go_build(go, root, "./cmd/gompi", command)
+        # As a position-independent program it reuses the packages compiled for the library.
+        go_build(go, root, "./cmd/gompi", command, "-buildmode=pie")
 
         build_data["pure_python"] = False
         build_data["tag"] = f"py3-none-{platform_tag(library, command)}"
