@@ -13,8 +13,6 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 # With these flags everything shares the wheel's compiled packages.
 export GOFLAGS := $(shell go env GOFLAGS) -trimpath -buildmode=pie
 RACE := -race -buildmode=default
-# Cached findings name the files of the clone that made them, and -trimpath lets clones collide.
-export GOLANGCI_LINT_CACHE := $(CURDIR)/build/lint-cache
 # go-nvml wraps functions that its own header marks as deprecated.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
@@ -52,6 +50,10 @@ test-upstream: library $(VENV)/.tools $(OLDEST_VENV)/.ready ## PyTorch's own sui
 
 lint: lint-go lint-python ## golangci-lint, which must be on PATH, ruff and mypy
 
+# Cached findings and cgo output name the files of the clone that made them, and -trimpath lets
+# clones collide. -D changes nothing here but the cache keys of this clone's own packages.
+lint-go: export GOLANGCI_LINT_CACHE := $(CURDIR)/build/lint-cache
+lint-go: GOFLAGS += -gcflags=./...=-D=clone$(firstword $(shell pwd | cksum))
 lint-go:
 	golangci-lint run ./...
 	cd proto/generate && golangci-lint run ./...
