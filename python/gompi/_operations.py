@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Generic, Literal, TypeVar
+from typing import Generic, Literal, TypeVar, cast
 
 from gompi import _core
 from gompi._shortcut import shortcuts
@@ -26,9 +26,7 @@ class Operations(Generic[Result, Received]):
     """
 
     def __init__(self, group: _core.Group, mode: int, stream: int | None) -> None:
-        submit = Submitter(group, mode, stream).submit
-        self._submit: Callable[..., Result] = submit
-        self._receive: Callable[..., Received] = submit
+        self._submit: Callable[..., Result] = Submitter(group, mode, stream).submit
         # Bound to a copy, since a cycle would keep a dropped group open until it is collected.
         vars(self).update(shortcuts(copy.copy(self), group, mode))
 
@@ -110,4 +108,4 @@ class Operations(Generic[Result, Received]):
 
     def recv(self, out: Array, peer: int = ANY_RANK, *, tag: int = 0) -> Received:
         """Receives into the start of out. The blocking form gives the sender's rank."""
-        return self._receive(_core.RECV, None, peer, tag, None, out)
+        return cast("Received", self._submit(_core.RECV, None, peer, tag, None, out))

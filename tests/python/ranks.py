@@ -23,8 +23,11 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
+
+import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -149,6 +152,14 @@ def mark(name):
 def await_mark(name):
     while not Path(os.environ["JOB_DIRECTORY"], f"mark-{name}").exists():
         time.sleep(0.005)
+
+
+@contextlib.contextmanager
+def interrupted(after):
+    """Expects Ctrl-C to end the block, and sends it after so many seconds."""
+    with pytest.raises(KeyboardInterrupt):
+        threading.Timer(after, os.kill, (os.getpid(), signal.SIGINT)).start()
+        yield
 
 
 def _be_rank(path, name, arguments):

@@ -1,14 +1,13 @@
 """Interrupts, exits, forks and lost ranks, with real signals."""
 
 import os
-import signal
 import sys
 import threading
 import time
 
 import numpy as np
 import pytest
-from ranks import await_mark, free_port, mark, run
+from ranks import await_mark, free_port, interrupted, mark, run
 
 import gompi
 
@@ -17,8 +16,7 @@ BIG = 1 << 22  # elements of a message that cannot be sent before it is received
 
 def interrupt(call, after=0.3):
     """Only the signal can end the call: its peer waits until this has returned."""
-    with pytest.raises(KeyboardInterrupt):
-        threading.Timer(after, os.kill, [os.getpid(), signal.SIGINT]).start()
+    with interrupted(after):
         call()
 
 

@@ -12,7 +12,7 @@ import torch
 import torch.distributed as dist
 from pytorch.harness import data, finish, init, me, on_gpu, on_ranks, same, total, warm_up
 from pytorch.training import batch, network
-from ranks import await_mark, mark
+from ranks import await_mark, interrupted, mark
 from torch.distributed.distributed_c10d import SHRINK_ABORT, _abort_process_group
 from torch.nn.parallel import DistributedDataParallel
 
@@ -24,14 +24,6 @@ pytestmark = pytest.mark.every_torch
 
 def die():
     os.kill(os.getpid(), signal.SIGKILL)
-
-
-@contextlib.contextmanager
-def interrupted():
-    """Expects Ctrl-C to end the block, and sends it once the block has had time to be waiting."""
-    with pytest.raises(KeyboardInterrupt):
-        threading.Timer(1, os.kill, (os.getpid(), signal.SIGINT)).start()
-        yield
 
 
 def all_reduce_to_the_end(tensor, group=None, async_op=False):
@@ -161,7 +153,7 @@ def test_wait_for_an_absent_peer_can_be_ended(device, how):
         with pytest.raises(gompi.AbortedError):
             all_reduce_to_the_end(tensor, group)
     elif rank == 0 and how == "interrupt":
-        with interrupted():
+        with interrupted(after=1):
             all_reduce_to_the_end(tensor, group)
     elif rank == 0:
         with pytest.raises(TimeoutError, match=r"0\.2 s"):
@@ -181,7 +173,7 @@ def test_ctrl_c_ends_a_backward_pass_that_waits_for_a_peer():
     model = DistributedDataParallel(network("cpu"))
     loss = model(batch(0, "cpu")).sum()
     if rank == 0:
-        with interrupted():
+        with interrupted(after=1):
             loss.backward()
         mark("interrupted")
     await_mark("interrupted")
@@ -190,7 +182,7 @@ def test_ctrl_c_ends_a_backward_pass_that_waits_for_a_peer():
 @on_ranks(2, fresh=True)
 def test_ctrl_c_ends_init(tmp_path):
     rank = int(os.environ["RANK"])
-    with interrupted():
+    with interrupted(after=1):
         init(store=dist.FileStore(str(tmp_path / f"store-{rank}"), 2), rank=rank, world_size=2)
 
 
