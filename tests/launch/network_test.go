@@ -150,7 +150,7 @@ func TestStaleTicketFromAnotherHost(t *testing.T) {
 }
 
 func TestPartitionIsReportedWithinTheHeartbeat(t *testing.T) {
-	const heartbeat, slack = 3 * time.Second, 6 * time.Second
+	const heartbeat, slack = 3 * time.Second, 3 * time.Second
 	for _, mode := range []string{"busy", "idle"} {
 		t.Run(mode, func(t *testing.T) {
 			a, b, _ := threeHosts(t)
