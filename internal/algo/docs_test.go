@@ -74,7 +74,7 @@ func choicesTable() string {
 }
 
 func modelTables() string {
-	const slotBytes, connectionBytes = 4 << 20, 16 << 10
+	const slotBytes, connectionBytes = 5 << 20, 16 << 10
 	var b strings.Builder
 	for _, hosts := range []int{8, 64, 512} {
 		t := NewTopology(evenHosts(8*hosts, 8))
