@@ -116,8 +116,7 @@ func (v *venue) pollAtPace(ctx context.Context, slowdown int, attempt route.Atte
 		if err == nil || final(err) {
 			return conn, err
 		}
-		// An attempt that ctx cut short tells less than the one before it, unless it got further.
-		if _, several := errors.AsType[route.Tried](err); last == nil || several || !errors.Is(err, context.DeadlineExceeded) {
+		if last == nil || route.Answered(err) { // ctx can end an attempt before it has learnt anything
 			last = err
 		}
 		pause := min(time.Millisecond+time.Since(began)/40, 20*time.Millisecond) + time.Duration(v.Size)*100*time.Microsecond

@@ -2,7 +2,10 @@ package route
 
 import (
 	"context"
+	"errors"
 	"net"
+	"os"
+	"slices"
 	"strings"
 	"time"
 )
@@ -22,6 +25,14 @@ func (t Tried) Error() string {
 		texts[i] = err.Error()
 	}
 	return strings.Join(texts, "; ")
+}
+
+// Answered reports whether any attempt behind err failed for a reason other than running out of time.
+func Answered(err error) bool {
+	if tried, ok := errors.AsType[Tried](err); ok {
+		return slices.ContainsFunc(tried, Answered)
+	}
+	return !errors.Is(err, context.DeadlineExceeded) && !errors.Is(err, os.ErrDeadlineExceeded) && !errors.Is(err, context.Canceled)
 }
 
 // Race returns the first connection that any attempt makes. Each starts when the one before has
