@@ -24,7 +24,8 @@ func (v *View) NewGroup(ctx context.Context, ranks []int) (*View, error) {
 	if !slices.Contains(ranks, c.rank) {
 		return nil, fault.Argumentf("rank %d is not among the ranks %v of the new group; only they make it", c.rank, ranks)
 	}
-	child, err := c.derive(c.family.nextName(c.id, ranks), ranks, nil)
+	// Each VCI counts its own groups, as threads on different VCIs make theirs in any order.
+	child, err := c.derive(c.family.nextName(digest(c.id, v.vci.index), ranks), ranks, nil)
 	if err != nil {
 		return nil, err
 	}

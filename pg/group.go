@@ -59,7 +59,8 @@ func (g *Group) Abort() { g.view.Abort() }
 // reserve and close in the same order; no message is exchanged.
 func (g *Group) Reserve(stream Stream) (*Group, error) { return wrap(g.view.Reserve(stream)) }
 
-// NewGroup makes a group of the given ranks of g, numbered in that order. Only they call it.
+// NewGroup makes a group of the given ranks of g, numbered in that order. Only they call it,
+// and on the same VCI.
 func (g *Group) NewGroup(ctx context.Context, ranks []int) (*Group, error) {
 	return wrap(g.view.NewGroup(ctx, ranks))
 }

@@ -2,7 +2,9 @@ package faults
 
 import (
 	"slices"
+	"sync"
 	"testing"
+	"time"
 
 	"go.uber.org/goleak"
 
@@ -27,6 +29,28 @@ func TestSplit(t *testing.T) {
 		slices.Reverse(want)
 		r.works(g, want...)
 		r.must(g.Close())
+	})
+}
+
+func TestGroupsMadeOnDifferentVCIsDoNotCross(t *testing.T) {
+	scenario{on: pairs[:1]}.run(t, func(r *rank) {
+		var makers sync.WaitGroup
+		for i := range 2 {
+			lane, err := r.g.Reserve(0)
+			r.must(err)
+			makers.Go(func() {
+				if i != r.id {
+					time.Sleep(100 * time.Millisecond) // so the ranks begin their groups in opposite orders
+				}
+				g, err := lane.NewGroup(r.Context(), []int{0, 1})
+				r.must(err)
+				got := pattern(8, i)
+				r.must(pg.AllReduce(r.Context(), g, got, pg.Sum))
+				r.equal(got, pattern(8, i, i))
+				r.must(g.Close())
+			})
+		}
+		makers.Wait()
 	})
 }
 
