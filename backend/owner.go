@@ -60,13 +60,6 @@ type transfer struct {
 	*p2p.Transfer
 }
 
-func (o *transfer) Drive(patience time.Duration) bool {
-	if !o.stalled.Load() {
-		o.c.transfers.with(func(*p2p.Engine) { o.Awaited = true })
-	}
-	return o.owner.Drive(patience)
-}
-
 func (o *transfer) Cancel(cause error) {
 	err := fault.New(fault.ErrAborted, "rank %d cancelled its %v: %w", o.c.rank, o.Transfer, cause)
 	o.c.transfers.with(func(e *p2p.Engine) { e.Withdraw(o.Transfer, err) })

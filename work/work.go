@@ -32,6 +32,8 @@ type Result struct {
 type Work struct {
 	owner    Owner
 	finished atomic.Bool
+	waiters  atomic.Int32
+	waited   atomic.Bool // a wait has ended since Awaited last looked
 	mu       sync.Mutex
 	done     chan struct{} // made on demand: most waits end without sleeping
 	result   Result
@@ -55,6 +57,15 @@ func Finish(w *Work, result Result) {
 	if w.done != nil {
 		close(w.done)
 	}
+}
+
+// Awaited reports whether anyone has been in Wait or WaitFor since it was last called. It is for
+// the backend.
+func Awaited(w *Work) bool { return w.waited.Swap(false) || w.waiters.Load() > 0 }
+
+func (w *Work) endWait() {
+	w.waited.Store(true)
+	w.waiters.Add(-1)
 }
 
 // Poll reports whether the call has finished, on the device too if it has device buffers.
@@ -86,6 +97,8 @@ func (w *Work) Err() error {
 // cancelled, which aborts the group, so that the buffers are the caller's again either way.
 // To wait a while and then go on, use WaitFor or Done.
 func (w *Work) Wait(ctx context.Context) error {
+	w.waiters.Add(1)
+	defer w.endWait()
 	for !w.Poll() {
 		if ctx.Err() != nil {
 			w.owner.Cancel(context.Cause(ctx))
@@ -107,6 +120,8 @@ func (w *Work) WaitFor(d time.Duration) bool {
 	if w.Poll() {
 		return true
 	}
+	w.waiters.Add(1)
+	defer w.endWait()
 	began := time.Now()
 	w.owner.Drive(d)
 	if left := d - time.Since(began); left > 0 && !w.Poll() {

@@ -63,7 +63,7 @@ type Transfer struct {
 	Work   *work.Work
 	Result work.Result
 	Done   atomic.Bool
-	// Awaited transfers can time out. A receive that was merely posted cannot.
+	// An Awaited transfer can time out. Any other can only while someone waits for its Work.
 	Awaited bool
 	Began   time.Time // only when tracing
 	Device  device.Transfer
@@ -78,7 +78,9 @@ type Transfer struct {
 	// The watchdog's notes.
 	quietSince time.Time
 	quietAt    int
+	lookedAt   time.Time
 	wasAwaited bool
+	waited     time.Duration // since it last moved
 }
 
 // Engine is the lane's state. Only the thread that drives the lane may use it.

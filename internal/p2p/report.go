@@ -9,6 +9,7 @@ import (
 	"github.com/gompi/gompi/internal/call"
 	"github.com/gompi/gompi/internal/plan"
 	"github.com/gompi/gompi/internal/record"
+	"github.com/gompi/gompi/work"
 )
 
 // reported is how many transfers a record lists.
@@ -49,19 +50,25 @@ func (e *Engine) each(visit func(*Transfer)) {
 	}
 }
 
-// Overdue gives an awaited transfer that has moved nothing for timeout, or nil. It keeps time
-// by being called often.
+// Overdue gives a transfer that has moved nothing while it was awaited for timeout, or nil. It
+// keeps time by being called often.
 func (e *Engine) Overdue(now time.Time, timeout time.Duration) (overdue *Transfer) {
 	if e.Pending == 0 {
 		return nil
 	}
 	e.each(func(t *Transfer) {
-		if t.quietSince.IsZero() || t.quietAt != t.moved || t.wasAwaited != t.Awaited {
-			t.quietSince, t.quietAt, t.wasAwaited = now, t.moved, t.Awaited
+		if t.lookedAt.Equal(now) {
+			return
 		}
-		if t.Awaited && now.Sub(t.quietSince) >= timeout {
-			overdue = t
+		awaited := t.Awaited || t.Work != nil && work.Awaited(t.Work)
+		if t.quietSince.IsZero() || t.quietAt != t.moved {
+			t.quietSince, t.quietAt, t.waited = now, t.moved, 0
+		} else if awaited && t.wasAwaited {
+			if t.waited += now.Sub(t.lookedAt); t.waited >= timeout {
+				overdue = t
+			}
 		}
+		t.lookedAt, t.wasAwaited = now, awaited
 	})
 	return overdue
 }

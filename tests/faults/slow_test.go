@@ -73,6 +73,18 @@ func TestTimeoutOfAReceive(t *testing.T) {
 	})
 }
 
+func TestAStartedReceiveTimesOutOnlyWhileItIsWaitedFor(t *testing.T) {
+	scenario{Job: impatient, on: pairs[:1]}.run(t, func(r *rank) {
+		w := r.start(r.g, recv(r.zeros(8), 1-r.id))
+		w.WaitFor(10 * time.Millisecond)
+		time.Sleep(impatient.Timeout + 500*time.Millisecond)
+		r.must(r.g.Err())
+		r.meet()
+		r.eventually("waits in slices to time out", func() bool { return w.WaitFor(50 * time.Millisecond) })
+		r.expect(w.Err(), pg.ErrTimeout, "in its recv")
+	})
+}
+
 func TestTimeoutInInit(t *testing.T) {
 	scenario{Job: impatient, on: []layout{shm}}.launch(t, func(r *rank) {
 		if r.meet(); r.id != 2 {
