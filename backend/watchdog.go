@@ -80,6 +80,7 @@ func (c *communicator) checkNeighbours() (deserter int) {
 	// Keep-alives are a second apart, and the grace must still fit.
 	limit := max(c.cfg.Heartbeat-grace-3*tick, 1500*time.Millisecond)
 	var silent, departed []int
+	alone := true
 	c.mu.Lock()
 	for _, n := range c.neighbours {
 		switch {
@@ -90,6 +91,7 @@ func (c *communicator) checkNeighbours() (deserter int) {
 		case n.closed && !c.board.Connecting(n.rank): // a connection on its way may hold its last messages
 			n.departed, departed = true, append(departed, n.rank)
 		}
+		alone = alone && n.departed
 	}
 	c.mu.Unlock()
 	for _, rank := range silent {
@@ -97,6 +99,9 @@ func (c *communicator) checkNeighbours() (deserter int) {
 	}
 	for _, rank := range departed {
 		c.transfers.with(func(e *p2p.Engine) { e.Depart(rank) })
+	}
+	if alone { // nobody is left to tell of the other ranks
+		c.transfers.with((*p2p.Engine).Canvass)
 	}
 	return deserter
 }

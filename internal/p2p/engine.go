@@ -170,14 +170,7 @@ func (e *Engine) Post(t *Transfer) {
 // which nothing is expected. After an error it does nothing more.
 func (e *Engine) Advance(drain bool) (moved bool, err error) {
 	e.moved = false
-	if arrivals := e.fabric.Arrivals(); arrivals != e.arrivals {
-		e.arrivals = arrivals
-		for rank := range e.peers {
-			if e.fabric.Existing(rank) != nil {
-				e.peer(rank)
-			}
-		}
-	}
+	e.meetArrivals()
 	for _, p := range e.known {
 		if e.err == nil && (p.local || drain || e.expects(p)) {
 			e.read(p)
@@ -195,6 +188,18 @@ func (e *Engine) Advance(drain bool) (moved bool, err error) {
 		e.Courier.Flush()
 	}
 	return e.moved, e.err
+}
+
+// meetArrivals makes peers of the ranks that have connected.
+func (e *Engine) meetArrivals() {
+	if arrivals := e.fabric.Arrivals(); arrivals != e.arrivals {
+		e.arrivals = arrivals
+		for rank := range e.peers {
+			if e.fabric.Existing(rank) != nil {
+				e.peer(rank)
+			}
+		}
+	}
 }
 
 // Busy reports whether Advance has anything to look after.
@@ -263,6 +268,7 @@ func (e *Engine) Fail(err error) {
 // have no receive, and tells the peers that no more will come. The rest goes on until Busy is false.
 func (e *Engine) Close() {
 	e.closing = true
+	e.meetArrivals()
 	e.dropReceives(func(t *Transfer) error {
 		if t.onDevice {
 			return nil

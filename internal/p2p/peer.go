@@ -84,12 +84,23 @@ func (e *Engine) Depart(rank int) {
 	e.peers[rank].departed = true
 }
 
+// Canvass connects to every rank if a receive takes any sender, and so learns which have left.
+func (e *Engine) Canvass() {
+	if e.anyRank > 0 {
+		for rank := range e.peers {
+			e.peer(rank)
+		}
+	}
+}
+
 // dry is called when a peer's link has nothing to read. It ends what can no longer finish.
 func (e *Engine) dry(p *peer) {
 	if p.gone == nil {
 		if p.gone = e.fabric.Err(p.rank); p.departed || p.gone != nil && p.silent {
 			p.silent = true
 			p.gone = fault.New(fault.ErrPeerLost, "rank %d closed the group before rank %d's messages to or from it had gone through", p.rank, e.fabric.Rank)
+		} else if p.gone != nil && p.link == nil {
+			p.silent = true // it had left before there was a connection, so it has sent nothing
 		}
 	}
 	if p.gone != nil {
@@ -106,8 +117,10 @@ func (e *Engine) dry(p *peer) {
 // hopeless gives the error for a receive whose senders have all closed the group.
 func (e *Engine) hopeless(t *Transfer) error {
 	if t.Peer != call.AnyRank {
-		if !e.peers[t.Peer].silent {
+		if p := e.peers[t.Peer]; !p.silent {
 			return nil
+		} else if p.link == nil && !p.departed {
+			return fault.New(fault.ErrPeerLost, "no message can come for rank %d's %s: %s", e.fabric.Rank, t, fault.Text(p.gone))
 		}
 		return fault.New(fault.ErrPeerLost, "rank %d closed the group with no message for rank %d's %s", t.Peer, e.fabric.Rank, t)
 	}

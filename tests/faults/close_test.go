@@ -91,6 +91,26 @@ func TestSmallMessagesOutliveTheirSender(t *testing.T) {
 	})
 }
 
+// Some of the ranks that close are not rank 0's neighbours, and never connect to it.
+func TestReceivesFromClosedRanksLeaveTheGroupUsable(t *testing.T) {
+	scenario{on: []layout{wide}}.run(t, func(r *rank) {
+		if r.id == 1 {
+			r.must(r.do(r.g, send(pg.Slice(pattern(8, 1)), 0)))
+		}
+		if r.id != 0 {
+			r.must(r.g.Close())
+		}
+		if r.meet(); r.id != 0 {
+			return
+		}
+		r.expect(r.do(r.g, recv(r.zeros(8), 5)), pg.ErrPeerLost, "no message can come", "rank 5")
+		r.expect(r.do(r.g, pg.Call{Kind: pg.KindRecv, Out: r.zeros(8), Peer: pg.AnyRank, Tag: 1}), pg.ErrPeerLost, "all other ranks closed")
+		got := make([]int32, 8)
+		r.must(pg.Recv(r.Context(), r.g, got, 1, 0))
+		r.equal(got, pattern(8, 1))
+	})
+}
+
 // Rank 0 lives on in another group, so that only its Close can tell.
 func TestCallsThatNeedAClosedRank(t *testing.T) {
 	scenario{on: []layout{shm, tcp, wide}}.run(t, func(r *rank) {
