@@ -29,6 +29,12 @@ func main() {
 		return fault.Argumentf("%v; see `%s --help`", err, cmd.CommandPath())
 	})
 	root.AddCommand(runCommand(), benchCommand(), doctorCommand(), statusCommand())
+	root.InitDefaultHelpCmd()
+	help, _, _ := root.Find([]string{"help"})
+	help.Args = func(_ *cobra.Command, topic []string) error {
+		_, _, err := root.Find(topic)
+		return err
+	}
 	if err := root.Execute(); err != nil {
 		text := fault.Text(err)
 		if strings.HasPrefix(text, "unknown command") { // cobra spreads its suggestions over lines

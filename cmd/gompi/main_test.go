@@ -123,6 +123,7 @@ func TestHelp(t *testing.T) {
 func TestAMistakeGetsOneLine(t *testing.T) {
 	for line, want := range map[string]string{
 		"stats":                                       "Did you mean this? status",
+		"help stats":                                  "Did you mean this? status",
 		"run --bogus":                                 "unknown flag: --bogus; see `gompi run --help`",
 		"run true":                                    "with -n",
 		"run -n 2":                                    "name a program",

@@ -47,6 +47,21 @@ func state(pid int) string {
 	return rest[:1]
 }
 
+func TestRunFailsIfOutputIsLost(t *testing.T) {
+	full, err := os.OpenFile("/dev/full", os.O_WRONLY, 0)
+	if err != nil {
+		t.Skip(err)
+	}
+	defer func() { _ = full.Close() }()
+	var stderr strings.Builder
+	cmd := script(t, 2, "echo result")
+	cmd.Stdout, cmd.Stderr = full, &stderr
+	if err := cmd.Run(); cmd.ProcessState.ExitCode() != 1 {
+		t.Errorf("the launcher ended with %v", err)
+	}
+	contains(t, stderr.String(), "no space left on device")
+}
+
 func TestRunSetsTheEnvironment(t *testing.T) {
 	var secrets []string
 	for range 2 {

@@ -3,6 +3,7 @@ package launch
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"sync"
@@ -25,6 +26,7 @@ type console struct {
 
 	mu         sync.Mutex
 	unfinished *stream // has written part of a line
+	lost       error   // why output was lost, other than that its reader has left
 }
 
 // stream is one rank's standard output or standard error.
@@ -90,6 +92,9 @@ func (c *console) write(s *stream, text []byte) error {
 		c.unfinished = s
 	}
 	_, err := s.to.Write(labelled)
+	if err != nil && !errors.Is(err, unix.EPIPE) {
+		c.lost = fmt.Errorf("cannot pass on the ranks' output: %w", err)
+	}
 	return err
 }
 
@@ -101,10 +106,11 @@ func (c *console) finishLine() {
 }
 
 // drain returns once all that the ranks wrote has been passed on.
-func (c *console) drain() {
+func (c *console) drain() error {
 	c.ended.Store(true)
 	c.relays.Wait()
 	c.finishLine()
+	return c.lost
 }
 
 // input is rank 0's standard input. A terminal would stop a process that reads it from outside

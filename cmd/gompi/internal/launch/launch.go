@@ -43,7 +43,7 @@ func (f *Failure) Error() string { return f.Text }
 
 // Run runs the job. A program that cannot be started, or the first rank to fail, gives a
 // *Failure. Run takes over the signals and the reaping of the whole process while it lasts.
-func Run(job Job) error {
+func Run(job Job) (err error) {
 	program, err := exec.LookPath(job.Command[0])
 	if err != nil {
 		return unstartable(job.Command[0], err)
@@ -57,7 +57,7 @@ func Run(job Job) error {
 	defer runtime.UnlockOSThread()
 
 	s := newSupervisor(job)
-	defer s.close()
+	defer func() { err = cmp.Or(s.close(), err) }() // ranks that lose their output die of it
 	for rank := range job.Ranks {
 		env := append(shared[:len(shared):len(shared)], "RANK="+strconv.Itoa(rank), "LOCAL_RANK="+strconv.Itoa(rank))
 		if err := s.start(rank, &exec.Cmd{Path: program, Args: job.Command, Env: env}); err != nil {

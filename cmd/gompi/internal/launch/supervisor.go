@@ -139,10 +139,10 @@ func (s *supervisor) signal(sig syscall.Signal) {
 	}
 }
 
-func (s *supervisor) close() {
+func (s *supervisor) close() error {
 	s.signal(syscall.SIGKILL)
 	s.orphanage.close()
 	signal.Stop(s.exits)
 	signal.Stop(s.signals)
-	s.console.drain()
+	return s.console.drain()
 }
