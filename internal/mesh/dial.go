@@ -108,6 +108,8 @@ func (n *Node) dialError(ctx context.Context, rank int, tried error) error {
 		return fault.New(fault.ErrSystem, "%s: out of descriptors; raise ulimit -n. Tried %w", what, tried)
 	case errors.Is(tried, syscall.ENOMEM), errors.Is(tried, syscall.ENOBUFS):
 		return fault.New(fault.ErrSystem, "%s: out of memory. Tried %w", what, tried)
+	case errors.Is(tried, syscall.ECONNREFUSED) && p.machine != n.peers[n.rank].machine && p.proven.Load() == nil:
+		return fault.New(fault.ErrPeerLost, "%s: %w, or else a firewall or GOMPI_INTERFACE keeps this host from it. Tried %w", what, ErrGone, tried)
 	case auth.Absent(tried), errors.Is(tried, auth.ErrRejected):
 		return fault.New(fault.ErrPeerLost, "%s: %w. Tried %w", what, ErrGone, tried)
 	}

@@ -140,10 +140,21 @@ func (h *Host) SetHosts(lines string) {
 // skips the test where there is no nftables.
 func (h *Host) Drop(expression string) {
 	h.t.Helper()
+	h.filter(expression + " drop")
+}
+
+// Reject is Drop that refuses TCP connections aloud.
+func (h *Host) Reject(expression string) {
+	h.t.Helper()
+	h.filter(expression + " reject with tcp reset")
+}
+
+func (h *Host) filter(rule string) {
+	h.t.Helper()
 	if err := h.try("nft 'add table inet test; add chain inet test in { type filter hook input priority 0; }'"); err != nil {
 		h.t.Skipf("cannot use nftables here: %v", err)
 	}
-	h.Run("nft 'add rule inet test in " + expression + " drop'")
+	h.Run("nft 'add rule inet test in " + rule + "'")
 }
 
 // Cut parts the host from the others without a word to either side.

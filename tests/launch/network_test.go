@@ -133,6 +133,16 @@ func TestFailureListsWhatWasTried(t *testing.T) {
 		wantFailure("rank 0 never arrived", a.IPv4+":29500: connect: connection refused", "10.77.0.3:29500")
 }
 
+func TestAFirewallIsNotTakenForADeath(t *testing.T) {
+	a, b, _ := threeHosts(t)
+	for _, h := range []*testnet.Host{a, b} {
+		h.Reject("tcp dport > 29500 tcp flags == syn")
+	}
+	for _, rank := range startJob(t, []place{a, b}, "MASTER_ADDR="+a.IPv4, port, secret) {
+		rank.wantFailure("a firewall", "connection refused")
+	}
+}
+
 func TestStaleTicketFromAnotherHost(t *testing.T) {
 	a, b, _ := threeHosts(t)
 	maker := startRank(t, a, 0, 2, "LAUNCH_TEST_TICKET=new", "GOMPI_TIMEOUT=0.1")
