@@ -70,21 +70,28 @@ class Submitter:
         self_ordered = not written.copies and all(view.stream == stream for view in views)
         blocking, transfer = self._mode != _core.START, kind in (SEND, RECV)
         unit = source.unit or target.unit
-        work = self._group.call(
-            _core.START if on_device and not self_ordered else self._mode,
-            kind,
-            operator,
-            source.buffer(),
-            target.buffer(),
-            stream,
-            0 if transfer else rank,
-            views,
-            scale=1.0 if scale is None else scale,
-            peer=rank if transfer else 0,
-            tag=tag,
-            in_counts=scaled(in_counts, unit),
-            out_counts=scaled(out_counts, unit),
-        )
+        if unit > 1 and kind == ALL_TO_ALL and in_counts is None:
+            self._check_whole_blocks(source)
+        try:
+            work = self._group.call(
+                _core.START if on_device and not self_ordered else self._mode,
+                kind,
+                operator,
+                source.buffer(),
+                target.buffer(),
+                stream,
+                0 if transfer else rank,
+                views,
+                scale=1.0 if scale is None else scale,
+                peer=rank if transfer else 0,
+                tag=tag,
+                in_counts=scaled(in_counts, unit),
+                out_counts=scaled(out_counts, unit),
+            )
+        except ArgumentError as reason:
+            if unit > 1:
+                reason.args = (f"{reason} (gompi counts this type in bytes, {unit} an element)",)
+            raise
 
         if on_device and work and (blocking or not transfer):
             for later in streams if self._stream is None else [stream]:
@@ -100,6 +107,12 @@ class Submitter:
             work.wait()
             return work.source()
         return rank if kind == RECV else None
+
+    def _check_whole_blocks(self, source: Operand) -> None:
+        """The library sees only bytes, and would cut through an element."""
+        count, ranks = sum(view.size for view in source.views), self._group.size
+        if count % ranks:
+            raise self._complaint(ALL_TO_ALL, f"{count} elements are not {ranks} equal blocks")
 
     def _operator(self, kind: int, op: str | None, scale: float | None) -> int:
         if op not in OPS:
