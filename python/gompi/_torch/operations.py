@@ -118,6 +118,7 @@ class Operations:
             if timeout is None or timeout <= timedelta(0) or _async(opts):
                 return self._run(_core.BARRIER, None, None, _async(opts))
             self._run(_core.BARRIER, None, None, True).wait(timeout)
+            self._runner.finish_copies()
         except TimedOutError as error:
             remedy = "If a rank has long work to do alone, give a longer timeout to the group."
             raise TimedOutError(f"{error}\n{remedy}") from None

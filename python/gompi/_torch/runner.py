@@ -127,7 +127,7 @@ class Runner:
     ) -> Work:
         """Any collective, as `_core.Group.call` takes it. outputs is what its Work reports."""
         if self._completer.fenced:
-            self._completer.drain()
+            self._completer.fence(asynchronous)
         staging = staging or Staging()
         read, write = self._use_of_source(kind, root) if out is None else (True, False)
         in_buffer = NONE if source is None else staging.buffer(source, read, write)
@@ -158,7 +158,7 @@ class Runner:
         if device < 0:
             work = HostWork(call, outputs, staging, self._completer)
             if staging.has_copies():  # the result must arrive even if nobody waits
-                self._completer.submit(work.wait)
+                self._completer.write_back(work.wait)
         else:
             if staging.has_copies():
                 with torch.cuda.stream(side):
@@ -210,7 +210,9 @@ class Runner:
     def transfer(self, kind: int, tensor: Tensor, peer: int, tag: int) -> Work:
         """Starts a send or a receive."""
         staging, sending = Staging(), kind == _core.SEND
-        buffer = staging.buffer(tensor, sending, not sending)
+        # A short message leaves the rest as it was. On a device, the kernel that would copy that
+        # rest could block the host behind a parked send, as in Batch.
+        buffer = staging.buffer(tensor, sending or tensor.is_cpu, not sending)
         source, out = (buffer, NONE) if sending else (NONE, buffer)
         if staging.device < 0:
             work, stream = HostWork(None, [tensor], staging), 0
@@ -237,6 +239,11 @@ class Runner:
         if batch.requests is not None and len(batch.starts) == len(batch.requests):
             self.end_batch()
         return work
+
+    def finish_copies(self) -> None:
+        """Waits until earlier collectives have filled their non-contiguous tensors."""
+        if self._completer.fenced:
+            self._completer.fence(asynchronous=False)
 
     def begin_batch(self) -> None:
         self._batch = Batch(None)

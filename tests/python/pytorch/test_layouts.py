@@ -1,5 +1,7 @@
 """Tensors whose memory is not a dense run, or whose class is not plain Tensor."""
 
+import time
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -15,6 +17,7 @@ from pytorch.harness import (
     same,
     total,
 )
+from ranks import await_mark, mark
 
 from gompi._core import BROADCAST
 from gompi._torch.tensors import TYPES
@@ -74,6 +77,40 @@ def test_strided_tensors_match_their_copies_and_keep_their_gaps(device, async_op
         finish(operation(views, async_op))
         same(views, dense)
         assert all((storage[:, 1::2] == GAP).all() for storage in storages)
+
+
+@on_ranks(2)
+def test_a_short_message_leaves_the_rest_of_a_strided_tensor():
+    rank, _ = me()
+    inbox = torch.full((12,), 7.0)[::2]
+    receiving = dist.irecv(inbox, 1 - rank)
+    dist.send(torch.ones(2), 1 - rank)
+    receiving.wait()
+    assert inbox.tolist() == [1, 1, 7, 7, 7, 7]
+
+
+@on_ranks(2)
+def test_a_blocking_call_sees_the_strided_result_of_an_async_one():
+    rank, _ = me()
+    tensor = torch.ones(8)[::2]
+    time.sleep(0.1 * rank)
+    dist.all_reduce(tensor, async_op=True)
+    dist.all_reduce(tensor)
+    assert tensor.tolist() == [4] * 4
+    dist.all_reduce(tensor, async_op=True)
+    dist.barrier()
+    assert tensor.tolist() == [8] * 4
+
+
+@on_ranks(2)
+def test_async_calls_on_strided_tensors_do_not_wait_for_each_other():
+    rank, _ = me()
+    tensors = [torch.ones(8)[::2] for _ in range(2)]
+    if rank == 1:
+        await_mark("started")
+    works = [dist.all_reduce(tensor, async_op=True) for tensor in tensors]
+    mark("started")
+    same([work.result()[0] for work in works], [torch.full((4,), 2.0)] * 2)
 
 
 @on_ranks(2)
