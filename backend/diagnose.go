@@ -17,6 +17,8 @@ import (
 const (
 	// askTime is how long the peers get to say what they are doing.
 	askTime = time.Second
+	// cancelAskTime leaves a cancelled wait time to return within a second.
+	cancelAskTime = 300 * time.Millisecond
 	// askAtOnce and listed keep the questions and the answer small in a large group.
 	askAtOnce = 64
 	listed    = 16
@@ -129,27 +131,33 @@ func (c *communicator) timeOut(what string, v *vci) {
 		if !c.survives(time.Duration(bits.Len(uint(c.rank/listed))) * askTime) {
 			return
 		}
-		ctx, cancel := context.WithTimeout(c.ctx, askTime)
-		defer cancel()
-		answers := c.survey(allRanks(c.size), func(rank int) (record.Rank, error) { return c.ask(ctx, rank) })
-		var absent, present []int
-		for rank, a := range answers {
-			if a.err != nil || findVCI(&a.record, index).Issued < awaited {
-				absent = append(absent, rank)
-			} else {
-				present = append(present, rank)
-			}
-		}
-		var text strings.Builder
-		fmt.Fprintf(&text, "rank %d timed out after %v in %s", c.rank, c.cfg.Timeout, what)
-		if len(absent) > 0 {
-			fmt.Fprintf(&text, "; %s never arrived", nameRanks(absent))
-		}
-		for _, rank := range append(absent, present...)[:min(c.size, listed)] {
-			fmt.Fprintf(&text, "\n  rank %d %s", rank, describe(answers[rank], index))
-		}
-		c.fail(fault.New(fault.ErrTimeout, "%s", text.String()), nil)
+		text, _ := c.whereabouts(askTime, index, awaited)
+		c.fail(fault.New(fault.ErrTimeout, "rank %d timed out after %v in %s%s", c.rank, c.cfg.Timeout, what, text), nil)
 	})
+}
+
+// whereabouts ends a message about call awaited on a VCI with who has not made it, and what each
+// rank is doing.
+func (c *communicator) whereabouts(patience time.Duration, index int, awaited uint64) (_ string, anyAbsent bool) {
+	ctx, cancel := context.WithTimeout(c.ctx, patience)
+	defer cancel()
+	answers := c.survey(allRanks(c.size), func(rank int) (record.Rank, error) { return c.ask(ctx, rank) })
+	var absent, present []int
+	for rank, a := range answers {
+		if a.err != nil || findVCI(&a.record, index).Issued < awaited {
+			absent = append(absent, rank)
+		} else {
+			present = append(present, rank)
+		}
+	}
+	var text strings.Builder
+	if len(absent) > 0 {
+		fmt.Fprintf(&text, "; %s never arrived", nameRanks(absent))
+	}
+	for _, rank := range append(absent, present...)[:min(c.size, listed)] {
+		fmt.Fprintf(&text, "\n  rank %d %s", rank, describe(answers[rank], index))
+	}
+	return text.String(), len(absent) > 0
 }
 
 func describe(a answer, index int) string {

@@ -111,10 +111,11 @@ func (c *communicator) fail(err error, lost []int) {
 	c.mu.Unlock()
 	// The neighbours hear first: this process may exit as soon as its caller knows.
 	c.tell(c.news)
+	legend := c.legend()
 	if !c.reported.Load() {
-		c.log.Error("the group has failed", "cause", fault.Text(err))
+		c.log.Error("the group has failed", "cause", fault.Text(err)+legend)
 	}
-	c.halt(err)
+	c.halt(fmt.Errorf("%w%s", err, legend))
 }
 
 func (c *communicator) noteStruck(onDevice bool) {
@@ -193,8 +194,8 @@ func (c *communicator) ended(n *neighbour) {
 func (c *communicator) lose(rank int, how string) {
 	member := c.node.Member(c.members[rank])
 	who := fmt.Sprintf("pid %d on %s", member.PID, member.Hostname)
-	if c.members[rank] != rank {
-		who += fmt.Sprintf(", rank %d of the job", c.members[rank])
+	if number := c.jobRanks()[rank]; number != rank {
+		who += fmt.Sprintf(", rank %d of the job", number)
 	}
 	err := fault.New(fault.ErrPeerLost, "rank %d (%s) %s", rank, who, how)
 	c.mu.Lock()

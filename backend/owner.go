@@ -48,8 +48,15 @@ type collective struct {
 }
 
 func (o *collective) Cancel(cause error) {
-	if o.c.visit(o.lane, false); !o.work.Poll() {
-		o.c.abort(fault.New(fault.ErrAborted, "rank %d cancelled call %d on VCI %d: %w", o.c.rank, o.seq, o.vci.index, cause))
+	// A caller's own deadline is a timeout too, and is best explained by who was missing.
+	var missing string
+	if o.c.visit(o.lane, false); !o.work.Poll() && o.c.size <= askAtOnce {
+		if text, anyAbsent := o.c.whereabouts(cancelAskTime, o.vci.index, o.seq); anyAbsent {
+			missing = text
+		}
+	}
+	if !o.work.Poll() {
+		o.c.abort(fault.New(fault.ErrAborted, "rank %d cancelled call %d on VCI %d: %w%s", o.c.rank, o.seq, o.vci.index, cause, missing))
 	}
 }
 

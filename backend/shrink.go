@@ -130,7 +130,7 @@ func (c *communicator) gather(ctx context.Context, ranks []int) (*View, error) {
 	}
 	// Opening involves only the neighbours.
 	if err = group.Do(ctx, &call.Call{Signature: call.Signature{Kind: plan.Barrier}}); err != nil {
-		group.Abort()
+		group.Abort("")
 		_ = group.Close()
 		return nil, err
 	}

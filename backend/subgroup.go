@@ -74,6 +74,27 @@ func (c *communicator) inJob(ranks []int) []int {
 	return members
 }
 
+// jobRanks gives the numbers by which the user knows the ranks outside this group.
+func (c *communicator) jobRanks() []int {
+	numbers := slices.Clone(c.members)
+	if c.cfg.JobRanks != nil {
+		for rank, member := range c.members {
+			numbers[rank] = c.cfg.JobRanks[member]
+		}
+	}
+	return numbers
+}
+
+// legend ends a failure's message where the ranks that it names have other numbers in the job.
+func (c *communicator) legend() string {
+	const most = 128
+	numbers := c.jobRanks()[:min(c.size, most)]
+	if slices.Equal(numbers, allRanks(len(numbers))) {
+		return ""
+	}
+	return fmt.Sprintf("\n  ranks 0 to %d of this group are ranks %v of the job", len(numbers)-1, numbers)
+}
+
 func digest(parts ...any) mesh.GroupID {
 	sum := sha256.Sum256(fmt.Appendln(nil, parts...))
 	return mesh.GroupID(sum[:16])

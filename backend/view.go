@@ -2,7 +2,6 @@ package backend
 
 import (
 	"context"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -19,6 +18,8 @@ const (
 	doPatience = 20 * time.Millisecond
 	// startBytes is the largest call that Start begins on the caller's thread.
 	startBytes = 64 << 10
+	// longestReason keeps an abort's words, in characters, well within a control message.
+	longestReason = 1000
 )
 
 // View is a communicator through one of its VCIs. Its methods are those of pg.Group.
@@ -36,7 +37,7 @@ func (v *View) Rank() int { return v.c.rank }
 func (v *View) Size() int { return v.c.size }
 
 // Ranks gives each rank's number in the job.
-func (v *View) Ranks() []int { return slices.Clone(v.c.members) }
+func (v *View) Ranks() []int { return v.c.jobRanks() }
 
 // Status is this rank's record.
 func (v *View) Status() record.Rank { return v.c.record(statusDepth) }
@@ -49,9 +50,12 @@ func (v *View) Err() error {
 	return v.c.err()
 }
 
-// Abort fails the group.
-func (v *View) Abort() {
-	v.c.abort(fault.New(fault.ErrAborted, "rank %d aborted the group", v.c.rank))
+// Abort fails the group. The reason may be empty.
+func (v *View) Abort(reason string) {
+	if reason != "" {
+		reason = ": " + reason
+	}
+	v.c.abort(fault.New(fault.ErrAborted, "rank %d aborted the group%.*s", v.c.rank, longestReason, reason))
 }
 
 // Do runs a checked call.

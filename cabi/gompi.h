@@ -69,6 +69,9 @@ typedef struct gompi_options {
   const char *address; /* "host:port" where rank 0 listens */
   const char *secret;  /* shared by the ranks of the job */
   const char *ticket;  /* from gompi_ticket, in place of address and secret */
+  /* With GOMPI_GIVEN_RANK, for ranks that are part of a larger job: size numbers, each rank's
+   * there, for errors and for gompi_ranks. */
+  const int32_t *job_ranks;
 } gompi_options;
 
 /* Five functions wait for peers: gompi_init, gompi_new_group, gompi_split, gompi_shrink and
@@ -110,8 +113,9 @@ int gompi_reserve(gompi_group parent, void *stream, gompi_group *group);
 int gompi_close(gompi_group group, gompi_work *work);
 
 /* Fails every call in flight and all later ones, without waiting for peers. On return no host
- * buffer is in use. The group still needs gompi_close. */
-int gompi_abort(gompi_group group);
+ * buffer is in use. The group still needs gompi_close. Every rank's error shows reason, which may
+ * be NULL. */
+int gompi_abort(gompi_group group, const char *reason);
 
 /* Closes every open group, and aborts those that take more than five seconds. exit() does this
  * too; call it earlier if buffers in flight will be gone by then. */

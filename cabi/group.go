@@ -84,9 +84,9 @@ func gompiGroupError(id C.gompi_group) C.int {
 }
 
 //export gompiAbort
-func gompiAbort(id C.gompi_group) C.int {
+func gompiAbort(id C.gompi_group, reason *C.char) C.int {
 	return withGroup(id, func(g *group) error {
-		g.Abort()
+		g.AbortBecause(C.GoString(reason))
 		return nil
 	})
 }

@@ -57,8 +57,15 @@ func unpackOptions(packed *C.gompi_options) ([]pg.Option, error) {
 	var options []pg.Option
 	if packed.given&C.GOMPI_GIVEN_RANK != 0 {
 		options = append(options, pg.WithRank(int(packed.rank), int(packed.size)))
-	} else if packed.rank != 0 || packed.size != 0 {
-		return nil, badArgument("rank or size is set; add GOMPI_GIVEN_RANK to given")
+	} else if packed.rank != 0 || packed.size != 0 || packed.job_ranks != nil {
+		return nil, badArgument("rank, size or job_ranks is set; add GOMPI_GIVEN_RANK to given")
+	}
+	if packed.job_ranks != nil {
+		ranks, err := integers("job_ranks", packed.job_ranks, int64(packed.size))
+		if err != nil {
+			return nil, err
+		}
+		options = append(options, pg.WithJobRanks(ranks))
 	}
 	if packed.given&C.GOMPI_GIVEN_DEVICE != 0 {
 		options = append(options, pg.WithDevice(int(packed.device)))

@@ -82,7 +82,9 @@ int gompi_reserve(gompi_group parent, void *stream, gompi_group *group) {
 }
 
 int gompi_close(gompi_group group, gompi_work *work) { return ENTER(gompiClose(group, work)); }
-int gompi_abort(gompi_group group) { return ENTER(gompiAbort(group)); }
+int gompi_abort(gompi_group group, const char *reason) {
+  return ENTER(gompiAbort(group, (char *)reason));
+}
 int gompi_close_all(void) { return ENTER(gompiCloseAll()); }
 int gompi_rank(gompi_group group, int32_t *rank) { return ENTER(gompiRank(group, rank)); }
 int gompi_size(gompi_group group, int32_t *size) { return ENTER(gompiSize(group, size)); }

@@ -52,7 +52,10 @@ func (g *Group) Close() error { return g.view.Close() }
 
 // Abort fails every call in flight and all later ones, and tells the peers without waiting for
 // them. When it returns, gompi no longer touches any host buffer. The group still needs Close.
-func (g *Group) Abort() { g.view.Abort() }
+func (g *Group) Abort() { g.view.Abort("") }
+
+// AbortBecause is Abort with a reason, whose first thousand characters every rank's error shows.
+func (g *Group) AbortBecause(reason string) { g.view.Abort(reason) }
 
 // Reserve takes the lowest free VCI and returns a group whose calls run on it, independent of
 // all other VCIs, and in the order of stream where they use device buffers. All ranks must

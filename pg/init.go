@@ -2,6 +2,7 @@ package pg
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/gompi/gompi/backend"
@@ -54,6 +55,12 @@ func overrides(options []Option) (o config.Overrides) {
 // WithRank sets this rank's number and the number of ranks, in place of RANK and WORLD_SIZE.
 func WithRank(rank, size int) Option {
 	return func(o *config.Overrides) { o.Rank, o.Size = &rank, &size }
+}
+
+// WithJobRanks is for ranks that are part of a larger job, of which gompi knows nothing. It gives
+// each one's number there, for errors and for Group.Ranks.
+func WithJobRanks(ranks []int) Option {
+	return func(o *config.Overrides) { o.JobRanks = slices.Clone(ranks) }
 }
 
 // WithAddress says where rank 0 is, in place of MASTER_ADDR and MASTER_PORT. NewTicket ignores

@@ -37,6 +37,7 @@ type Tuning struct {
 // Config is one rank's settings.
 type Config struct {
 	Rank, Size int
+	JobRanks   []int // each rank's number in a larger job, for messages; or nil
 	Transport  Transport
 	HostID     string        // ranks with different values act as different hosts
 	Interface  string        // the only network interface to offer to other hosts
@@ -60,6 +61,7 @@ type Config struct {
 // Overrides are settings given in code. Where a field is not nil its variable is not read.
 type Overrides struct {
 	Rank, Size *int // both or neither
+	JobRanks   []int
 	Address    *string
 	Port       *int
 	Ticket     *string
@@ -109,6 +111,9 @@ func load(getenv func(string) string, o Overrides, ranked bool) (Config, error) 
 		c.Port = p.integer(p.setting("MASTER_PORT", override("port", o.Port)), 0, 65535, 0)
 	}
 	c.Rank, c.Size, c.Launch = p.place(o, ranked)
+	if c.JobRanks = o.JobRanks; len(c.JobRanks) != c.Size && c.JobRanks != nil {
+		p.fail("%d job ranks are given for %d ranks", len(c.JobRanks), c.Size)
+	}
 	if p.err != nil {
 		return Config{}, p.err
 	}

@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"log/slog"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -29,7 +30,7 @@ func TestDefaults(t *testing.T) {
 		t.Error("the default log level is not error")
 	}
 	want := Default(1, 2)
-	if want.Log = got.Log; got != want {
+	if want.Log = got.Log; !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
@@ -46,7 +47,7 @@ func TestEveryVariable(t *testing.T) {
 		Timeout: 1500 * time.Millisecond, Heartbeat: time.Minute, TraceDir: "/t", Log: got.Log, Secret: "s",
 		Tuning: Tuning{256, 4294967290}, Device: -1,
 	}
-	if got != want || got.Log.Enabled(t.Context(), slog.LevelError) {
+	if !reflect.DeepEqual(got, want) || got.Log.Enabled(t.Context(), slog.LevelError) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
@@ -74,7 +75,7 @@ func TestOverridesHideTheirVariables(t *testing.T) {
 		Rank: 1, Size: 4, Address: "node", VCIs: 2, Timeout: time.Hour, Transport: SHM, Device: 3, HostID: "h",
 		Heartbeat: DefaultHeartbeat, Log: got.Log,
 	}
-	if err != nil || got != want {
+	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v, want %+v", got, err, want)
 	}
 
@@ -123,5 +124,12 @@ func TestNoLauncher(t *testing.T) {
 	}
 	if got, err := load(env(""), Overrides{}, false); err != nil || got.Size != 0 {
 		t.Errorf("got size %d, %v when no rank is needed", got.Size, err)
+	}
+}
+
+func TestJobRanksNumberEveryRank(t *testing.T) {
+	_, err := load(env("RANK=0 WORLD_SIZE=3"), Overrides{JobRanks: []int{4, 5}}, true)
+	if !errors.Is(err, fault.ErrArgument) || !strings.Contains(err.Error(), "2 job ranks are given for 3 ranks") {
+		t.Errorf("got %v", err)
 	}
 }

@@ -248,9 +248,9 @@ class Group:
         status: dict[str, Any] = json.loads(_library.take_text(text))
         return status
 
-    def abort(self) -> None:
+    def abort(self, reason: str = "") -> None:
         """Does nothing to a closed group."""
-        if code := self._lib.gompi_abort(self.handle):
+        if code := self._lib.gompi_abort(self.handle, reason.encode(errors="replace")):
             failure = error(code)
             if not isinstance(failure, ClosedError):
                 raise failure
@@ -331,12 +331,15 @@ def init(
     timeout: float | None = None,
     device: int | None = None,
     vcis: int | None = None,
+    job_ranks: Sequence[int] = (),
 ) -> Group:
     """gompi_init. What is None comes from the environment; timeout is in seconds."""
     options = _options(timeout)
     if rank is not None and size is not None:
         options.given |= _library.GIVEN_RANK
         options.rank, options.size = _int32("rank", rank), _int32("size", size)
+        if len(job_ranks) == size:
+            options.job_ranks = _ranks(job_ranks)[0]
     elif rank is not None or size is not None:
         raise ArgumentError("gompi: give both rank and size, or neither")
     if device is not None:

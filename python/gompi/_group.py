@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
+from traceback import format_exception_only
 from types import TracebackType
 from typing import Any
 
@@ -76,9 +77,12 @@ class Group(Operations[None, int]):
         """
         return Group(self._group.shrink(exclude))
 
-    def abort(self) -> None:
-        """Fails every operation in flight and all later ones. Any thread may call it."""
-        self._group.abort()
+    def abort(self, reason: str = "") -> None:
+        """Fails every operation in flight and all later ones, with reason in each rank's error.
+
+        Any thread may call it.
+        """
+        self._group.abort(str(reason))
 
     def close(self) -> None:
         """Finishes the operations in flight.
@@ -104,7 +108,8 @@ class Group(Operations[None, int]):
         # the exception may yet be handled inside the parent's block.
         with contextlib.suppress(Error):
             if not self._reserved or isinstance(exception, KeyboardInterrupt):
-                self.abort()
+                # A launcher may end this rank, once a peer has failed, before it prints anything.
+                self.abort("".join(format_exception_only(exception)).strip())
             self.close()
 
 

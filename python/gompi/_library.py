@@ -31,6 +31,7 @@ class Options(ctypes.Structure):
         ("address", c_char_p),
         ("secret", c_char_p),
         ("ticket", c_char_p),
+        ("job_ranks", ctypes.POINTER(c_int32)),
     )
 
 
@@ -43,7 +44,7 @@ _ARGUMENTS: dict[str, list[Any]] = {
     "shrink": [_HANDLE, _POINTER, c_int32, _POINTER, _POINTER],
     "reserve": [_HANDLE, _POINTER, _POINTER],
     "close": [_HANDLE, _POINTER],
-    "abort": [_HANDLE],
+    "abort": [_HANDLE, c_char_p],
     "rank": [_HANDLE, _POINTER],
     "size": [_HANDLE, _POINTER],
     "ranks": [_HANDLE, _POINTER, c_int32],

@@ -2,6 +2,7 @@ package faults
 
 import (
 	"context"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -36,10 +37,10 @@ func TestAbortIsLocal(t *testing.T) {
 func TestAbortReachesEveryRank(t *testing.T) {
 	scenario{on: []layout{wide}}.run(t, func(r *rank) {
 		if r.id == 4 {
-			r.g.Abort()
+			r.g.AbortBecause("the disk is full" + strings.Repeat("!", 5<<20))
 			r.must(r.g.Close())
 		}
-		r.expect(r.sum(r.g, 8), pg.ErrAborted, "rank 4 aborted the group")
+		r.expect(r.sum(r.g, 8), pg.ErrAborted, "rank 4 aborted the group: the disk is full!")
 	})
 }
 
@@ -72,7 +73,7 @@ func TestCancelledCallsLetGoOfTheirBuffers(t *testing.T) {
 	})
 }
 
-func TestCancelNamesTheCall(t *testing.T) {
+func TestCancelNamesTheCallAndWhoWasMissing(t *testing.T) {
 	scenario{on: []layout{mixed}}.run(t, func(r *rank) {
 		if r.id == 0 {
 			ctx, cancel := context.WithTimeout(r.Context(), 50*time.Millisecond)
@@ -80,7 +81,7 @@ func TestCancelNamesTheCall(t *testing.T) {
 			w := r.start(r.g, pg.Call{Kind: pg.KindBarrier})
 			r.expect(r.inTime(func() error { return w.Wait(ctx) }), context.DeadlineExceeded)
 		}
-		r.expect(r.failure(r.g), pg.ErrAborted, "rank 0 cancelled call 1 on VCI 0")
+		r.expect(r.failure(r.g), pg.ErrAborted, "rank 0 cancelled call 1 on VCI 0", "rank 1, rank 2, rank 3 never arrived")
 	})
 }
 

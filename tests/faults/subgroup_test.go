@@ -54,6 +54,17 @@ func TestGroupsMadeOnDifferentVCIsDoNotCross(t *testing.T) {
 	})
 }
 
+func TestASubgroupsFailureGivesItsRanksInTheJob(t *testing.T) {
+	scenario{on: []layout{shm}}.run(t, func(r *rank) {
+		if r.id != 1 {
+			g, err := r.g.NewGroup(r.Context(), []int{2, 0})
+			r.must(err)
+			r.expect(r.do(g, allReduce(r.zeros(8+r.id))), pg.ErrMismatch, "ranks 0 to 1 of this group are ranks [2 0] of the job")
+			r.must(g.Close())
+		}
+	})
+}
+
 func TestOverlappingGroupsNeedNothingOfOtherRanks(t *testing.T) {
 	scenario{on: []layout{mixed}}.run(t, func(r *rank) {
 		if r.id == 0 {

@@ -40,7 +40,8 @@ def create(request: Any) -> Group | Backend:
             'alone and make a second group with new_group(backend="gompi")'
         )
     store, timeout = request.store, request.timeout
-    runner = Runner(connect(store, request.group_rank, request.group_size, timeout, device))
+    members = request.global_ranks_in_group or range(request.group_size)
+    runner = Runner(connect(store, request.group_rank, members, timeout, device))
     if backends is None or not alone:
         return Backend(runner, timeout, device)
     compat.mend_functional_all_gather()
@@ -78,6 +79,10 @@ class _Member(Operations):
 
     def abort(self) -> None:
         self._runner.abort()
+
+    def _in_job(self, ranks: Sequence[int]) -> list[int]:
+        numbers = self._runner.group.ranks()
+        return [numbers[rank] for rank in ranks]
 
     def _get_sequence_number_for_group(self) -> int:
         return self._runner.sequence
@@ -134,7 +139,7 @@ class Backend(_Member, compat.BackendBase):  # type: ignore[misc]
             return None
         timeout, rank = getattr(options, "_timeout", self._timeout), ranks.index(self._runner.rank)
         store = PrefixStore(f"split/{ranks}", store)
-        group = connect(store, rank, len(ranks), timeout, self._device)
+        group = connect(store, rank, self._in_job(ranks), timeout, self._device)
         return Backend(Runner(group), timeout, self._device)
 
     def shrink(self, exclude: list[int], flags: int = 0, options: object = None) -> Backend:
@@ -229,7 +234,8 @@ class Group(_Member, dist.ProcessGroup):  # type: ignore[misc]
         self._splits[members] += 1
         store = PrefixStore(f"split/{members}/{self._splits[members]}", self._store)
         timeout, device = timeout or self._timeout, self.bound_device_id
-        runner = Runner(connect(store, members.index(self.rank()), len(members), timeout, device))
+        rank = members.index(self.rank())
+        runner = Runner(connect(store, rank, self._in_job(members), timeout, device))
         group = Group(runner, store, timeout, device, device_types or self._devices)
         group.setGroupName(group_name or f"{self._name}:split:{members}")
         group.setGroupDesc(group_desc or f"{self._description}:split")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
+from collections.abc import Sequence
 from datetime import timedelta
 
 import torch
@@ -17,13 +18,16 @@ _LONGEST_PAUSE = 0.05
 
 
 def connect(
-    store: Store, rank: int, size: int, timeout: timedelta, device: torch.device | None
+    store: Store, rank: int, members: Sequence[int], timeout: timedelta, device: torch.device | None
 ) -> _core.Group:
-    seconds = timeout.total_seconds()
+    """members has the global number of each rank."""
+    size, seconds = len(members), timeout.total_seconds()
     ordinal = device.index if device is not None and device.type == "cuda" else None
 
     def join(ticket: str) -> _core.Group:
-        return _core.init(rank=rank, size=size, ticket=ticket, timeout=seconds, device=ordinal)
+        return _core.init(
+            rank=rank, size=size, job_ranks=members, ticket=ticket, timeout=seconds, device=ordinal
+        )
 
     if rank == 0:
         ticket = _core.new_ticket(_host(store), seconds)
@@ -45,8 +49,9 @@ def connect(
         time.sleep(pause)
         pause = min(pause * 1.25, _LONGEST_PAUSE)
     raise TimedOutError(
-        f"gompi: rank {rank} waited {seconds:g} s for rank 0, which never arrived to make this "
-        "group; check that it is running and that all ranks make their groups in the same order"
+        f"gompi: rank {members[rank]} waited {seconds:g} s for rank {members[0]}, which never "
+        "arrived to make this group; check that it is running and that all ranks make their "
+        "groups in the same order"
     )
 
 

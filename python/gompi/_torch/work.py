@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.futures import Future
 
 from gompi import _core
-from gompi._errors import ArgumentError, ClosedError, Error, TimedOutError
+from gompi._errors import AbortedError, ArgumentError, ClosedError, Error, TimedOutError
 from gompi._torch import compat, futures
 from gompi._torch.tensors import Staging
 
@@ -127,9 +127,10 @@ class HostWork(Work):
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         call = self.call or _not_started()
-        if not call.wait(timeout.total_seconds() if timeout else None):
-            call.cancel()
-            raise _timed_out(timeout)
+        if timeout:
+            _wait_or_cancel(call, timeout)
+        else:
+            call.wait()
         if self._staging is not None:
             self._release()
         return True
@@ -175,9 +176,8 @@ class DeviceTransfer(HostWork):
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         call = self.call or _not_started()
-        if timeout and not call.wait(timeout.total_seconds()):
-            call.cancel()
-            raise _timed_out(timeout)
+        if timeout:
+            _wait_or_cancel(call, timeout)
         call.order(compat.raw_stream(self._device))
         if self._staging is not None and self._staging.has_copies():
             stream = current_stream(self._device)
@@ -301,9 +301,17 @@ def _not_started() -> _core.Work:
     raise ArgumentError("gompi: a send or receive cannot be waited for until its batch has ended")
 
 
-def _timed_out(timeout: timedelta | None) -> TimedOutError:
-    seconds = timeout.total_seconds() if timeout else 0
+def _wait_or_cancel(call: _core.Work, timeout: timedelta) -> None:
+    if not call.wait(timeout.total_seconds()):
+        call.cancel()
+        try:
+            call.wait()
+        except AbortedError as cancelled:  # which says who was missing
+            raise _timed_out(timeout, f"\n{cancelled}") from None
+
+
+def _timed_out(timeout: timedelta, details: str = "") -> TimedOutError:
     return TimedOutError(
-        f"gompi: a call had not finished within the {seconds:g} s given to it, and is cancelled; "
-        "to look without cancelling, use is_completed()"
+        f"gompi: a call had not finished within the {timeout.total_seconds():g} s given to it, and "
+        f"is cancelled; to look without cancelling, use is_completed(){details}"
     )

@@ -172,12 +172,12 @@ def test_failures_have_their_own_exceptions():
 
 def exception_in_the_block():
     expected = [ZeroDivisionError, gompi.AbortedError][int(os.environ["RANK"])]
-    with pytest.raises(expected), gompi.init() as g:
+    with pytest.raises(expected, match="no samples"), gompi.init() as g:
         if g.rank == 0:
             g.start.send(np.ones(BIG), 1)
-            raise ZeroDivisionError
+            raise ZeroDivisionError("no samples")
         g.barrier()
 
 
-def test_an_exception_in_a_with_block_aborts_the_group():
+def test_an_exception_in_a_with_block_aborts_the_group_and_reaches_the_peer():
     run(exception_in_the_block, 2, timeout=60)

@@ -56,6 +56,16 @@ def test_mismatch_shows_both_calls(device, difference):
     destroy_after(raised.type, device, group)
 
 
+@on_ranks(3)
+def test_a_subgroups_failure_gives_the_global_ranks():
+    rank, _ = me()
+    group = dist.new_group([1, 2])
+    if rank > 0:
+        with pytest.raises(gompi.MismatchError, match=r"are ranks \[1 2\] of the job"):
+            dist.all_reduce(torch.ones(rank), group=group)
+        dist.destroy_process_group(group)
+
+
 @pytest.mark.parametrize("how", ["blocking", "wait", "future"])
 @on_ranks(2, fresh=True, killed=[1])
 def test_killed_rank_is_named(device, how):
@@ -156,8 +166,9 @@ def test_wait_for_an_absent_peer_can_be_ended(device, how):
         with interrupted(after=1):
             all_reduce_to_the_end(tensor, group)
     elif rank == 0:
-        with pytest.raises(TimeoutError, match=r"0\.2 s"):
+        with pytest.raises(TimeoutError, match=r"0\.2 s") as raised:
             dist.all_reduce(tensor, group=group, async_op=True).wait(timedelta(seconds=0.2))
+        assert device == "cuda" or raised.match("rank 1 never arrived")
     tensor.sum().item()  # no stream is left parked
     dist.barrier()
     # Before rank 1 hears, it may finish the one call to which rank 0 did its part.

@@ -39,7 +39,7 @@ static void not_a_group(uint64_t handle) {
   BAD_HANDLE(gompi_new_group(handle, &rank, 1, &group, NULL));
   BAD_HANDLE(gompi_split(handle, 0, 0, &group, NULL));
   BAD_HANDLE(gompi_shrink(handle, NULL, 0, &group, NULL));
-  BAD_HANDLE(gompi_abort(handle));
+  BAD_HANDLE(gompi_abort(handle, NULL));
   BAD_HANDLE(gompi_close(handle, NULL));
 }
 
