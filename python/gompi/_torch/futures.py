@@ -56,11 +56,10 @@ class Completer:
     """One thread that waits for a group's collectives, in the order in which they finish."""
 
     def __init__(self, abort: Callable[[], None]) -> None:
-        self.fenced = False  # the next collective must call fence
         # DDP hooks such as PowerSGD issue collectives from callbacks, while the backward pass
         # goes on to issue the next bucket's. The fence gives every rank the same order: during
         # backward, a new collective waits for the callbacks of the one before.
-        self._in_backward = False
+        self.fenced = False
         self._abort = abort
         self._jobs: SimpleQueue[Job | None] = SimpleQueue()
         self._unfinished: list[None] = []  # a counter that needs no lock
@@ -79,17 +78,8 @@ class Completer:
         self._unfinished.append(None)
         self._jobs.put(job)
         if compat.in_backward():
-            self.fenced = self._in_backward = True
+            self.fenced = True
             compat.after_backward(self.drain)  # DDP's own wait, in C++, is deaf to Ctrl-C
-
-    def write_back(self, job: Job) -> None:
-        """Submits the copy of a result, which the next blocking collective may read."""
-        self.submit(job)
-        self.fenced = True
-
-    def fence(self, asynchronous: bool) -> None:
-        if self._in_backward or not asynchronous:
-            self.drain()
 
     def drain(self) -> None:
         """Waits for the jobs submitted so far, and for the callbacks that they run."""
@@ -105,7 +95,7 @@ class Completer:
             except BaseException:
                 self._abort()
                 raise
-        self.fenced = self._in_backward = False
+        self.fenced = False
 
     def close(self) -> None:
         """Ends the thread. The group is closed first, so every job is about to end."""

@@ -7,6 +7,7 @@ own stream, behind what the current one holds at that moment.
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections import deque
 from collections.abc import Callable
 from typing import Any, Literal
@@ -60,6 +61,7 @@ class Runner:
         self.sequence = 0  # collectives so far
         self.monitored_barriers = 0
         self._completer = Completer(group.abort)
+        self._unwritten: set[Work] = set()  # collectives on the host with copies to put back
         self._batch: Batch | None = None
         self._streams: dict[int, torch.cuda.Stream] = {}
         self._join_works: deque[Work] = deque(maxlen=16)
@@ -68,7 +70,9 @@ class Runner:
         self, kind: int, tensor: Tensor, asynchronous: bool, op: int, root: int
     ) -> Work | None:
         """A short cut for the usual all_reduce, reduce or broadcast. It gives None for others."""
-        if type(tensor) is not Tensor or self._completer.fenced or profiler._is_profiler_enabled:
+        if type(tensor) is not Tensor or (
+            self._unwritten or self._completer.fenced or profiler._is_profiler_enabled
+        ):
             return None
         if tensor.is_cpu:
             mode = START if asynchronous else BLOCK
@@ -90,8 +94,8 @@ class Runner:
         self, kind: int, source: Tensor, out: Tensor, asynchronous: bool, op: int = 0
     ) -> Work:
         """all_gather, reduce_scatter or all_to_all of even blocks, with the same short cut."""
-        if type(source) is type(out) is Tensor and not (
-            asynchronous or self._completer.fenced or profiler._is_profiler_enabled
+        if (type(source) is type(out) is Tensor and not asynchronous) and not (
+            self._unwritten or self._completer.fenced or profiler._is_profiler_enabled
         ):
             if source.is_cpu:
                 negated = source.is_neg() or out.is_neg()
@@ -127,7 +131,9 @@ class Runner:
     ) -> Work:
         """Any collective, as `_core.Group.call` takes it. outputs is what its Work reports."""
         if self._completer.fenced:
-            self._completer.fence(asynchronous)
+            self._completer.drain()
+        if self._unwritten and not asynchronous:
+            self.finish_copies()
         staging = staging or Staging()
         read, write = self._use_of_source(kind, root) if out is None else (True, False)
         in_buffer = NONE if source is None else staging.buffer(source, read, write)
@@ -158,13 +164,25 @@ class Runner:
         if device < 0:
             work = HostWork(call, outputs, staging, self._completer)
             if staging.has_copies():  # the result must arrive even if nobody waits
-                self._completer.write_back(work.wait)
+                self._unwritten.add(work)
+                self._completer.submit(functools.partial(self._write_back, work))
         else:
             if staging.has_copies():
                 with torch.cuda.stream(side):
                     staging.write_back()
             work = StreamWork(self.group, side, outputs, staging.held)
         return self._started(work, outputs[0].numel() if outputs else 0)
+
+    def finish_copies(self) -> None:
+        """Lets earlier collectives fill their non-contiguous tensors, which the next may read."""
+        for work in tuple(self._unwritten):
+            self._write_back(work)
+
+    def _write_back(self, work: Work) -> None:
+        try:
+            work.wait()
+        finally:
+            self._unwritten.discard(work)
 
     def _use_of_source(self, kind: int, root: int) -> tuple[bool, bool]:
         """Whether a call with no separate output reads its source, and whether it writes it."""
@@ -239,11 +257,6 @@ class Runner:
         if batch.requests is not None and len(batch.starts) == len(batch.requests):
             self.end_batch()
         return work
-
-    def finish_copies(self) -> None:
-        """Waits until earlier collectives have filled their non-contiguous tensors."""
-        if self._completer.fenced:
-            self._completer.fence(asynchronous=False)
 
     def begin_batch(self) -> None:
         self._batch = Batch(None)
