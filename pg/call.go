@@ -161,10 +161,11 @@ func (c *Call) simplify(p *call.Plain) bool {
 }
 
 func (g *Group) prepare(c *Call, out *call.Call) error {
-	if c.In.err != nil {
+	// What only the root needs may be anything elsewhere.
+	if c.In.err != nil && (g.rank == c.Root || c.Kind != KindScatter && (c.Kind != KindBroadcast || !c.Out.mem.Present())) {
 		return c.In.err
 	}
-	if c.Out.err != nil {
+	if c.Out.err != nil && (g.rank == c.Root || c.Kind != KindReduce && c.Kind != KindGather) {
 		return c.Out.err
 	}
 	out.Kind, out.Op, out.Scale = plan.Kind(c.Kind), dtype.Op(c.Op), c.Scale

@@ -3,6 +3,9 @@ package faults
 import (
 	"testing"
 
+	"golang.org/x/sys/unix"
+
+	"github.com/gompi/gompi/internal/cuda/cudatest"
 	"github.com/gompi/gompi/pg"
 )
 
@@ -45,6 +48,45 @@ func TestWrongArgumentsLeaveTheGroupUsable(t *testing.T) {
 		g := r.spare()
 		r.works(g, 0, 1)
 		r.must(g.Close())
+	})
+}
+
+func TestWhatOnlyTheRootNeedsIsIgnoredElsewhere(t *testing.T) {
+	scenario{on: pairs[:1]}.run(t, func(r *rank) {
+		whole, part := pg.Device(0, 16, pg.Int32), pg.Device(0, 8, pg.Int32)
+		if r.id == 1 {
+			whole, part = r.zeros(16), r.zeros(8)
+		}
+		got := make([]int32, 8)
+		r.must(r.do(r.g, pg.Call{Kind: pg.KindReduce, Op: pg.Sum, Root: 1, In: r.zeros(8), Out: part}))
+		r.must(r.do(r.g, pg.Call{Kind: pg.KindGather, Root: 1, In: pg.Slice(pattern(8, r.id)), Out: whole}))
+		r.must(r.do(r.g, pg.Call{Kind: pg.KindScatter, Root: 1, In: whole, Out: pg.Slice(got)}))
+		r.equal(got, pattern(8, r.id))
+		r.must(r.do(r.g, pg.Call{Kind: pg.KindBroadcast, Root: 1, In: part, Out: pg.Slice(got)}))
+		r.equal(got, make([]int32, 8))
+	})
+}
+
+func TestAnUnreadableBufferIsNamedOnEveryLink(t *testing.T) {
+	scenario{on: pairs}.run(t, func(r *rank) {
+		memory, err := unix.Mmap(-1, 0, 1<<20, unix.PROT_NONE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+		r.must(err)
+		calls := []pg.Call{send(pg.Slice(memory), 1), recv(pg.Slice(make([]byte, 1<<20)), 0)}
+		r.expect(r.do(r.g, calls[r.id]), pg.ErrSystem, "rank 0 faulted", "no longer mapped")
+	})
+}
+
+func TestDeviceBufferThatEndsInAnotherAllocationIsRefused(t *testing.T) {
+	scenario{on: pairs[:1], device: true}.run(t, func(r *rank) {
+		if cudatest.Real() {
+			r.Skip("a real driver may leave no gap between allocations")
+		}
+		first, err := r.device.Alloc(32)
+		r.must(err)
+		second, err := r.device.Alloc(32)
+		r.must(err)
+		start, end := min(first, second), max(first, second)+32
+		r.expect(r.do(r.g, allReduce(pg.Device(start, int(end-start)/4, pg.Int32))), pg.ErrArgument, "past the end")
 	})
 }
 

@@ -93,17 +93,22 @@ func Check(c *call.Call, ordinal int) error {
 func locate(b *buffer.Buffer, piece int) (cuda.Location, error) {
 	address, bytes := b.Piece(piece)
 	where, err := cuda.Locate(address)
-	switch {
-	case err != nil:
-	case !where.Device:
-		err = fault.Argumentf("address %#x was given as a device buffer, but CUDA knows no device memory there", address)
-	case where.Size > 0 && address+uintptr(bytes) > where.Start+uintptr(where.Size):
-		// Ranges that were reserved side by side may be used as one.
-		if end, _ := cuda.Locate(address + uintptr(bytes) - 1); !end.Device {
-			err = fault.Argumentf("a device buffer of %d bytes at %#x runs past the end of its allocation", bytes, address)
-		}
+	if err != nil {
+		return where, err
+	} else if !where.Device {
+		return where, fault.Argumentf("address %#x was given as a device buffer, but CUDA knows no device memory there", address)
 	}
-	return where, err
+	// Ranges that were reserved side by side may be used as one.
+	for end := where.Start + uintptr(where.Size); where.Size > 0 && end < address+uintptr(bytes); {
+		next, _ := cuda.Locate(end)
+		if !next.Device {
+			return where, fault.Argumentf("a device buffer of %d bytes at %#x runs past the end of its allocation", bytes, address)
+		} else if next.Start+uintptr(next.Size) <= end { // the driver does not know its extent
+			break
+		}
+		end = next.Start + uintptr(next.Size)
+	}
+	return where, nil
 }
 
 // inspect refuses a stream of another device, and gives the capture that it is part of, or 0.

@@ -5,6 +5,7 @@ package fabric
 import (
 	"errors"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/gompi/gompi/internal/fault"
 	"github.com/gompi/gompi/internal/link"
@@ -102,6 +103,8 @@ func (f *Fabric) Err(peer int) error {
 		return nil
 	case o.conn == nil:
 		return o.err
+	case errors.Is(o.conn.Err(), syscall.EFAULT):
+		return fault.New(fault.ErrSystem, "rank %d faulted in a transfer with rank %d: a buffer is read-only, too short or no longer mapped", f.Rank, peer)
 	case o.conn.Err() != nil:
 		return fault.New(fault.ErrPeerLost, "rank %d lost its connection to rank %d: %w", f.Rank, peer, o.conn.Err())
 	}
