@@ -125,6 +125,9 @@ func (c *communicator) teardown() error {
 		errs = multierror.Append(errs, n.channel.Close())
 	}
 	c.tasks.Wait()
+	if failure == "" {
+		c.transfers.farewell()
+	}
 	for _, l := range c.lanes {
 		errs = multierror.Append(errs, l.fabric.Close())
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/bits"
+	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -89,6 +90,10 @@ type answer struct {
 	err    error
 }
 
+func (a answer) silent() bool {
+	return errors.Is(a.err, context.DeadlineExceeded) || errors.Is(a.err, os.ErrDeadlineExceeded)
+}
+
 // survey asks each of ranks with ask, and gives the answers by rank.
 func (c *communicator) survey(ranks []int, ask func(rank int) (record.Rank, error)) []answer {
 	answers, turns := make([]answer, c.size), make(chan struct{}, askAtOnce)
@@ -144,7 +149,8 @@ func (c *communicator) whereabouts(patience time.Duration, index int, awaited ui
 	answers := c.survey(allRanks(c.size), func(rank int) (record.Rank, error) { return c.ask(ctx, rank) })
 	var absent, present []int
 	for rank, a := range answers {
-		if a.err != nil || findVCI(&a.record, index).Issued < awaited {
+		// A rank that has left may well have done its part first.
+		if a.silent() || a.err == nil && findVCI(&a.record, index).Issued < awaited {
 			absent = append(absent, rank)
 		} else {
 			present = append(present, rank)
@@ -161,7 +167,7 @@ func (c *communicator) whereabouts(patience time.Duration, index int, awaited ui
 }
 
 func describe(a answer, index int) string {
-	if errors.Is(a.err, context.DeadlineExceeded) {
+	if a.silent() {
 		return "does not answer: it is stopped, or out of reach"
 	} else if a.err != nil {
 		return "does not answer: " + fault.Text(a.err)

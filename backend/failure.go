@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/gompi/gompi/internal/control"
@@ -111,11 +112,10 @@ func (c *communicator) fail(err error, lost []int) {
 	c.mu.Unlock()
 	// The neighbours hear first: this process may exit as soon as its caller knows.
 	c.tell(c.news)
-	legend := c.legend()
-	if !c.reported.Load() {
-		c.log.Error("the group has failed", "cause", fault.Text(err)+legend)
+	if err = fault.Renumbered(err, c.jobRanks()); !c.reported.Load() {
+		c.log.Error("the group has failed", "cause", strings.TrimPrefix(err.Error(), "gompi: "))
 	}
-	c.halt(fmt.Errorf("%w%s", err, legend))
+	c.halt(err)
 }
 
 func (c *communicator) noteStruck(onDevice bool) {

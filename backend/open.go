@@ -33,8 +33,15 @@ func Open(ctx context.Context, node *mesh.Node, cfg config.Config) (*View, error
 func (c *communicator) open(ctx context.Context, parent *communicator) (*View, error) {
 	if err := c.assemble(ctx, parent); err != nil {
 		c.reported.Store(true)
-		c.fail(err, nil)
-		err = c.err()
+		if parent != nil && parent.err() != nil {
+			// Its error numbers the ranks in its own way.
+			parent.reported.Store(true)
+			err = parent.err()
+			c.fail(fault.New(fault.Class(err), "in the parent of this group, and by its numbers, %s", fault.Text(err)), nil)
+		} else {
+			c.fail(err, nil)
+			err = c.err()
+		}
 		_ = c.teardown()
 		return nil, err
 	}
@@ -67,7 +74,6 @@ func (c *communicator) assemble(ctx context.Context, parent *communicator) (err 
 	select {
 	case <-c.assembled:
 	case <-orphaned:
-		parent.reported.Store(true)
 		return parent.err()
 	case <-c.failed:
 		return c.err()

@@ -85,16 +85,6 @@ func (c *communicator) jobRanks() []int {
 	return numbers
 }
 
-// legend ends a failure's message where the ranks that it names have other numbers in the job.
-func (c *communicator) legend() string {
-	const most = 128
-	numbers := c.jobRanks()[:min(c.size, most)]
-	if slices.Equal(numbers, allRanks(len(numbers))) {
-		return ""
-	}
-	return fmt.Sprintf("\n  ranks 0 to %d of this group are ranks %v of the job", len(numbers)-1, numbers)
-}
-
 func digest(parts ...any) mesh.GroupID {
 	sum := sha256.Sum256(fmt.Appendln(nil, parts...))
 	return mesh.GroupID(sum[:16])

@@ -169,6 +169,15 @@ func (l *transferLane) fail(err error) {
 	l.active.Store(false)
 }
 
+// farewell ends an orderly close, once no more connections can come.
+func (l *transferLane) farewell() {
+	l.drive.Lock()
+	defer l.drive.Unlock()
+	if l.p2p != nil {
+		l.p2p.Farewell()
+	}
+}
+
 // with runs f on the engine, unless the group has failed or is not open yet.
 func (l *transferLane) with(f func(*p2p.Engine)) {
 	l.drive.Lock()

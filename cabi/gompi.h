@@ -104,7 +104,7 @@ int gompi_shrink(gompi_group parent, const int32_t *exclude, int32_t count, gomp
 
 /* Takes a free VCI: calls on *group are independent of all other VCIs, and those on device
  * buffers run in the order of stream. All ranks reserve and close in the same order. Closing
- * *group returns the VCI. */
+ * *group returns the VCI, and does not wait for its calls in flight. */
 int gompi_reserve(gompi_group parent, void *stream, gompi_group *group);
 
 /* Finishes the calls in flight, sends included, and releases the group. It gives a failure that
@@ -124,7 +124,8 @@ int gompi_close_all(void);
 int gompi_rank(gompi_group group, int32_t *rank);
 int gompi_size(gompi_group group, int32_t *size);
 
-/* Gives each rank's number in the group from gompi_init. capacity is at least the size. */
+/* Gives each rank's number in the group from gompi_init, or in its job_ranks. capacity is at
+ * least the size. */
 int gompi_ranks(gompi_group group, int32_t *ranks, int32_t capacity);
 
 /* Returns the failure that ended the group, or GOMPI_OK. */

@@ -9,6 +9,10 @@
 
 #include "_cgo_export.h"
 
+/* checkStruct refuses a shorter struct, which is what released programs will pass once one grows. */
+_Static_assert(sizeof(gompi_options) == 64 && sizeof(gompi_call) == 120,
+               "let checkStruct accept the released sizes, with the new fields zero");
+
 static int forked;
 static pthread_key_t message_key;
 

@@ -45,7 +45,7 @@ func (g *Group) Err() error { return g.view.Err() }
 // Close finishes the calls in flight, sends included, and releases everything. It waits for
 // peers only on behalf of those calls. It returns a failure that struck a call on device buffers,
 // or that no call or Work has reported, except the loss of a rank that no call needed.
-// On a group from Reserve it returns the VCI and leaves the parent open.
+// On a group from Reserve it returns the VCI, and leaves the parent open and the calls in flight.
 //
 // A rank that exits without Close counts as dead.
 func (g *Group) Close() error { return g.view.Close() }
@@ -91,7 +91,8 @@ func (g *Group) Shrink(ctx context.Context, exclude ...int) (*Group, error) {
 	return wrap(g.view.Shrink(ctx, exclude))
 }
 
-// Ranks gives, for each rank of g, its rank in the group that Init returned.
+// Ranks gives, for each rank of g, its rank in the group that Init returned, or the number that
+// WithJobRanks gave that.
 func (g *Group) Ranks() []int { return g.view.Ranks() }
 
 // Status is a rank's counters and its current and last operations.

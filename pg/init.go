@@ -7,6 +7,7 @@ import (
 
 	"github.com/gompi/gompi/backend"
 	"github.com/gompi/gompi/internal/config"
+	"github.com/gompi/gompi/internal/fault"
 	"github.com/gompi/gompi/internal/mesh"
 )
 
@@ -20,7 +21,7 @@ func Init(ctx context.Context, options ...Option) (*Group, error) {
 	}
 	node, err := mesh.Join(ctx, cfg)
 	if err != nil {
-		return nil, err
+		return nil, fault.Renumbered(err, cfg.JobRanks)
 	}
 	return wrap(backend.Open(ctx, node, cfg))
 }

@@ -44,6 +44,19 @@ func Class(err error) error {
 	return ErrSystem
 }
 
+// Renumbered ends the message of err with the numbers that a group's ranks have in the job, if
+// they differ. Text leaves that out again.
+func Renumbered(err error, jobRanks []int) error {
+	const most = 128
+	shown := jobRanks[:min(len(jobRanks), most)]
+	for rank, number := range shown {
+		if number != rank {
+			return fmt.Errorf("%w\n  ranks 0 to %d of this group are ranks %v of the job", err, len(shown)-1, shown)
+		}
+	}
+	return err
+}
+
 // Text is the message of err without the "gompi: " prefix, for use within another message.
 func Text(err error) string {
 	if e, ok := errors.AsType[*classified](err); ok {

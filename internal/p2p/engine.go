@@ -264,11 +264,20 @@ func (e *Engine) Fail(err error) {
 	e.each(func(t *Transfer) { e.finish(t, err) })
 }
 
+// Farewell tells the ranks that connected in the last moments of an orderly close.
+func (e *Engine) Farewell() {
+	e.meetArrivals()
+	for _, p := range e.known {
+		if p.finishing && p.link != nil && !p.sending() {
+			e.transmit(p, link.Header{Kind: frameFinish}, nil, copying{})
+		}
+	}
+}
+
 // Close gives up the receives into host memory that have no message, refuses the messages that
 // have no receive, and tells the peers that no more will come. The rest goes on until Busy is false.
 func (e *Engine) Close() {
 	e.closing = true
-	e.meetArrivals()
 	e.dropReceives(func(t *Transfer) error {
 		if t.onDevice {
 			return nil

@@ -53,7 +53,7 @@ class Group(Operations[None, int]):
         """Takes a VCI: the new group's operations wait for no others, and run on a CUDA stream.
 
         stream is from CuPy, Numba or torch, or a handle. All ranks reserve and close in the same
-        order. Closing the new group, as `with` does, returns the VCI.
+        order. Closing the new group, as `with` does, returns the VCI and waits for nothing.
         """
         handle = stream_handle(stream)
         return Group(self._group.reserve(handle), handle)

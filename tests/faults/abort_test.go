@@ -85,6 +85,31 @@ func TestCancelNamesTheCallAndWhoWasMissing(t *testing.T) {
 	})
 }
 
+func TestRanksThatDidTheirPartAndLeftAreNotMissing(t *testing.T) {
+	scenario{on: []layout{wide}}.run(t, func(r *rank) {
+		gather := pg.Call{Kind: pg.KindGather, In: r.zeros(1), Out: r.zeros(r.size)}
+		switch r.id {
+		case 0:
+			w := r.start(r.g, gather)
+			r.await("left")
+			ctx, cancel := context.WithCancel(r.Context())
+			cancel()
+			r.expect(w.Wait(ctx), pg.ErrAborted, "never arrived")
+			// On a starved machine the time to ask can run out before the refusal is read.
+			missing, details, _ := strings.Cut(r.g.Err().Error(), "never arrived")
+			if strings.Contains(missing, "rank 5") && !strings.Contains(details, "rank 5 does not answer: it is stopped") {
+				r.Error(r.g.Err())
+			}
+		case 5:
+			r.must(r.do(r.g, gather))
+			r.must(r.g.Close())
+			r.signal("left")
+		default:
+			r.expect(r.failure(r.g), pg.ErrAborted)
+		}
+	})
+}
+
 func TestCancelsThatLeaveTheGroupUsable(t *testing.T) {
 	scenario{on: pairs}.run(t, func(r *rank) {
 		ctx, cancel := context.WithTimeout(r.Context(), 50*time.Millisecond)

@@ -65,6 +65,31 @@ func TestASubgroupsFailureGivesItsRanksInTheJob(t *testing.T) {
 	})
 }
 
+func TestAParentsFailureKeepsItsOwnNumbers(t *testing.T) {
+	scenario{on: []layout{shm}}.run(t, func(r *rank) {
+		switch r.id {
+		case 1:
+			time.Sleep(100 * time.Millisecond)
+			r.g.Abort()
+		case 2:
+			_, err := r.g.NewGroup(r.Context(), []int{2, 0})
+			if r.expect(err, pg.ErrAborted); err.Error() != "gompi: rank 1 aborted the group" {
+				r.Error(err)
+			}
+		}
+		r.expect(r.failure(r.g), pg.ErrAborted)
+	})
+}
+
+func TestAFailedInitGivesTheJobRanks(t *testing.T) {
+	scenario{on: pairs[:1]}.launch(t, func(r *rank) {
+		if r.id == 0 {
+			_, err := pg.Init(r.Context(), pg.WithJobRanks([]int{5, 7}), pg.WithTimeout(100*time.Millisecond))
+			r.expect(err, pg.ErrTimeout, "are ranks [5 7] of the job")
+		}
+	})
+}
+
 func TestOverlappingGroupsNeedNothingOfOtherRanks(t *testing.T) {
 	scenario{on: []layout{mixed}}.run(t, func(r *rank) {
 		if r.id == 0 {
