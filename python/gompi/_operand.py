@@ -8,7 +8,7 @@ from typing import Any
 
 from gompi import _core
 from gompi._errors import ArgumentError
-from gompi._protocols import assign, copier, view_of
+from gompi._protocols import assign, copier, has_padding, view_of
 from gompi._streams import follow
 from gompi._view import View
 
@@ -39,7 +39,7 @@ class Operand:
             raise ArgumentError("it is read-only, and this call would write to it")
         if self.views and view.unit != self.views[0].unit:
             raise ArgumentError("its arrays have different types; make a call for each type")
-        if not view.dense:
+        if not view.dense or (written and not view.type and has_padding(array)):
             if written and view.repeats:
                 raise ArgumentError("it is a broadcast view, whose elements share memory")
             if make_copy := copier(array):

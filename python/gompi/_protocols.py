@@ -57,7 +57,19 @@ def copier(array: Any) -> Callable[[], Any] | None:
 
 
 def assign(array: Any, copy: Any) -> None:
-    (array.detach() if _is_instance(array, "torch", "Tensor") else array)[...] = copy
+    if _is_instance(array, "torch", "Tensor"):
+        array = array.detach()
+    elif _is_instance(array, "numpy", "ndarray"):
+        array = sys.modules["numpy"].asarray(array)  # a masked array would heed and change its mask
+    array[...] = copy
+
+
+def has_padding(array: Any) -> bool:
+    """Whether its records have bytes in no field, as a view of some fields of another array has."""
+    if not _is_instance(array, "numpy", "ndarray") or not array.dtype.names:
+        return False
+    record = array.dtype
+    return bool(sum(record[name].itemsize for name in record.names) < record.itemsize)
 
 
 def _is_instance(array: object, module: str, name: str) -> bool:

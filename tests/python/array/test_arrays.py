@@ -62,6 +62,21 @@ def test_operations_that_only_move_data_take_any_type():
     run(moved_types, 2)
 
 
+def partial_views():
+    with gompi.init() as g:
+        table = np.full(3, g.rank + 1, [("a", "f8"), ("b", "i1"), ("c", "f8")])
+        g.broadcast(table[["a", "c"]])
+        assert table.tolist() == [(1, g.rank + 1, 1)] * 3
+
+        masked = np.ma.array(np.ones(4), mask=[1, 0, 0, 0], hard_mask=True)
+        g.all_reduce(masked[::2])
+        assert (masked.data.tolist(), masked.mask.tolist()) == ([2, 1, 2, 1], [1, 0, 0, 0])
+
+
+def test_other_fields_and_masks_are_left_alone():
+    run(partial_views, 2)
+
+
 def standard_library():
     del sys.modules["numpy"]
     with gompi.init() as g, tempfile.TemporaryFile() as file:
