@@ -36,6 +36,7 @@ raw_stream: Callable[[int], int] = getattr(_C, "_cuda_getCurrentRawStream", int)
 compiled_code_awaits_eager_calls: Callable[[], bool] = (
     _c10d._allow_inflight_collective_as_graph_input
 )
+dispatch_modes: Callable[[], int] = _C._len_torch_dispatch_stack
 profiler: Any = torch.autograd.profiler  # its _is_profiler_enabled changes
 record_function: Any = _C._profiler._RecordFunctionFast
 
@@ -60,6 +61,20 @@ def backend_options(timeout: object) -> Any:
 
 def in_backward() -> bool:
     return bool(_C._current_graph_task_id() != -1)
+
+
+def callbacks_may_communicate() -> bool:
+    """False if a future is for DDP itself, whose C++ has no frame, or for a default comm hook."""
+    harmless = "gompi.", "torch.distributed.algorithms.ddp_comm_hooks.default_hooks"
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_globals.get("__name__", "").startswith(harmless):
+        frame = frame.f_back
+    return frame is not None and frame.f_globals.get("__name__") != "torch.autograd.graph"
+
+
+def being_traced() -> bool:
+    """Whether make_fx is recording, which sees only the calls that pass the dispatcher."""
+    return _C._get_dispatch_mode(_C._TorchDispatchModeKey.PROXY) is not None
 
 
 def after_backward(callback: Callable[[], None]) -> None:

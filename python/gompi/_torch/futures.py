@@ -1,4 +1,4 @@
-"""Futures of calls on host memory. Only a program that asks for one pays for the thread."""
+"""Futures of calls on host memory. Only a program that asks for one pays for threads."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from gompi._torch import compat
 Job = Callable[[], object]
 
 _threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
-_completers: weakref.WeakSet[Completer] = weakref.WeakSet()
+_crews: weakref.WeakSet[_Crew] = weakref.WeakSet()
 
 
 def promise(outcome: Job) -> tuple[Future[Any], Job]:
@@ -52,8 +52,73 @@ def run_apart(job: Job) -> threading.Thread:
     return thread
 
 
+class _Crew:
+    """Threads that take turns to wait for a group's collectives, in the order in which they finish.
+
+    One is always spare while another runs callbacks, which may wait for a later future.
+    """
+
+    def __init__(self) -> None:
+        self._threads: set[threading.Thread] = set()
+        self._jobs: SimpleQueue[tuple[Job, Job] | None] = SimpleQueue()
+        self._turn = threading.Lock()
+        self._changed = threading.Condition()  # guards the threads and the counts
+        self._unfinished = self._calling_back = 0
+        _crews.add(self)
+
+    def includes_caller(self) -> bool:
+        return threading.current_thread() in self._threads
+
+    def submit(self, wait: Job, then: Job) -> None:
+        with self._changed:
+            self._keep_one_spare()
+            self._jobs.put((wait, then))
+            self._unfinished += 1
+
+    def _keep_one_spare(self) -> None:
+        if len(self._threads) == self._calling_back:
+            self._threads.add(run_apart(self._serve))
+
+    def _serve(self) -> None:
+        while self._serve_one():  # a job's tensors go with that frame
+            with self._changed:
+                self._calling_back -= 1
+                self._unfinished -= 1
+                self._changed.notify_all()
+        self.dismiss()  # the next one
+
+    def _serve_one(self) -> bool:
+        with self._turn:
+            if not (job := self._jobs.get()):
+                return False
+            with contextlib.suppress(Exception):  # the Work raises it again
+                job[0]()
+        with self._changed, contextlib.suppress(RuntimeError):  # no thread can start at exit
+            self._calling_back += 1
+            self._keep_one_spare()
+        with contextlib.suppress(Exception):
+            job[1]()
+        return True
+
+    def drain(self) -> None:
+        with self._changed:
+            # In a forked child the threads are gone.
+            if any(thread.is_alive() for thread in self._threads):
+                self._changed.wait_for(lambda: self._unfinished <= 0)
+
+    def dismiss(self) -> None:
+        """Has the threads end once the jobs submitted so far have."""
+        self._jobs.put(None)
+
+    def join(self) -> None:
+        with self._changed:
+            others = self._threads - {threading.current_thread()}
+        for thread in others:
+            thread.join()
+
+
 class Completer:
-    """One thread that waits for a group's collectives, in the order in which they finish."""
+    """Completes the futures of one group's collectives."""
 
     def __init__(self, abort: Callable[[], None]) -> None:
         # DDP hooks such as PowerSGD issue collectives from callbacks, while the backward pass
@@ -61,58 +126,41 @@ class Completer:
         # backward, a new collective waits for the callbacks of the one before.
         self.fenced = False
         self._abort = abort
-        self._jobs: SimpleQueue[Job | None] = SimpleQueue()
-        self._unfinished: list[None] = []  # a counter that needs no lock
-        self._thread: threading.Thread | None = None
-        self._starting = threading.Lock()
+        self._crew = _Crew()
 
-    def submit(self, job: Job) -> None:
-        if threading.current_thread() is self._thread:
-            job()  # a callback that waited for a job queued behind itself would never end
-            return
-        with self._starting:
-            if self._thread is None:
-                jobs, unfinished = self._jobs, self._unfinished
-                self._thread = run_apart(lambda: _serve(jobs, unfinished))
-                _completers.add(self)
-        self._unfinished.append(None)
-        self._jobs.put(job)
-        if compat.in_backward():
-            self.fenced = True
+    def submit(self, wait: Job, then: Job = lambda: None) -> None:
+        if self._crew.includes_caller():
+            with contextlib.suppress(Exception):
+                wait()  # here, so that a chain of callbacks stays within the fence
+            then()
+        else:
+            self._crew.submit(wait, then)
+
+    def complete(self, wait: Job, future: Job) -> None:
+        """Submits the completion of a future, which may run the user's callbacks."""
+        self.submit(wait, future)
+        if compat.in_backward() and not self._crew.includes_caller():
+            self.fenced = self.fenced or compat.callbacks_may_communicate()
             compat.after_backward(self.drain)  # DDP's own wait, in C++, is deaf to Ctrl-C
 
     def drain(self) -> None:
         """Waits for the jobs submitted so far, and for the callbacks that they run."""
-        thread = self._thread
-        if thread is None or thread is threading.current_thread():
+        if self._crew.includes_caller():
             return
-        if self._unfinished and thread.is_alive():
-            reached = threading.Event()
-            self._unfinished.append(None)
-            self._jobs.put(reached.set)
-            try:
-                reached.wait()
-            except BaseException:
-                self._abort()
-                raise
+        try:
+            self._crew.drain()
+        except BaseException:
+            self._abort()
+            raise
         self.fenced = False
 
     def close(self) -> None:
-        """Ends the thread. The group is closed first, so every job is about to end."""
-        with self._starting:
-            thread, self._thread = self._thread, None
-        if thread is not None:
-            self._jobs.put(None)
-            if thread is not threading.current_thread():
-                thread.join()
-
-
-def _serve(jobs: SimpleQueue[Job | None], unfinished: list[None]) -> None:
-    while job := jobs.get():
-        with contextlib.suppress(Exception):  # the Work raises it again
-            job()
-        del job  # or its tensors would live until the next one
-        unfinished.pop()
+        """Ends the threads. The group is closed first, so every job is about to end."""
+        crew, self._crew = self._crew, _Crew()
+        crew.dismiss()
+        if not crew.includes_caller():
+            crew.drain()
+        crew.join()
 
 
 @atexit.register
@@ -120,7 +168,7 @@ def _stop_threads() -> None:
     # A daemon thread that is inside torch's C++ when the interpreter ends aborts the process.
     if threads := [thread for thread in _threads if thread.is_alive()]:
         _library.load().gompi_close_all()
-        for completer in _completers:
-            completer._jobs.put(None)
+        for crew in _crews:
+            crew.dismiss()
         for thread in threads:
             thread.join(timeout=1)

@@ -6,6 +6,7 @@ Where torch's binding has a short form, such as `group.allreduce(tensor, op)` or
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
@@ -284,7 +285,8 @@ def _async(opts: Any) -> bool:
 
 
 def _root(opts: Any, root: int) -> int:
-    return opts if isinstance(opts, int) else getattr(opts, "rootRank", root)
+    """The short forms give the root itself in place of options."""
+    return root if opts is None else operator.index(getattr(opts, "rootRank", opts))
 
 
 def _reduction(opts: Any, op: Any = None) -> tuple[int, float]:

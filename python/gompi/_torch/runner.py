@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import threading
 from collections import deque
 from collections.abc import Callable
 from typing import Any, Literal
@@ -19,7 +20,7 @@ from gompi import _core, _library
 from gompi._core import BLOCK, NONE, START
 from gompi._errors import ArgumentError, Error
 from gompi._torch import compat
-from gompi._torch.compat import profiler, raw_stream
+from gompi._torch.compat import dispatch_modes, profiler, raw_stream
 from gompi._torch.futures import Completer
 from gompi._torch.tensors import REAL_TYPES, TYPES, Staging, Tensors
 from gompi._torch.work import (
@@ -52,6 +53,10 @@ class Batch:
         self.starts: list[Callable[[], None]] = []
 
 
+class _ThisThread(threading.local):
+    batch: Batch | None = None
+
+
 class Runner:
     """One rank's side of a group."""
 
@@ -62,7 +67,7 @@ class Runner:
         self.monitored_barriers = 0
         self._completer = Completer(group.abort)
         self._unwritten: set[Work] = set()  # collectives on the host with copies to put back
-        self._batch: Batch | None = None
+        self._thread = _ThisThread()
         self._streams: dict[int, torch.cuda.Stream] = {}
         self._join_works: deque[Work] = deque(maxlen=16)
 
@@ -70,7 +75,7 @@ class Runner:
         self, kind: int, tensor: Tensor, asynchronous: bool, op: int, root: int
     ) -> Work | None:
         """A short cut for the usual all_reduce, reduce or broadcast. It gives None for others."""
-        if type(tensor) is not Tensor or (
+        if (type(tensor) is not Tensor or dispatch_modes()) or (
             self._unwritten or self._completer.fenced or profiler._is_profiler_enabled
         ):
             return None
@@ -94,9 +99,9 @@ class Runner:
         self, kind: int, source: Tensor, out: Tensor, asynchronous: bool, op: int = 0
     ) -> Work:
         """all_gather, reduce_scatter or all_to_all of even blocks, with the same short cut."""
-        if (type(source) is type(out) is Tensor and not asynchronous) and not (
-            self._unwritten or self._completer.fenced or profiler._is_profiler_enabled
-        ):
+        if (
+            type(source) is type(out) is Tensor and not (asynchronous or dispatch_modes())
+        ) and not (self._unwritten or self._completer.fenced or profiler._is_profiler_enabled):
             if source.is_cpu:
                 negated = source.is_neg() or out.is_neg()
                 if not negated and self._on_host(BLOCK, kind, op, 0, source, out) is not False:
@@ -130,6 +135,8 @@ class Runner:
         **details: Any,
     ) -> Work:
         """Any collective, as `_core.Group.call` takes it. outputs is what its Work reports."""
+        if dispatch_modes():
+            _refuse_tracing()
         if self._completer.fenced:
             self._completer.drain()
         if self._unwritten and not asynchronous:
@@ -202,8 +209,8 @@ class Runner:
     def _started(self, work: Work, count: int) -> Work:
         if count == 1 and compat.called_by_join():
             self._join_works.append(work)  # Join hands it to C++ and drops the Python half
-        if self._batch is not None:
-            self._batch.works.append(work)
+        if (batch := self._thread.batch) and batch.requests is None:
+            batch.works.append(work)
         if compat.compiled_code_awaits_eager_calls():
             work.wait()  # its wait_tensor knows only the calls that passed the dispatcher
         return work
@@ -227,6 +234,8 @@ class Runner:
 
     def transfer(self, kind: int, tensor: Tensor, peer: int, tag: int) -> Work:
         """Starts a send or a receive."""
+        if dispatch_modes():
+            _refuse_tracing()
         staging, sending = Staging(), kind == _core.SEND
         # A short message leaves the rest as it was. On a device, the kernel that would copy that
         # rest could block the host behind a parked send, as in Batch.
@@ -244,11 +253,11 @@ class Runner:
             held = staging.held
             work.call = submit(START, kind, 0, source, out, stream, 0, held, peer=peer, tag=tag)
 
-        batch = self._batch
+        batch = self._thread.batch
         if batch is None or batch.requests is not None:
             requests = compat.enclosing_batch()
             if batch is None or batch.requests is not requests:  # or an error cut the last short
-                batch = self._batch = None if requests is None else Batch(requests)
+                batch = self._thread.batch = None if requests is None else Batch(requests)
         if batch is None:
             start()
             return work
@@ -259,10 +268,10 @@ class Runner:
         return work
 
     def begin_batch(self) -> None:
-        self._batch = Batch(None)
+        self._thread.batch = Batch(None)
 
     def end_batch(self) -> Work:
-        batch, self._batch = self._batch, None
+        batch, self._thread.batch = self._thread.batch, None
         if batch is None:
             return FINISHED
         for start in batch.starts:
@@ -291,6 +300,14 @@ def _host_submitter(group: _core.Group) -> Callable[..., _core.Work | Literal[Fa
         context = group.handle, _core.settle, describer, REAL_TYPES
         return _library.builtin("gompi_py_submit_tensors", *context)
     return lambda *_: False
+
+
+def _refuse_tracing() -> None:
+    if compat.being_traced():
+        raise ArgumentError(
+            "gompi: make_fx would leave this call out of its graph; use torch's functional "
+            "collectives, or torch.compile"
+        )
 
 
 def _is_dense_cuda(tensor: Tensor) -> bool:

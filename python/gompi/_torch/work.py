@@ -162,7 +162,7 @@ class HostWork(Work):
         if self._completer is None:  # sends and receives finish in any order
             futures.run_apart(complete)
         else:
-            self._completer.submit(complete)
+            self._completer.complete(self.wait, complete)
 
 
 @compat.hidden_from_dynamo
@@ -225,7 +225,7 @@ class StreamWork(Work):
         return True
 
     def _block_host(self, timeout: timedelta) -> None:
-        deadline = time.monotonic() + timeout.total_seconds()
+        deadline = time.monotonic() + _seconds(timeout)
         try:
             while not self._done.query():
                 if time.monotonic() >= deadline:
@@ -301,8 +301,12 @@ def _not_started() -> _core.Work:
     raise ArgumentError("gompi: a send or receive cannot be waited for until its batch has ended")
 
 
+def _seconds(timeout: timedelta | float) -> float:
+    return timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+
+
 def _wait_or_cancel(call: _core.Work, timeout: timedelta) -> None:
-    if not call.wait(timeout.total_seconds()):
+    if not call.wait(_seconds(timeout)):
         call.cancel()
         try:
             call.wait()
@@ -312,6 +316,6 @@ def _wait_or_cancel(call: _core.Work, timeout: timedelta) -> None:
 
 def _timed_out(timeout: timedelta, details: str = "") -> TimedOutError:
     return TimedOutError(
-        f"gompi: a call had not finished within the {timeout.total_seconds():g} s given to it, and "
+        f"gompi: a call had not finished within the {_seconds(timeout):g} s given to it, and "
         f"is cancelled; to look without cancelling, use is_completed(){details}"
     )

@@ -96,6 +96,17 @@ def test_callback_may_issue_a_collective_and_wait_for_it(device):
 
 
 @on_ranks(2)
+def test_callback_may_wait_for_a_later_future():
+    rank, _ = me()
+    if rank == 1:
+        await_mark("chained")
+    first, second = (dist.all_reduce(torch.ones(1), async_op=True).get_future() for _ in range(2))
+    both = first.then(lambda done: done.value()[0] + second.wait()[0])
+    mark("chained")
+    assert both.wait().item() == 4
+
+
+@on_ranks(2)
 def test_profiler_shows_collectives_with_their_sizes(device, tmp_path):
     rank, size = me()
     tensor, whole = torch.ones(3, 5, device=device), torch.ones(size * 3, 5, device=device)

@@ -3,9 +3,11 @@
 import functools
 import warnings
 
+import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
+import torch.distributed._functional_collectives as functional
 from pytorch.harness import (
     all_gather_single,
     both_ways,
@@ -18,6 +20,7 @@ from pytorch.harness import (
     total,
 )
 from torch.distributed import ReduceOp
+from torch.fx.experimental.proxy_tensor import make_fx
 
 pytestmark = pytest.mark.every_torch
 
@@ -281,10 +284,26 @@ def test_short_forms_of_the_group(device):
     same(group.allreduce(both[rank].clone()).result(), [both[0] + both[1]])
     same(group.allreduce([both[rank].clone()], ReduceOp.MAX).result(), [torch.maximum(*both)])
     same(group.broadcast(both[rank].clone(), 1).get_future().wait(), [both[1]])
+    same(group.broadcast(both[rank].clone(), np.int64(1)).result(), [both[1]])
     same(group.allgather([torch.zeros_like(t) for t in both], both[rank]).result(), both)
     least = group.reduce(both[rank].clone(), 1, ReduceOp.MIN).result()
     same(least, [torch.minimum(*both) if rank == 1 else both[0]])
     assert group.barrier().wait()
+    assert group.barrier().wait(30.0)
+
+
+@on_ranks(2)
+def test_make_fx_never_leaves_a_call_out():
+    group, x = dist.group.WORLD, torch.ones(2)
+    for call in (
+        lambda t: dist.all_reduce(t),
+        lambda t: all_gather_single(t.repeat(2), t),
+        lambda t: dist.send(t, 1 - dist.get_rank()),
+    ):
+        with pytest.raises(ValueError, match="make_fx"):
+            make_fx(call)(x)
+    graph = make_fx(lambda t: functional.all_reduce(t, "sum", group) + 0)(x)
+    same(graph(3 * x), 6 * x)
 
 
 @on_ranks(2)

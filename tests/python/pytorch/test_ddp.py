@@ -3,12 +3,14 @@
 import copy
 import importlib.util
 import os
+import time
 
 import pytest
 import torch
 import torch.distributed as dist
 from pytorch.harness import me, on_gpu, on_ranks
 from pytorch.training import assert_same_weights, batch, network, train, train_alone
+from ranks import await_mark, mark
 from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
 from torch.nn.parallel import DistributedDataParallel as DDP
@@ -65,6 +67,49 @@ def test_comm_hook(device, hook, tolerance):
         return ddp
 
     check_ddp(network(device), device, prepare, tolerance, **TINY_BUCKETS)
+
+
+@pytest.mark.every_torch
+@pytest.mark.parametrize("hook", [None, "fp16_compress_hook"])
+@on_ranks(2)
+def test_backward_goes_on_past_buckets_that_wait_for_a_peer(hook):
+    rank, _ = me()
+    model = network("cpu")
+    ddp = DDP(model, **TINY_BUCKETS)
+    if hook:
+        ddp.register_comm_hook(None, getattr(default_hooks, hook))
+    for _ in range(2):  # after which the buckets are in the order of the backward pass
+        ddp(batch(0, "cpu")).sum().backward()
+    ddp.zero_grad()
+    alone = copy.deepcopy(model)
+    loss = ddp(batch(0, "cpu")).sum()
+    if rank == 0:
+        next(model.parameters()).register_hook(lambda _: mark("reached the first layer"))
+    else:
+        await_mark("reached the first layer")
+    loss.backward()
+    alone(batch(0, "cpu")).sum().backward()
+    gradients = [[p.grad for p in m.parameters()] for m in (model, alone)]
+    torch.testing.assert_close(*gradients, rtol=2e-3, atol=2e-3)
+
+
+@pytest.mark.every_torch
+@on_ranks(2)
+def test_a_wrapped_default_hook_may_communicate_from_its_callback():
+    def hook(state, bucket):
+        def average_again(future):
+            time.sleep(0.02 * dist.get_rank())  # in which the next bucket could overtake
+            dist.all_reduce(future.value(), dist.ReduceOp.AVG)
+            return future.value()
+
+        time.sleep(0.02 * (1 - dist.get_rank()))
+        return default_hooks.allreduce_hook(state, bucket).then(average_again)
+
+    def prepare(ddp):
+        ddp.register_comm_hook(None, hook)
+        return ddp
+
+    check_ddp(network("cpu"), "cpu", prepare, **TINY_BUCKETS)
 
 
 @pytest.mark.every_torch

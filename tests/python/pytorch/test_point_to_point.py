@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -111,6 +113,25 @@ def test_batch_makes_its_copies_before_it_starts_anything(device):
     for work in works:
         work.wait()
     same(tensors[2:], [data(1 - rank + i, 4, 5, device=device).t() for i in range(2)])
+
+
+@on_ranks(2)
+def test_a_batch_belongs_to_its_thread():
+    rank, _ = me()
+    inboxes, group = torch.zeros(2), dist.group.WORLD
+
+    def exchange():
+        sending = dist.isend(torch.ones(1), 1 - rank, tag=1)
+        dist.recv(inboxes[1:], 1 - rank, tag=1)
+        sending.wait()
+
+    group._start_coalescing(torch.device("cpu"))
+    dist.isend(torch.ones(1), 1 - rank)
+    dist.irecv(inboxes[:1], 1 - rank)
+    with ThreadPoolExecutor() as other:
+        other.submit(exchange).result()
+    group._end_coalescing(torch.device("cpu")).wait()
+    assert inboxes.tolist() == [1, 1]
 
 
 @on_ranks(2)
