@@ -16,6 +16,7 @@ import (
 	"github.com/gompi/gompi/internal/link/shm"
 	"github.com/gompi/gompi/internal/link/tcp"
 	"github.com/gompi/gompi/internal/mesh"
+	"github.com/gompi/gompi/internal/p2p"
 	"github.com/gompi/gompi/internal/record"
 	"github.com/gompi/gompi/internal/status"
 	"github.com/gompi/gompi/internal/trace"
@@ -145,6 +146,10 @@ func (o *operator) Refused(peer int, purpose mesh.Purpose, err error) {
 	if purpose.Kind == control.ForChannel || !errors.Is(err, fault.ErrPeerLost) {
 		c.raise(err)
 	} else if int(purpose.Lane) < len(c.lanes) {
+		// A rank that died or aborted refuses like one that closed, so news of that goes first.
+		if int(purpose.Lane) == c.transfers.index && c.survives(2*grace) && c.causeOfLoss() == nil {
+			c.transfers.with(func(e *p2p.Engine) { e.Absent(peer, err) })
+		}
 		c.lanes[purpose.Lane].fabric.Refused(peer, err) // which matters only if a call needs it
 		c.bell.Ring()
 	}

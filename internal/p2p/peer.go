@@ -76,12 +76,22 @@ func (p *peer) hasOutput() bool {
 func (p *peer) needed() bool { return p.sending() || len(p.waiting)+p.cleared > 0 }
 
 // Depart notes that a rank has closed the group. What it sent before can still be received.
-func (e *Engine) Depart(rank int) {
+func (e *Engine) Depart(rank int) { e.undialled(rank).departed = true }
+
+// Absent notes that a rank had left before there was a connection, and so has sent nothing.
+func (e *Engine) Absent(rank int, refusal error) {
+	if p := e.undialled(rank); p.gone == nil && e.fabric.Existing(rank) == nil {
+		p.silent, p.gone = true, refusal
+	}
+}
+
+// undialled is peer without starting a connection.
+func (e *Engine) undialled(rank int) *peer {
 	if e.peers[rank] == nil {
 		e.peers[rank] = &peer{rank: rank}
 		e.known = append(e.known, e.peers[rank])
 	}
-	e.peers[rank].departed = true
+	return e.peers[rank]
 }
 
 // Canvass connects to every rank if a receive takes any sender, and so learns which have left.
@@ -99,8 +109,6 @@ func (e *Engine) dry(p *peer) {
 		if p.gone = e.fabric.Err(p.rank); p.departed || p.gone != nil && p.silent {
 			p.silent = true
 			p.gone = fault.New(fault.ErrPeerLost, "rank %d closed the group before rank %d's messages to or from it had gone through", p.rank, e.fabric.Rank)
-		} else if p.gone != nil && p.link == nil {
-			p.silent = true // it had left before there was a connection, so it has sent nothing
 		}
 	}
 	if p.gone != nil {

@@ -82,6 +82,18 @@ func TestADeathThatNoCallNeededIsKnownButSparesClose(t *testing.T) {
 	})
 }
 
+func TestAReceiveFromADeadRankGetsItsDeath(t *testing.T) {
+	killing([]layout{tcp}, 0).run(t, func(r *rank) {
+		if r.id == 0 {
+			r.signal("dying")
+			die()
+		}
+		r.await("dying")
+		time.Sleep(50 * time.Millisecond) // the connection is refused, and the grace has not passed
+		r.expect(r.do(r.g, recv(r.zeros(8), 0)), pg.ErrPeerLost, "rank 0 (pid ", ") died")
+	})
+}
+
 func TestDeathOfANonMemberLeavesASubgroupAlone(t *testing.T) {
 	killing([]layout{mixed}, 0).run(t, func(r *rank) {
 		if r.id == 0 {
