@@ -54,14 +54,23 @@ type copying struct {
 func (e *Engine) peer(rank int) *peer {
 	p := e.peers[rank]
 	if p == nil {
-		p = &peer{rank: rank, local: e.fabric.Local(rank) != nil, credit: e.credit, finishing: e.closing}
-		p.waiting, p.incoming = map[uint32]*Transfer{}, map[uint32]*message{}
-		e.peers[rank], e.known = p, append(e.known, p)
+		p = e.undialled(rank)
+		p.finishing = e.closing
 	}
 	if p.link == nil {
 		p.link = e.fabric.Link(rank)
 	}
 	return p
+}
+
+// undialled is peer without starting a connection.
+func (e *Engine) undialled(rank int) *peer {
+	if e.peers[rank] == nil {
+		p := &peer{rank: rank, local: e.fabric.Local(rank) != nil, credit: e.credit}
+		p.waiting, p.incoming = map[uint32]*Transfer{}, map[uint32]*message{}
+		e.peers[rank], e.known = p, append(e.known, p)
+	}
+	return e.peers[rank]
 }
 
 func (p *peer) sending() bool {
@@ -83,15 +92,6 @@ func (e *Engine) Absent(rank int, refusal error) {
 	if p := e.undialled(rank); p.gone == nil && e.fabric.Existing(rank) == nil {
 		p.silent, p.gone = true, refusal
 	}
-}
-
-// undialled is peer without starting a connection.
-func (e *Engine) undialled(rank int) *peer {
-	if e.peers[rank] == nil {
-		e.peers[rank] = &peer{rank: rank}
-		e.known = append(e.known, e.peers[rank])
-	}
-	return e.peers[rank]
 }
 
 // Canvass connects to every rank if a receive takes any sender, and so learns which have left.

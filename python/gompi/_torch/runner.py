@@ -75,9 +75,8 @@ class Runner:
         self, kind: int, tensor: Tensor, asynchronous: bool, op: int, root: int
     ) -> Work | None:
         """A short cut for the usual all_reduce, reduce or broadcast. It gives None for others."""
-        if (type(tensor) is not Tensor or dispatch_modes()) or (
-            self._unwritten or self._completer.fenced or profiler._is_profiler_enabled
-        ):
+        watched = profiler._is_profiler_enabled or dispatch_modes()
+        if type(tensor) is not Tensor or watched or self._unwritten or self._completer.fenced:
             return None
         if tensor.is_cpu:
             mode = START if asynchronous else BLOCK
@@ -99,9 +98,10 @@ class Runner:
         self, kind: int, source: Tensor, out: Tensor, asynchronous: bool, op: int = 0
     ) -> Work:
         """all_gather, reduce_scatter or all_to_all of even blocks, with the same short cut."""
-        if (
-            type(source) is type(out) is Tensor and not (asynchronous or dispatch_modes())
-        ) and not (self._unwritten or self._completer.fenced or profiler._is_profiler_enabled):
+        watched = profiler._is_profiler_enabled or dispatch_modes()
+        if type(source) is type(out) is Tensor and not (
+            asynchronous or watched or self._unwritten or self._completer.fenced
+        ):
             if source.is_cpu:
                 negated = source.is_neg() or out.is_neg()
                 if not negated and self._on_host(BLOCK, kind, op, 0, source, out) is not False:
