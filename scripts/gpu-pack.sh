@@ -6,10 +6,10 @@ cd "$(dirname "$0")/.."
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 
-for package in internal/cuda internal/topo internal/reduce gpu tests/conformance tests/streams tests/faults; do
+for package in internal/cuda internal/topo internal/reduce gpu cmd/gompi tests/conformance tests/streams tests/faults; do
   go test -c -ldflags='-s -w' -o "$stage/${package##*/}.test" "./$package"
 done
-go build -ldflags='-s -w' -o "$stage/chaos" ./tests/chaos
+go build -ldflags='-s -w' -o "$stage" ./tests/chaos ./examples/stream
 rm -rf build/gpu
 mkdir -p build/gpu
 tar -C "$stage" -cf - . | gzip -1 >build/gpu/programs.tar.gz

@@ -16,6 +16,7 @@ suite() {
     streams) go_test tests/streams ;;
     faults) go_test tests/faults -test.run Device ;;
     chaos) "$programs/chaos" -device -jobs 50 -parallel 4 ;;
+    command) go_test cmd/gompi -test.run 'Devices|GPUs' && gompi run -n 2 -- "$programs/stream" | grep -F 'rank 1 has [0.5 5 7]' ;;
     arrays) "$PYTHON" -m pytest -q -m gpu -p no:cacheprovider tests/python/array ;;
     pytorch) "$PYTHON" -m pytest -q -m gpu -p no:cacheprovider --durations 5 -n 6 tests/python/pytorch ;;
     *) echo "there is no suite called $1" && return 2 ;;
@@ -24,7 +25,7 @@ suite() {
 export -f suite go_test
 export programs PYTHON
 
-[ $# -gt 0 ] || set -- driver folds conformance streams faults chaos arrays pytorch
+[ $# -gt 0 ] || set -- driver folds conformance streams faults chaos command arrays pytorch
 "$programs/site/bin/gompi" doctor >"$logs/tests.log" 2>&1 # which also has the driver compile the kernels
 for name in "$@"; do
   (

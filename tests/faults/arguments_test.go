@@ -77,10 +77,10 @@ func TestAnUnreadableBufferIsNamedOnEveryLink(t *testing.T) {
 }
 
 func TestDeviceBufferThatEndsInAnotherAllocationIsRefused(t *testing.T) {
+	if cudatest.Real() {
+		t.Skip("a real driver may leave no gap between allocations")
+	}
 	scenario{on: pairs[:1], device: true}.run(t, func(r *rank) {
-		if cudatest.Real() {
-			r.Skip("a real driver may leave no gap between allocations")
-		}
 		first, err := r.device.Alloc(32)
 		r.must(err)
 		second, err := r.device.Alloc(32)
