@@ -57,7 +57,7 @@ func unpack(packed *C.gompi_call, call *pg.Call) (err error) {
 	}
 	call.Kind, call.Op, call.Scale = pg.Kind(packed.kind), pg.Op(packed.op), float64(packed.scale)
 	call.Root, call.Peer, call.Tag = int(packed.root), int(packed.peer), int(packed.tag)
-	call.Stream = uintptr(packed.stream)
+	call.Stream, call.TypeName = uintptr(packed.stream), C.GoString(packed.type_name)
 	if err := unpackBuffer(&packed.in, &call.In); err != nil {
 		return err
 	}

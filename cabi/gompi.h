@@ -139,7 +139,7 @@ int gompi_status(gompi_group group, char **json);
 enum gompi_type {
   GOMPI_BOOL = 1,
   GOMPI_INT8 = 2,
-  GOMPI_UINT8 = 3, /* also for moving elements of any other type */
+  GOMPI_UINT8 = 3, /* also for moving elements of any other type: see type_name */
   GOMPI_INT16 = 4,
   GOMPI_UINT16 = 5,
   GOMPI_INT32 = 6,
@@ -206,7 +206,7 @@ typedef struct gompi_counts {
   int64_t length;
 } gompi_counts;
 
-/* Any operation. gompi copies the struct, its counts and its lists of parts before it returns. */
+/* Any operation. gompi copies the struct, and its lists and text, before it returns. */
 typedef struct gompi_call {
   uint32_t struct_size;
   int32_t kind;      /* a gompi_kind */
@@ -219,6 +219,9 @@ typedef struct gompi_call {
   /* All-gather and gather take out_counts, reduce-scatter and scatter take in_counts, the same on
    * all ranks. All-to-all takes both or neither. */
   gompi_counts in_counts, out_counts;
+  /* NULL, or what GOMPI_UINT8 buffers hold where that is a type which gompi lacks. It is compared
+   * between ranks like a gompi_type. */
+  const char *type_name;
 } gompi_call;
 
 /* Runs a call and returns when it has finished. If all its buffers are on a device it returns

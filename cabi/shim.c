@@ -10,7 +10,7 @@
 #include "_cgo_export.h"
 
 /* checkStruct refuses a shorter struct, which is what released programs will pass once one grows. */
-_Static_assert(sizeof(gompi_options) == 64 && sizeof(gompi_call) == 120,
+_Static_assert(sizeof(gompi_options) == 64 && sizeof(gompi_call) == 128,
                "let checkStruct accept the released sizes, with the new fields zero");
 
 static int forked;

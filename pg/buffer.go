@@ -14,7 +14,7 @@ import (
 // Type is an element type.
 type Type uint8
 
-// The element types. Operations that only move data take anything as Uint8.
+// The element types. Operations that only move data take anything as Uint8: see Call.TypeName.
 const (
 	Bool       = Type(dtype.Bool)
 	Int8       = Type(dtype.Int8)

@@ -92,6 +92,9 @@ type Call struct {
 	InCounts, OutCounts []int
 	// Stream is ignored by a group from Reserve, which has its own.
 	Stream Stream
+	// TypeName says what Uint8 buffers hold, where that is a type which gompi lacks. It is compared
+	// between ranks like a Type, so that a different type of the same width is an error.
+	TypeName string
 }
 
 // Do runs c and returns when it has finished. If all its buffers are on a device, Do returns
@@ -157,7 +160,7 @@ func (c *Call) simplify(p *call.Plain) bool {
 		p.Type, p.InBytes = in.Type(), in.Bytes()
 	}
 	return inOK && outOK && p.Kind.Valid() && (!out.Present() || out.Type() == p.Type) &&
-		c.In.err == nil && c.Out.err == nil && c.InCounts == nil && c.OutCounts == nil
+		c.In.err == nil && c.Out.err == nil && c.InCounts == nil && c.OutCounts == nil && c.TypeName == ""
 }
 
 func (g *Group) prepare(c *Call, out *call.Call) error {
@@ -172,6 +175,6 @@ func (g *Group) prepare(c *Call, out *call.Call) error {
 	out.In, out.Out = c.In.mem, c.Out.mem
 	out.Root, out.Peer, out.Tag = c.Root, c.Peer, c.Tag
 	out.InCounts, out.OutCounts = c.InCounts, c.OutCounts
-	out.Stream = c.Stream
+	out.Stream, out.TypeName = c.Stream, c.TypeName
 	return out.Check(g.rank, g.size)
 }

@@ -60,6 +60,9 @@ func (c *Call) check(rank, size int) error {
 	if err := c.checkOperator(); err != nil {
 		return err
 	}
+	if c.TypeName != "" && (c.Type != dtype.Uint8 || c.Kind.Reduces()) {
+		return errorf("the type name %q is for a call that only moves uint8 elements", c.TypeName)
+	}
 	if !c.Kind.Collective() {
 		return c.checkTransfer(size)
 	}

@@ -67,6 +67,7 @@ func TestWrongArguments(t *testing.T) {
 		"input and the output overlap":                       of(plan.AllReduce, join(at(0, 2), at(8, 2)), join(at(8, 2), at(0, 2))),
 		"cut differently":                                    of(plan.AllToAll, at(0, 4), none, ins(2, 1, 1), outs(1, 1, 2)),
 		"two parts of the output overlap":                    of(plan.AllGather, at(20, 2), join(at(0, 3), at(2, 3))),
+		"is for a call that only moves uint8":                of(plan.Broadcast, at(0, 4), none, func(c *Call) { c.TypeName = "S4" }),
 		"peer -1":                                            of(plan.Send, at(0, 4), none, to(AnyRank, 0)),
 		"peer 3":                                             of(plan.Recv, none, at(0, 4), to(3, 0)),
 		"tag 2147483648":                                     of(plan.Send, at(0, 4), none, to(0, 1<<31)),

@@ -20,6 +20,8 @@ type Signature struct {
 	// Count is the elements of the whole, over all blocks. An uneven all_to_all has none.
 	Count int
 	Scale float64
+	// TypeName is what Uint8 elements stand for, if the caller said.
+	TypeName string
 
 	hash   uint64
 	ranks  int
@@ -44,6 +46,31 @@ func (s *Signature) seal() {
 		word |= 1 << 24
 	}
 	s.hash = mix(mix(mix(0, word), uint64(s.Count)), s.digest^math.Float64bits(s.Scale))
+	if s.TypeName != "" {
+		s.hash = mix(s.hash, uint64(s.TypeDigest()))
+	}
+}
+
+// TypeDigest is a short form of TypeName, and 0 only if there is none.
+func (s *Signature) TypeDigest() uint32 {
+	if s.TypeName == "" {
+		return 0
+	}
+	var digest uint64
+	for i := range len(s.TypeName) {
+		digest = mix(digest, uint64(s.TypeName[i]))
+	}
+	return uint32(digest) | 1
+}
+
+func (s *Signature) elements() string {
+	const longest = 200 // characters: a record's name lists all its fields
+	if s.TypeName == "" {
+		return s.Type.String()
+	} else if len(s.TypeName) > longest {
+		return fmt.Sprintf("bytes of %.*s… (digest %08x)", longest, s.TypeName, s.TypeDigest())
+	}
+	return "bytes of " + s.TypeName
 }
 
 func mix(state, word uint64) uint64 {
@@ -58,9 +85,9 @@ func (s *Signature) String() string {
 	switch {
 	case s.Kind == plan.Barrier:
 	case s.Kind == plan.AllToAll && s.Uneven:
-		fmt.Fprintf(&text, " of %v with splits", s.Type)
+		fmt.Fprintf(&text, " of %s with splits", s.elements())
 	default:
-		fmt.Fprintf(&text, " of %d %v", s.Count, s.Type)
+		fmt.Fprintf(&text, " of %d %s", s.Count, s.elements())
 		if s.Kind >= plan.AllGather && s.Kind.Collective() {
 			text.WriteString(" in all")
 		}

@@ -5,7 +5,7 @@
 // the receiver may have to keep. Any other waits until the receiver has matched it and says so.
 //
 //	sender                         receiver
-//	start (tag, length)        →
+//	start (tag, type, length)  →
 //	                           ←   clear (may be by CUDA IPC), or refuse
 //	data, or shared (a chunk)  →
 //	                           ←   giveBack (the chunk), credit

@@ -15,7 +15,7 @@ const spareMessages = 32
 // message is a send as its receiver knows it.
 type message struct {
 	source, vci, tag int
-	id               uint32
+	id, typeDigest   uint32
 	typ              dtype.Type
 	total, arrived   int
 	eager            bool
@@ -26,6 +26,22 @@ type message struct {
 
 func (t *Transfer) takes(m *message) bool {
 	return t.Tag == m.tag && t.VCI == m.vci && (t.Peer == m.source || t.Peer == call.AnyRank)
+}
+
+// acceptsType lets plain bytes, on either side, stand for anything.
+func (t *Transfer) acceptsType(m *message) bool {
+	digest := t.TypeDigest()
+	return m.typ == t.Type && m.typeDigest == digest || m.typ == dtype.Uint8 && m.typeDigest == 0 || t.Type == dtype.Uint8 && digest == 0
+}
+
+// elements names the type of m, as far as its receiver can.
+func (m *message) elements(receive *Transfer) string {
+	if m.typeDigest == 0 {
+		return m.typ.String()
+	} else if !receive.acceptsType(m) {
+		return "bytes of another type"
+	}
+	return "bytes"
 }
 
 func (e *Engine) postReceive(t *Transfer) {
@@ -59,7 +75,7 @@ func (e *Engine) start(p *peer, h *link.Header) bool {
 	}
 	m := take(&e.spareMessages)
 	*m = message{
-		source: p.rank, vci: int(h.VCI), tag: int(h.Key), id: h.ID, typ: dtype.Type(h.Type),
+		source: p.rank, vci: int(h.VCI), tag: int(uint32(h.Key)), id: h.ID, typ: dtype.Type(h.Type), typeDigest: uint32(h.Key >> 32),
 		total: int(h.Total), arrived: len(payload), eager: eager, data: m.data[:0],
 	}
 	if m.arrived < m.total {
@@ -99,10 +115,9 @@ func (e *Engine) start(p *peer, h *link.Header) bool {
 func (e *Engine) match(t *Transfer, m *message) {
 	t.message, t.total, m.receive, e.matching = m, m.total, t, t
 	t.Result.Source, t.Result.Count = m.source, m.total/t.Type.Size()
-	// Bytes may stand for anything.
-	if m.total > t.Out.Bytes() || m.typ != t.Type && m.typ != dtype.Uint8 && t.Type != dtype.Uint8 {
-		e.fail(fault.New(fault.ErrMismatch, "rank %d sent %d %v with tag %d, which does not fit rank %d's %s",
-			m.source, m.total/m.typ.Size(), m.typ, m.tag, e.fabric.Rank, t))
+	if m.total > t.Out.Bytes() || !t.acceptsType(m) {
+		e.fail(fault.New(fault.ErrMismatch, "rank %d sent %d %s with tag %d, which does not fit rank %d's %s",
+			m.source, m.total/m.typ.Size(), m.elements(t), m.tag, e.fabric.Rank, t))
 	}
 	if m.arrived < m.total {
 		e.peers[m.source].cleared++

@@ -35,7 +35,7 @@ func (e *Engine) write(p *peer) {
 
 func (e *Engine) announce(p *peer, t *Transfer) bool {
 	t.id = p.lastID + 1
-	h := link.Header{Kind: frameStart, ID: t.id, Key: uint64(t.Tag), Total: uint64(t.total), Type: uint8(t.Type), VCI: uint8(t.VCI)}
+	h := link.Header{Kind: frameStart, ID: t.id, Key: uint64(t.TypeDigest())<<32 | uint64(t.Tag), Total: uint64(t.total), Type: uint8(t.Type), VCI: uint8(t.VCI)}
 	eager := t.total <= eagerBytes && t.total+messageCost <= p.credit
 	whole := eager && !t.onDevice && t.In.Pieces() <= 1 && t.total <= e.tileFor(p, t)
 	var payload []byte

@@ -31,7 +31,7 @@ import (
 
 const (
 	// protocol must change whenever anything that ranks send each other does, links included.
-	protocol = 2
+	protocol = 3
 	// rounds is the number of times that a rank calls Exchange.
 	rounds = 3
 	// lastWords bounds the wait for the other side to hear of a failure.

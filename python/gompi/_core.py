@@ -44,7 +44,7 @@ BLOCK = SLICE_MS  # as gompi_do; gives None, but a finished Work for a receive f
 START = -1  # as gompi_start; always gives a Work
 
 _BUFFER = "Qqi4x"
-_CALL = struct.Struct(f"=IiiiQ{_BUFFER}{_BUFFER}diiQqQq")  # a gompi_call
+_CALL = struct.Struct(f"=IiiiQ{_BUFFER}{_BUFFER}diiQqQqQ")  # a gompi_call
 _pack, _CALL_SIZE = _CALL.pack, _CALL.size
 _pack_buffer = struct.Struct(f"={_BUFFER}").pack
 
@@ -195,6 +195,7 @@ class Group:
         tag: int = 0,
         in_counts: Sequence[int] | None = None,
         out_counts: Sequence[int] | None = None,
+        type_name: str = "",
     ) -> Work | None:
         """Submits a gompi_call. In mode BLOCK a Work that comes back has already finished."""
         lists: list[array[int]] = []  # what the packed call points to
@@ -209,6 +210,7 @@ class Group:
                 _CALL_SIZE, kind, op, root, stream,
                 in_address, in_count, in_type, out_address, out_count, out_type,
                 scale, peer, tag, in_values, in_length, out_values, out_length,
+                _text(type_name, lists) if type_name else 0,
             )  # fmt: skip
         except struct.error as reason:
             raise ArgumentError(
@@ -284,6 +286,11 @@ def _list(counts: Sequence[int], lists: list[array[int]]) -> tuple[int, int]:
         raise ArgumentError("gompi: the list of counts is empty; it needs one for each rank")
     lists.append(array("q", struct.pack(f"{len(counts)}q", *counts)))
     return lists[-1].buffer_info()
+
+
+def _text(text: str, lists: list[array[int]]) -> int:
+    lists.append(array("B", text.encode(errors="replace") + b"\0"))
+    return lists[-1].buffer_info()[0]
 
 
 def _int32(name: str, value: int) -> int:

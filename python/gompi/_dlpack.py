@@ -57,6 +57,12 @@ def is_on_device(array: Any) -> bool:
     return device_type in _CUDA_DEVICES
 
 
+def _type_name(array: Any, tensor: _Tensor) -> str:
+    """Without torch's prefix, so that a type has one name in all libraries."""
+    fallback = f"DLPack type {tensor.code} of {tensor.lanes} x {tensor.bits} bits"
+    return str(getattr(array, "dtype", fallback)).removeprefix("torch.")
+
+
 def view(array: Any, stream: int | None = None) -> View:
     """stream is the one that the array is ready on. If that is not known, it is made the default.
 
@@ -89,7 +95,7 @@ def view(array: Any, stream: int | None = None) -> View:
         strides=[s * itemsize for s in tensor.strides[: tensor.ndim]] if tensor.strides else None,
         itemsize=itemsize,
         type=element,
-        type_name="" if element else str(getattr(array, "dtype", f"DLPack type {tensor.code}")),
+        type_name="" if element else _type_name(array, tensor),
         readonly=bool(flags & (_READ_ONLY | _COPIED)),
         owner=capsule,
         on_device=on_device,

@@ -37,7 +37,7 @@ class Operand:
             raise ArgumentError(f"its elements, {view.type_name}, can be moved but not reduced")
         if written and view.readonly:
             raise ArgumentError("it is read-only, and this call would write to it")
-        if self.views and view.unit != self.views[0].unit:
+        if self.views and view.type_name != self.views[0].type_name:
             raise ArgumentError("its arrays have different types; make a call for each type")
         if not view.dense or (written and not view.type and has_padding(array)):
             if written and view.repeats:

@@ -99,6 +99,7 @@ def _from_interface(array: Any, interface: Mapping[str, Any], on_device: bool) -
     itemsize = int(typestr[2:].partition("[")[0]) * (4 if typestr[1] == "U" else 1)
     element = TYPES.get((typestr[1], itemsize), 0)
     name = "" if element else str(typestr if dtype is None else dtype)
+    element = element or TYPES_BY_NAME.get(name, 0)
     address, readonly = interface["data"]
     stream = interface.get("stream")
     return View(
@@ -106,8 +107,8 @@ def _from_interface(array: Any, interface: Mapping[str, Any], on_device: bool) -
         shape=interface["shape"],
         strides=interface.get("strides"),
         itemsize=itemsize,
-        type=element or TYPES_BY_NAME.get(name, 0),
-        type_name=name,
+        type=element,
+        type_name="" if element else name,
         readonly=readonly,
         owner=array,
         on_device=on_device,
@@ -117,7 +118,7 @@ def _from_interface(array: Any, interface: Mapping[str, Any], on_device: bool) -
 
 _FORMAT_KINDS = {
     **dict.fromkeys("bhilqn", "i"),
-    **dict.fromkeys("BHILQN", "u"),
+    **dict.fromkeys("cBHILQN", "u"),
     **dict.fromkeys("efd", "f"),
     **dict.fromkeys(("Zf", "Zd", "F", "D"), "c"),
     "?": "b",
@@ -132,13 +133,14 @@ def _from_memory(memory: memoryview) -> View:
         raise ArgumentError(_SWAPPED)
     if memory.suboffsets:
         raise ArgumentError("it is made of pointers to its rows; pass a contiguous copy")
+    element = TYPES.get((_FORMAT_KINDS.get(codes.lstrip("@=<>"), ""), memory.itemsize), 0)
     return View(
         address=_address_of(memory),
         shape=memory.shape or (),
         strides=memory.strides,
         itemsize=memory.itemsize,
-        type=TYPES.get((_FORMAT_KINDS.get(codes.lstrip("@=<>"), ""), memory.itemsize), 0),
-        type_name=f"format {memory.format!r}",
+        type=element,
+        type_name="" if element else f"format {memory.format!r}",
         readonly=memory.readonly,
         owner=memory,
     )

@@ -87,6 +87,7 @@ class Submitter:
                 tag=tag,
                 in_counts=scaled(in_counts, unit),
                 out_counts=scaled(out_counts, unit),
+                type_name=(source.views or target.views)[0].type_name if unit else "",
             )
         except ArgumentError as reason:
             if unit > 1:
@@ -142,7 +143,7 @@ class Submitter:
             target = Operand(out, written=True, reduced=reduced)
         except ArgumentError as reason:
             raise self._complaint(kind, f"cannot use the {side}: {reason}") from reason.__cause__
-        if source.unit and target.unit and source.unit != target.unit:
+        if source.views and target.views and source.views[0].type_name != target.views[0].type_name:
             raise self._complaint(kind, "the array and the output have different types")
         return source, target, source if in_place else target
 

@@ -16,7 +16,7 @@ class View:
     strides: Sequence[int] | None  # in bytes; None for row-major order without gaps
     itemsize: int
     type: int  # 0 for one that gompi can move but not reduce
-    type_name: str
+    type_name: str  # of such a type, and empty for any other
     readonly: bool
     owner: object  # keeps the memory alive and in place
     on_device: bool = False

@@ -3,6 +3,7 @@ package faults
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/gompi/gompi/pg"
@@ -35,6 +36,10 @@ func (r *rank) mismatches(odd int) [][2]side {
 		c := pg.Call{Kind: pg.KindAllGather, In: r.zeros(counts[r.id]), Out: r.zeros(first + second + r.size - 2), OutCounts: counts}
 		return side{c, fmt.Sprintf("in blocks of [%d %d", first, second)}
 	}
+	named := func(name, words string) side {
+		return side{pg.Call{Kind: pg.KindBroadcast, In: r.zeros(8).As(pg.Uint8), TypeName: name}, "broadcast of 32 " + words}
+	}
+	record := strings.Repeat("field, ", 50)
 	usual := sum(8, pg.Int32, pg.Sum)
 	return [][2]side{
 		{{pg.Call{Kind: pg.KindBarrier}, "barrier"}, usual},
@@ -43,6 +48,9 @@ func (r *rank) mismatches(odd int) [][2]side {
 		{sum(1<<18, pg.Int32, pg.Sum), usual}, // by another algorithm
 		{usual, sum(1<<18, pg.Int32, pg.Sum)},
 		{sum(8, pg.Float16, pg.Sum), sum(8, pg.BFloat16, pg.Sum)},
+		{named("S4", "bytes of S4"), named("U1", "bytes of U1")},
+		{named("", "uint8"), named("U1", "bytes of U1")},
+		{named(record+"a", "bytes of field"), named(record+"b", "bytes of field")},
 		{sum(8, pg.Int32, pg.Max), usual},
 		{scaled(2), scaled(3)},
 		{gather(2, 3), gather(3, 2)},
@@ -112,6 +120,36 @@ func checkMessagesThatDoNotFit(r *rank) {
 		r.release()
 		_ = g.Close()
 	}
+}
+
+func TestMessagesOfNamedTypes(t *testing.T) {
+	scenario{on: pairs}.run(t, func(r *rank) {
+		for _, c := range []struct {
+			types   [2]pg.Type
+			names   [2]string
+			refusal string
+		}{
+			{[2]pg.Type{pg.Uint8, pg.Uint8}, [2]string{"S4", "S4"}, ""},
+			{[2]pg.Type{pg.Uint8, pg.Uint8}, [2]string{"S4", ""}, ""},
+			{[2]pg.Type{pg.Uint8, pg.Uint8}, [2]string{"", "S4"}, ""},
+			{[2]pg.Type{pg.Uint8, pg.Uint8}, [2]string{"S4", "U1"}, "sent 32 bytes of another type with tag 7, which does not fit rank 1's recv of 32 bytes of U1"},
+			{[2]pg.Type{pg.Uint8, pg.Int32}, [2]string{"S4", ""}, "sent 32 bytes of another type"},
+			{[2]pg.Type{pg.Int32, pg.Uint8}, [2]string{"", "S4"}, "sent 8 int32"},
+		} {
+			g, xs := r.spare(), pattern(8, r.id)
+			mine := pg.Slice(xs).As(c.types[r.id])
+			call := []pg.Call{send(mine, 1), recv(mine, 0)}[r.id]
+			call.Tag, call.TypeName = 7, c.names[r.id]
+			err := r.do(g, call)
+			if c.refusal == "" {
+				r.must(err)
+				r.equal(xs, pattern(8, 0))
+			} else {
+				r.expect(r.failure(g), pg.ErrMismatch, c.refusal)
+			}
+			_ = g.Close()
+		}
+	})
 }
 
 func TestMessagesThatDoNotFit(t *testing.T) {

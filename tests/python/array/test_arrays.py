@@ -143,6 +143,8 @@ def refusals():
         ("float32", lambda: g.all_reduce([x, np.ones(2, np.float32)])),
         ("float32", lambda: g.all_reduce(x, out=np.ones(4, np.float32))),
         ("different types", lambda: g.all_gather(np.zeros(2, "S4"), np.zeros(8, "S2"))),
+        ("different types", lambda: g.all_gather(np.zeros(2, "S4"), np.zeros(4, "U1"))),
+        ("different types", lambda: g.broadcast([np.zeros(2, "S4"), np.zeros(2, "U1")])),
         ("3 elements are not 2 equal", lambda: g.all_to_all(np.zeros(3, "S2"))),
         ("in bytes, 3 an element", lambda: g.all_gather(np.zeros(2, "S3"), np.zeros(5, "S3"))),
         ("none of 'sum'", lambda: g.all_reduce(x, "mean")),

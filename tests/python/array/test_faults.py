@@ -157,6 +157,10 @@ def test_a_forked_child_gets_errors_and_leaves_its_parent_alone():
 def failures():
     with gompi.init() as g, pytest.raises(gompi.MismatchError, match="float32"):
         g.all_reduce(np.ones(4, [np.float32, np.int32][g.rank]))
+    for types in (("S4", "U1"), ("datetime64[s]", "datetime64[ms]"), ("i4,f4", "f4,i4")):
+        with gompi.init() as g, pytest.raises(gompi.MismatchError) as failure:
+            g.all_to_all(np.zeros(4, types[g.rank]))
+        assert all(f"bytes of {np.dtype(name)}" in str(failure.value) for name in types)
     g = gompi.init(timeout=4)
     if g.rank == 0:
         with pytest.raises(gompi.TimedOutError, match="rank 1") as failure:
