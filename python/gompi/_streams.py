@@ -1,18 +1,22 @@
-"""CUDA streams of other libraries."""
+"""CUDA streams, through the driver."""
 
 from __future__ import annotations
 
 import ctypes
 import functools
 import operator
-from contextlib import ExitStack
-from ctypes import byref, c_char_p, c_void_p
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from ctypes import byref, c_char_p, c_int, c_void_p
 from typing import Any
 
 from gompi._errors import ArgumentError, CudaError
 
 _LEGACY = 1  # CU_STREAM_LEGACY, which gompi calls 0
 _EVENT_DISABLE_TIMING = 2
+_NON_BLOCKING = 1
+_HIGH_PRIORITY = -1
+_CAPTURE_MODE_RELAXED = 2
 
 
 def stream_handle(stream: Any) -> int:
@@ -53,6 +57,32 @@ def follow(stream: int, earlier: int) -> None:
         _call("cuStreamWaitEvent", c_void_p(stream), event, 0)
 
 
+@contextmanager
+def managing(device: int) -> Iterator[None]:
+    """Enters a device's context, in the mode in which no call spoils a graph's capture."""
+    context, mode = c_void_p(), c_int(_CAPTURE_MODE_RELAXED)
+    with ExitStack() as undo:
+        _call("cuThreadExchangeStreamCaptureMode", byref(mode))
+        undo.callback(_call, "cuThreadExchangeStreamCaptureMode", byref(mode))
+        _call("cuDevicePrimaryCtxRetain", byref(context), device)  # for good, like its streams
+        _call("cuCtxPushCurrent_v2", context)
+        undo.callback(_call, "cuCtxPopCurrent_v2", byref(context))
+        yield
+
+
+def create() -> int:
+    """A new stream on the device that this thread is `managing`."""
+    stream = c_void_p()
+    _call("cuStreamCreateWithPriority", byref(stream), _NON_BLOCKING, _HIGH_PRIORITY)
+    return stream.value or 0
+
+
+def is_idle(stream: int) -> bool:
+    capturing = c_int()
+    _call("cuStreamIsCapturing", c_void_p(stream), byref(capturing))
+    return not capturing.value and _driver().cuStreamQuery(c_void_p(stream)) == 0
+
+
 @functools.cache
 def _driver() -> ctypes.CDLL:
     try:
@@ -66,4 +96,4 @@ def _call(function: str, *arguments: object) -> None:
         name = c_char_p()
         _driver().cuGetErrorName(code, byref(name))
         reason = name.value.decode() if name.value else f"error {code}"
-        raise CudaError(f"gompi: ordering the streams of a call's arrays: {function}: {reason}")
+        raise CudaError(f"gompi: preparing the streams of a call: {function}: {reason}")

@@ -289,7 +289,7 @@ def _root(opts: Any, root: int) -> int:
     return root if opts is None else operator.index(getattr(opts, "rootRank", opts))
 
 
-def _reduction(opts: Any, op: Any = None) -> tuple[int, float]:
+def _reduction(opts: Any, op: Any = None) -> tuple[int, float | Tensor]:
     op = getattr(opts, "reduceOp", op)
     if op is None:
         op = opts if isinstance(opts, ReduceOp) else ReduceOp.SUM

@@ -19,20 +19,11 @@ from torch import Tensor
 from gompi import _core, _library
 from gompi._core import BLOCK, NONE, START
 from gompi._errors import ArgumentError, Error
-from gompi._torch import compat
+from gompi._torch import compat, streams
 from gompi._torch.compat import dispatch_modes, profiler, raw_stream
 from gompi._torch.futures import Completer
-from gompi._torch.tensors import REAL_TYPES, TYPES, Staging, Tensors
-from gompi._torch.work import (
-    FINISHED,
-    DeviceTransfer,
-    HostWork,
-    StreamWork,
-    Work,
-    Works,
-    current_stream,
-    new_stream,
-)
+from gompi._torch.tensors import REAL_TYPES, Staging, Tensors, premultiplied
+from gompi._torch.work import FINISHED, DeviceTransfer, HostWork, StreamWork, Work, Works
 
 _NAMES = {
     getattr(_core, name): "gompi:" + name.lower()
@@ -141,26 +132,35 @@ class Runner:
             self._completer.drain()
         if self._unwritten and not asynchronous:
             self.finish_copies()
+        if op == _core.PREMUL_SUM and source is not None and isinstance(details["scale"], Tensor):
+            if out is None and (kind != _core.REDUCE or self.rank == root):
+                out = source
+            outputs = outputs or _listed(source if out is None else out)
+            source, op = premultiplied(source, details.pop("scale")), _core.SUM
         staging = staging or Staging()
         read, write = self._use_of_source(kind, root) if out is None else (True, False)
         in_buffer = NONE if source is None else staging.buffer(source, read, write)
         out_buffer = NONE if out is None else staging.buffer(out, False, True)
-        if op and staging.held[0].dtype not in TYPES:
-            raise ArgumentError(f"gompi: cannot reduce {staging.held[0].dtype}; convert it first")
-        device = staging.device
+        if type_name := staging.type_name():
+            if op:
+                raise ArgumentError(f"gompi: cannot reduce torch.{type_name}; convert it first")
+            details["type_name"] = type_name
+        device, mode, keep = staging.device, START if asynchronous else BLOCK, None
         if device < 0:
-            mode, stream = START if asynchronous else BLOCK, 0
+            stream, keep = 0, staging.held
         elif asynchronous:
             side = self._stream_behind_current(device)
-            mode, stream = BLOCK, side.cuda_stream
+            stream = side.cuda_stream
+            if staging.on_host:  # a wait orders only streams
+                mode = BLOCK
         else:
-            mode, stream = BLOCK, raw_stream(device)
+            stream = raw_stream(device)
 
         submit = self.group.call
         if profiler._is_profiler_enabled:
             submit = self._recorded(kind, source, out)
         self.sequence += 1
-        call = submit(mode, kind, op, in_buffer, out_buffer, stream, root, staging.held, **details)
+        call = submit(mode, kind, op, in_buffer, out_buffer, stream, root, keep, **details)
         if not asynchronous:
             staging.write_back()
             return FINISHED
@@ -177,7 +177,7 @@ class Runner:
             if staging.has_copies():
                 with torch.cuda.stream(side):
                     staging.write_back()
-            work = StreamWork(self.group, side, outputs, staging.held)
+            work = StreamWork(self.group, call, side, outputs, staging.held)
         return self._started(work, outputs[0].numel() if outputs else 0)
 
     def finish_copies(self) -> None:
@@ -202,8 +202,8 @@ class Runner:
     def _stream_behind_current(self, device: int) -> torch.cuda.Stream:
         stream = self._streams.get(device)
         if stream is None:
-            stream = self._streams[device] = new_stream(device)
-        stream.wait_stream(current_stream(device))
+            stream = self._streams[device] = streams.borrow(device)
+        stream.wait_stream(streams.current(device))
         return stream
 
     def _started(self, work: Work, count: int) -> Work:
@@ -249,9 +249,10 @@ class Runner:
         if profiler._is_profiler_enabled:
             submit = self._recorded(kind, *((tensor, None) if sending else (None, tensor)))
 
+        details: dict[str, Any] = {"peer": peer, "tag": tag, "type_name": staging.type_name()}
+
         def start() -> None:
-            held = staging.held
-            work.call = submit(START, kind, 0, source, out, stream, 0, held, peer=peer, tag=tag)
+            work.call = submit(START, kind, 0, source, out, stream, 0, staging.held, **details)
 
         batch = self._thread.batch
         if batch is None or batch.requests is not None:
@@ -283,15 +284,20 @@ class Runner:
         try:
             self.group.close()
         finally:
-            self._completer.close()
-            self._join_works.clear()
+            self._release()
 
     def abort(self) -> None:
         """torch forgets a group that it aborts, so this closes it too."""
         self.group.abort()
         with contextlib.suppress(Error):
             self.group.close()
+        self._release()
+
+    def _release(self) -> None:
         self._completer.close()
+        self._join_works.clear()
+        while self._streams:
+            streams.give_back(self._streams.popitem()[1])
 
 
 def _host_submitter(group: _core.Group) -> Callable[..., _core.Work | Literal[False] | None]:

@@ -7,8 +7,9 @@ from torch import Tensor
 
 from gompi import _core
 from gompi._errors import ArgumentError, MismatchError
+from gompi._torch import streams
 from gompi._torch.runner import Runner
-from gompi._torch.work import StreamWork, Work, current_stream
+from gompi._torch.work import StreamWork, Work
 
 
 def all_reduce(runner: Runner, tensor: Tensor, op: int) -> Work:
@@ -25,7 +26,7 @@ def all_reduce(runner: Runner, tensor: Tensor, op: int) -> Work:
     with torch.no_grad():
         tensor.copy_(total)
     if tensor.is_cuda:
-        return StreamWork(runner.group, current_stream(tensor.get_device()), [tensor], [])
+        return StreamWork(runner.group, None, streams.current(tensor.get_device()), [tensor], [])
     return Work([tensor])
 
 

@@ -41,29 +41,50 @@ OPS: dict[int, int] = {
     if name != "PREMUL_SUM" and hasattr(_core, name)
 }
 _PREMUL_SUM = hash(ReduceOp.RedOpType.__members__["PREMUL_SUM"])
+_MULTIPLIED = {t for t in TYPES if t.is_complex or (t.is_floating_point and t.itemsize > 1)}
 
 # The core's direct CUDA path, the only one that graphs can capture, takes about 90 parts for a
 # call's two buffers together. A longer list is copied into one tensor.
 _MOST_DEVICE_PARTS = 40
 
 
-def reduction(op: Any) -> tuple[int, float]:
-    """The core's operator for a ReduceOp or one of its constants, and the factor it carries."""
+def reduction(op: Any) -> tuple[int, float | Tensor]:
+    """The core's operator for a ReduceOp or one of its constants, and the factor it carries.
+
+    A factor on a GPU stays there, since reading it would make the host wait.
+    """
     if code := OPS.get(hash(op)):
         return code, 1.0
     if isinstance(op, ReduceOp) and hash(op) == _PREMUL_SUM:
         state: Any = op.__getstate__()
-        return _core.PREMUL_SUM, float(state[1])
+        on_device = isinstance(state[1], Tensor) and state[1].is_cuda
+        return _core.PREMUL_SUM, state[1] if on_device else float(state[1])
     raise ArgumentError(f"gompi: {op!r} is not a reduction; PREMUL_SUM needs its factor")
+
+
+def premultiplied(tensors: Tensors, factor: Tensor) -> Tensors:
+    if isinstance(tensors, list):
+        return [_times(tensor, factor) for tensor in tensors]
+    return _times(tensors, factor)
+
+
+def _times(tensor: Tensor, factor: Tensor) -> Tensor:
+    if tensor.device != factor.device or tensor.dtype not in _MULTIPLIED:
+        raise ArgumentError(
+            f"gompi: PREMUL_SUM with a factor on {factor.device} needs floating-point tensors of "
+            f"16 bits or more there, not {tensor.dtype} on {tensor.device}; give a number instead"
+        )
+    return tensor.detach() * factor.detach().reshape(())
 
 
 class Staging:
     """The memory of one call: the user's tensors where they are dense, and copies where not."""
 
-    __slots__ = ("_copies", "device", "held")
+    __slots__ = ("_copies", "device", "held", "on_host")
 
     def __init__(self) -> None:
         self.device = -1  # the CUDA device of the call, if it has one
+        self.on_host = False  # whether it has any host tensor
         self.held: list[Tensor] = []  # what must outlive the call
         self._copies: list[tuple[Tensor, Tensor]] = []  # where results go, and where they are
 
@@ -84,7 +105,9 @@ class Staging:
             tensor = _unwrap(tensor)
         if tensor.is_cuda:
             self.device = tensor.get_device()
-        elif not tensor.is_cpu:
+        elif tensor.is_cpu:
+            self.on_host = True
+        else:
             raise ArgumentError(f"gompi: a tensor is on {tensor.device}; move it to cpu or cuda")
         if tensor.layout is not torch.strided:
             raise ArgumentError(
@@ -113,6 +136,16 @@ class Staging:
             self._copies.extend(zip(rows, flat.split_with_sizes(counts), strict=True))
         self.held.append(flat)
         return flat
+
+    def type_name(self) -> str:
+        """The name of the call's dtype if the core lacks it, and sees only bytes."""
+        dtypes = {tensor.dtype for tensor in self.held}
+        if dtypes <= TYPES.keys():
+            return ""
+        if len(dtypes) > 1:
+            listed = " and ".join(sorted(map(str, dtypes)))
+            raise ArgumentError(f"gompi: the tensors of a call must have one dtype, not {listed}")
+        return str(dtypes.pop()).removeprefix("torch.")
 
     def has_copies(self) -> bool:
         return bool(self._copies)

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import threading
-import time
 from datetime import timedelta
 from typing import Any
 
@@ -17,27 +15,11 @@ from torch.futures import Future
 
 from gompi import _core
 from gompi._errors import AbortedError, ArgumentError, ClosedError, Error, TimedOutError
-from gompi._torch import compat, futures
+from gompi._torch import compat, futures, streams
 from gompi._torch.tensors import Staging
 
 _PID = os.getpid()
-_POLL_SECONDS = 0.001
 _writing_back = threading.Lock()  # the caller and a future's thread may wait at once
-
-
-def current_stream(device: int) -> torch.cuda.Stream:
-    """torch.cuda.current_stream, which takes microseconds to make its object each time."""
-    return _stream_object(device, compat.raw_stream(device))
-
-
-@functools.lru_cache(maxsize=256)
-def _stream_object(device: int, _raw_stream: int) -> torch.cuda.Stream:
-    return torch.cuda.current_stream(device)
-
-
-def new_stream(device: int) -> torch.cuda.Stream:
-    # torch deals streams from a pool for each priority, and programs rarely use the high one.
-    return torch.cuda.Stream(device, priority=-1)  # type: ignore[no-untyped-call]
 
 
 @compat.hidden_from_dynamo
@@ -95,14 +77,11 @@ class Work(dist.Work):
         futures.run_apart(complete)
 
     def _future_on_new_stream(self, device: int) -> Future[Any]:
-        stream = new_stream(device)
-        for tensor in self._used():
-            tensor.record_stream(stream)
-        return _stream_future(stream, self.wait, self._outputs)
-
-    def _used(self) -> list[Tensor]:
-        """The device memory that a wait lets go of."""
-        return []
+        stream = streams.borrow(device)
+        try:
+            return _stream_future(stream, self.wait, self._outputs)
+        finally:
+            streams.give_back(stream)
 
 
 FINISHED = Work([])  # what every blocking call returns: torch only waits on it
@@ -172,68 +151,63 @@ class DeviceTransfer(HostWork):
     def __init__(self, outputs: list[Tensor], staging: Staging) -> None:
         super().__init__(None, outputs, staging)
         self._device = staging.device
+        self._origin = compat.raw_stream(staging.device)
         self._written: torch.cuda.Event | None = None
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         call = self.call or _not_started()
         if timeout:
             _wait_or_cancel(call, timeout)
-        call.order(compat.raw_stream(self._device))
-        if self._staging is not None and self._staging.has_copies():
-            stream = current_stream(self._device)
-            for tensor in self._used():
-                tensor.record_stream(stream)
+        stream = streams.current(self._device)
+        call.order(stream.cuda_stream)
+        if staging := self._staging:
+            if stream.cuda_stream != self._origin:
+                _reserve(staging.held, stream)
+            copies = staging.has_copies()
             self._release()
-            self._written = stream.record_event()
+            self._written = stream.record_event() if copies else None
         elif self._written is not None:
-            current_stream(self._device).wait_event(self._written)
-        else:
-            self._release()
+            stream.wait_event(self._written)
         return True
 
     def _make_future(self) -> Future[Any]:
         return self._future_on_new_stream(self._device)
 
-    def _used(self) -> list[Tensor]:
-        return self._staging.held if self._staging else []
-
 
 @compat.hidden_from_dynamo
 class StreamWork(Work):
-    """A collective that has been enqueued on a stream. `held` is the memory that it uses."""
+    """A collective that has been enqueued on a stream. `held` is the memory that it uses.
+
+    `call` is None if that has finished, as one that also has host tensors does at once.
+    """
 
     def __init__(
         self,
         group: _core.Group,
+        call: _core.Work | None,
         stream: torch.cuda.Stream,
         outputs: list[Tensor],
         held: list[Tensor],
     ) -> None:
         dist.Work.__init__(self)
-        self._group = group
-        self._stream = stream
+        self._group, self._call = group, call
+        self._stream, self._origin = stream, compat.raw_stream(stream.device_index)
         self._outputs = outputs
         self._held = held
         self._done = stream.record_event()
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         if timeout:
-            self._block_host(timeout)
-        current_stream(self._stream.device_index).wait_event(self._done)
+            if self._call:
+                _wait_or_cancel(self._call, timeout)
+            self._done.synchronize()
+        stream = streams.current(self._stream.device_index)
+        stream.wait_event(self._done)
+        if stream.cuda_stream != self._origin:
+            _reserve(self._held, self._stream)
         self._held = []  # whatever reuses this memory is now behind the call
         self._raise_failure()
         return True
-
-    def _block_host(self, timeout: timedelta) -> None:
-        deadline = time.monotonic() + _seconds(timeout)
-        try:
-            while not self._done.query():
-                if time.monotonic() >= deadline:
-                    raise _timed_out(timeout)
-                time.sleep(_POLL_SECONDS)
-        except BaseException:
-            self._group.abort()
-            raise
 
     def _raise_failure(self) -> None:
         failure = self._group.error()
@@ -246,14 +220,10 @@ class StreamWork(Work):
     def _make_future(self) -> Future[Any]:
         return _stream_future(self._stream, self._raise_failure, self._outputs)
 
-    def _used(self) -> list[Tensor]:
-        return [tensor for tensor in self._held if tensor.is_cuda]
-
     def __del__(self, getpid: Any = os.getpid, pid: int = _PID) -> None:
         # Nobody waited, so the allocator must. A forked child cannot use CUDA.
         if self._held and getpid() == pid:
-            for tensor in self._used():
-                tensor.record_stream(self._stream)
+            _reserve(self._held, self._stream)
 
 
 @compat.hidden_from_dynamo
@@ -277,8 +247,12 @@ class Works(Work):
             return self._future_on_new_stream(self._outputs[0].get_device())
         return super()._make_future()
 
-    def _used(self) -> list[Tensor]:
-        return [tensor for work in self._works for tensor in work._used()]
+
+def _reserve(tensors: list[Tensor], stream: torch.cuda.Stream) -> None:
+    """Keeps the allocator, which heeds only a tensor's own stream, from reuse before this one."""
+    for tensor in tensors:
+        if tensor.is_cuda:
+            tensor.record_stream(stream)
 
 
 def _stream_future(
@@ -301,21 +275,14 @@ def _not_started() -> _core.Work:
     raise ArgumentError("gompi: a send or receive cannot be waited for until its batch has ended")
 
 
-def _seconds(timeout: timedelta | float) -> float:
-    return timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
-
-
-def _wait_or_cancel(call: _core.Work, timeout: timedelta) -> None:
-    if not call.wait(_seconds(timeout)):
+def _wait_or_cancel(call: _core.Work, timeout: timedelta | float) -> None:
+    seconds = timeout.total_seconds() if isinstance(timeout, timedelta) else timeout
+    if not call.wait(seconds):
         call.cancel()
         try:
             call.wait()
         except AbortedError as cancelled:  # which says who was missing
-            raise _timed_out(timeout, f"\n{cancelled}") from None
-
-
-def _timed_out(timeout: timedelta, details: str = "") -> TimedOutError:
-    return TimedOutError(
-        f"gompi: a call had not finished within the {_seconds(timeout):g} s given to it, and "
-        f"is cancelled; to look without cancelling, use is_completed(){details}"
-    )
+            raise TimedOutError(
+                f"gompi: a call had not finished within the {seconds:g} s given to it, and is "
+                f"cancelled; to look without cancelling, use is_completed()\n{cancelled}"
+            ) from None

@@ -75,8 +75,9 @@ def test_bool_avg_and_premul_sum(device):
         reduce_scatter_single(mine, tensor, op)
         torch.testing.assert_close(mine.cpu(), expected.chunk(size)[rank])
         dist.reduce(tensor, 2, op)
-        if rank == 2:
-            torch.testing.assert_close(tensor.cpu(), expected)
+        torch.testing.assert_close(
+            tensor.cpu(), expected if rank == 2 else data(rank, 9, device="cpu")
+        )
 
 
 @both_ways

@@ -56,6 +56,24 @@ def test_mismatch_shows_both_calls(device, difference):
     destroy_after(raised.type, device, group)
 
 
+@pytest.mark.parametrize("how", ["all_to_all", "send"])
+@on_ranks(2)
+def test_types_that_are_only_moved_are_told_apart(device, how):
+    rank, _ = me()
+    group, dtypes = dist.new_group(), [torch.float8_e4m3fnuz, torch.float8_e5m2fnuz]
+    tensor = torch.zeros(8, dtype=torch.uint8, device=device).view(dtypes[rank])
+    with pytest.raises(gompi.ArgumentError, match="one dtype"):
+        group.alltoall_base(tensor.clone().view(dtypes[1 - rank]), tensor, [], [])
+    with pytest.raises(gompi.MismatchError, match="8 bytes of float8_e5m2fnuz") as raised:
+        if how == "send":
+            (dist.recv if rank else dist.send)(tensor, 1 - rank, group)
+        else:
+            dist.all_to_all_single(tensor.clone(), tensor, group=group)
+        tensor.view(torch.uint8).cpu()
+        dist.barrier(group)
+    destroy_after(raised.type, device, group)
+
+
 @on_ranks(3)
 def test_a_subgroups_failure_gives_the_global_ranks():
     rank, _ = me()
@@ -166,9 +184,8 @@ def test_wait_for_an_absent_peer_can_be_ended(device, how):
         with interrupted(after=1):
             all_reduce_to_the_end(tensor, group)
     elif rank == 0:
-        with pytest.raises(TimeoutError, match=r"0\.2 s") as raised:
+        with pytest.raises(TimeoutError, match=r"(?s)0\.2 s.*rank 1 never arrived"):
             dist.all_reduce(tensor, group=group, async_op=True).wait(timedelta(seconds=0.2))
-        assert device == "cuda" or raised.match("rank 1 never arrived")
     tensor.sum().item()  # no stream is left parked
     dist.barrier()
     # Before rank 1 hears, it may finish the one call to which rank 0 did its part.

@@ -86,6 +86,84 @@ def test_parked_group_holds_up_no_other(device):
     dist.destroy_process_group(other)
 
 
+@on_gpu
+@pytest.mark.parametrize("how", ["all_gather", "send"])
+@on_ranks(2)
+def test_memory_outlives_a_call_that_another_stream_waits_for(device, how):
+    rank, size = me()
+    count = 1 << 18
+    mine, whole = data(rank, count, device=device), torch.zeros(size, count, device=device)
+    warm_up(mine)
+    for work in (dist.isend(mine, 1 - rank), dist.irecv(whole[0], 1 - rank)):
+        work.wait()
+    whole.zero_().cpu()
+    if rank == 1:
+        await_mark("overwritten")
+    if how == "all_gather":
+        dist.all_reduce(whole[1], async_op=True)  # so that the input is read late
+        work = all_gather_single(whole, mine, async_op=True)
+    else:
+        work = dist.irecv(whole[0], 0) if rank else dist.isend(mine, 1)
+    other, address = torch.cuda.Stream(), mine.data_ptr()
+    with torch.cuda.stream(other):
+        work.wait()
+    del mine, work
+    decoys = [torch.zeros(count, device=device) for _ in range(8)]
+    if rank == 0:
+        assert address not in [decoy.data_ptr() for decoy in decoys]
+        mark("overwritten")
+    other.synchronize()
+    if rank == 1:
+        same(whole[0], data(0, count, device=device))
+
+
+@on_gpu
+@on_ranks(2)
+def test_parked_streams_are_nobody_elses(device):
+    rank, size = me()
+    group, tensor = dist.new_group(), data(rank, 9, device=device)
+    messages = torch.zeros(40, 9, device=device)
+    warm_up(tensor, group)
+    for message in messages:  # more than torch's pool holds
+        finish((dist.irecv if rank else dist.isend)(message, 1 - rank).get_future())
+    torch.cuda.synchronize()
+    if rank == 0:
+        await_mark("idle")
+    calls = [
+        dist.all_reduce(tensor, group=group, async_op=True),
+        (dist.irecv if rank else dist.isend)(messages[0], 1 - rank).get_future(),
+    ]
+    if rank == 1:
+        assert all(torch.cuda.Stream(priority=-1).query() for _ in range(64))
+        mark("idle")
+    for call in calls:
+        call.wait()
+    same(tensor, total(size, 9, device=device))
+    dist.destroy_process_group(group)
+
+
+@on_gpu
+@both_ways
+@on_ranks(2)
+def test_factor_on_the_device_is_not_read_by_the_host(device, async_op):
+    rank, size = me()
+    group, factor = dist.new_group(), torch.ones(1, device=device)
+    op, tensor = dist._make_nccl_premul_sum(factor), torch.zeros(9, device=device)
+    dist.all_reduce(tensor, op, group)  # the first async call comes within the capture
+    dist.barrier(group)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        finish(dist.all_reduce(tensor, op, group, async_op=async_op))
+    for value in (0.5, 4):
+        factor.fill_(value)
+        tensor.copy_(data(rank, 9, device=device))
+        graph.replay()
+        same(tensor, value * total(size, 9, device=device))
+    with pytest.raises(ValueError, match="give a number instead"):
+        dist.all_reduce(tensor.int(), op, group)
+    dist.destroy_process_group(group)
+
+
 def free_the_cache(device):
     torch.empty(64 << 20, device=device)
     torch.cuda.empty_cache()
