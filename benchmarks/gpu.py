@@ -26,6 +26,7 @@ REPLAYED = 8
 
 ALL_REDUCE = [Cell("all_reduce", size) for size in SIZES]
 OTHERS = [Cell(op, size) for op in OTHER_OPS for size in SIZES[:3]]
+ASYNC = [Cell("all_reduce", size, mode="async") for size in SIZES[:3]]
 GRAPH = Cell("all_reduce", 16, mode="graph")
 
 
@@ -61,9 +62,8 @@ def plan(options: Options, gpu: nvidia.GPU) -> Iterator[tuple[Table, Callable[[T
 
     # Last, and with two ranks only: a client that fails under MPS can take the others with it.
     eager = within(UNDER_MPS, gpu)
-    table = Table(
-        "mps", "One GPU, under MPS", 2, pair, options.cells([*ALL_REDUCE, *OTHERS, GRAPH])
-    )
+    cells = options.cells([*ALL_REDUCE, *ASYNC, *OTHERS, GRAPH])
+    table = Table("mps", "One GPU, under MPS", 2, pair, cells)
     table.target = lambda cell: Target(micros=REPLAYED) if cell == GRAPH else eager(cell)
     yield table, under_mps
 

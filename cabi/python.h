@@ -87,8 +87,7 @@ static inline int64_t py_submit(gompi_group group, const gompi_call *call, int32
 /* Leaves a result other than 0 to Python: gives settle(result, a, b). */
 GOMPI_PRIVATE PyObject *py_settle(PyObject *settle, int64_t result, PyObject *a, PyObject *b);
 
-/* For a self of (group, settle): gives None, or settle(result, mode, keep). call is NULL if its
- * numbers could not be read. */
+/* For a self of (group, settle): gives None, or settle(result, mode, keep). */
 GOMPI_PRIVATE PyObject *py_submit_and_settle(PyObject *self, const gompi_call *call, PyObject *mode,
                                              PyObject *keep);
 

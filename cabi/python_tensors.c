@@ -1,5 +1,5 @@
-/* Collectives on torch's host tensors, which DLPack's C exchange API describes in one call where
- * Python needs five. */
+/* Collectives on torch's tensors, which DLPack's C exchange API describes in one call where Python
+ * needs seven. */
 #include "python.h"
 
 /* DLPack 1's DLTensor. */
@@ -15,11 +15,13 @@ struct tensor {
 /* The exchange API's dltensor_from_py_object_no_sync. It sets an exception where it fails. */
 typedef int (*describer)(PyObject *, struct tensor *);
 
-enum { DL_CPU = 1 };
+enum { DL_CPU = 1, DL_CUDA };
 enum { DL_INT, DL_UINT, DL_FLOAT, DL_BFLOAT = 4 };
 
 /* The entries of self after the group and settle. */
-enum { DESCRIBER = 2, TYPE_BY_DTYPE };
+enum { DESCRIBER = 2, TYPE_BY_DTYPE, CURRENT_STREAM };
+
+enum { HOST = -1 };
 
 /* The gompi_type, or 0. Complex tensors have none here, since they may be conjugated lazily. */
 static int32_t element_type(PyObject *self, PyObject *object, const struct tensor *t) {
@@ -41,11 +43,12 @@ static int32_t element_type(PyObject *self, PyObject *object, const struct tenso
   return type;
 }
 
-/* Describes a dense host tensor of a real type, or returns 0. */
-static int describe(PyObject *self, PyObject *object, gompi_buffer *buffer) {
+/* Describes a dense tensor of a real type, on the HOST or a CUDA device, or returns 0. */
+static int describe(PyObject *self, PyObject *object, gompi_buffer *buffer, int32_t *device) {
   describer ask = (describer)PyLong_AsLong(PyTuple_GetItem(self, DESCRIBER));
   struct tensor t;
-  if (ask(object, &t) || t.device_type != DL_CPU || !t.data) return 0;
+  if (ask(object, &t) || (t.device_type != DL_CPU && t.device_type != DL_CUDA) || !t.data) return 0;
+  *device = t.device_type == DL_CPU ? HOST : t.device_id;
   *buffer = (gompi_buffer){t.data + t.byte_offset, 1, element_type(self, object, &t)};
   for (int32_t i = t.dimensions - 1; i >= 0; i--) {
     if (t.shape[i] != 1 && t.strides && t.strides[i] != buffer->count) return 0;
@@ -54,16 +57,35 @@ static int describe(PyObject *self, PyObject *object, gompi_buffer *buffer) {
   return buffer->type != 0;
 }
 
-/* As gompi_py_submit_dense. In place, OUT is left out; only that form can be started, since only
- * IN is kept. It gives False, and has done nothing, if it cannot describe a tensor. */
+static int read_current_stream(PyObject *self, int32_t device, void **stream) {
+  PyObject *index = PyLong_FromLong(device), *handle = NULL;
+  if (index) handle = PyObject_CallFunctionObjArgs(PyTuple_GetItem(self, CURRENT_STREAM), index, NULL);
+  int64_t number = 0;
+  int read = py_int64(handle, &number);
+  Py_DecRef(index);
+  Py_DecRef(handle);
+  *stream = (void *)number;
+  return read;
+}
+
+/* A collective of even blocks, with the arguments below. In place, OUT is left out. Only that form
+ * can be started, since only IN is kept, and only on the host: a device's call goes on the current
+ * stream. It gives False, and has done nothing, if it cannot take the call. */
 PyObject *gompi_py_submit_tensors(PyObject *self, PyObject *const *args, ssize_t count) {
   enum { MODE, KIND, OP, ROOT, IN, OUT };
   gompi_call call = {sizeof call};
-  if (py_int32(args[KIND], &call.kind) && py_int32(args[OP], &call.op) &&
-      py_int32(args[ROOT], &call.root) && describe(self, args[IN], &call.in) &&
-      (count <= OUT || (describe(self, args[OUT], &call.out) && call.out.type == call.in.type))) {
-    return py_submit_and_settle(self, &call, args[MODE], args[IN]);
+  int32_t mode, device, out_device;
+  int taken = py_int32(args[MODE], &mode) && py_int32(args[KIND], &call.kind) &&
+              py_int32(args[OP], &call.op) && py_int32(args[ROOT], &call.root) &&
+              describe(self, args[IN], &call.in, &device);
+  if (taken && count > OUT) {
+    taken = describe(self, args[OUT], &call.out, &out_device) && out_device == device &&
+            call.out.type == call.in.type;
   }
+  if (taken && device != HOST) {
+    taken = mode != MODE_START && read_current_stream(self, device, &call.stream);
+  }
+  if (taken) return py_submit_and_settle(self, &call, args[MODE], args[IN]);
   PyErr_Clear();
   return py_new_reference(&_Py_FalseStruct);
 }

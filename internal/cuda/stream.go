@@ -27,6 +27,10 @@ func (d *Device) Synchronize(stream uintptr) error {
 
 // StreamOrdinal gives the device that a stream belongs to. A default stream belongs to d.
 func (d *Device) StreamOrdinal(stream uintptr) (int, error) {
+	const lastDefault = 2 // CU_STREAM_PER_THREAD
+	if stream <= lastDefault {
+		return d.Ordinal, nil
+	}
 	return value[int](C.device_stream_ordinal(handle(d.context), handle(stream)))
 }
 

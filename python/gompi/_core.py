@@ -163,15 +163,12 @@ _Submit = Callable[..., Work | None]
 class Group:
     """Owns a group handle. When collected it closes the group in the background."""
 
-    __slots__ = ("__weakref__", "_lib", "_parent", "_submit", "dense", "handle", "rank", "size")
+    __slots__ = ("__weakref__", "_lib", "_parent", "_submit", "handle", "rank", "size")
 
     def __init__(self, handle: int, parent: Group | None = None) -> None:
         self._lib = _library.load()
         self._parent = parent  # a reserved VCI lasts only as long as its parent
         self._submit: _Submit = _library.builtin("gompi_py_submit_packed", handle, settle)
-        self.dense: _Submit = _library.builtin("gompi_py_submit_dense", handle, settle)
-        """The cheapest form of `call`, for a collective of even blocks on single buffers:
-        (mode, keep, kind, op, root, stream, type, address, count[, out address, out count])."""
         self.handle = handle
         rank, size = c_int32(), c_int32()
         check(self._lib.gompi_rank(handle, byref(rank)))

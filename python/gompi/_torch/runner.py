@@ -52,14 +52,14 @@ class Runner:
     """One rank's side of a group."""
 
     def __init__(self, group: _core.Group) -> None:
-        self.group, self._dense, self._on_host = group, group.dense, _host_submitter(group)
+        self.group, self._dense = group, _dense_submitter(group)
         self.rank, self.size = group.rank, group.size
         self.sequence = 0  # collectives so far
         self.monitored_barriers = 0
         self._completer = Completer(group.abort)
         self._unwritten: set[Work] = set()  # collectives on the host with copies to put back
         self._thread = _ThisThread()
-        self._streams: dict[int, torch.cuda.Stream] = {}
+        self._streams: dict[int, tuple[torch.cuda.Stream, torch.cuda.Event]] = {}
         self._join_works: deque[Work] = deque(maxlen=16)
 
     def in_place(
@@ -69,47 +69,27 @@ class Runner:
         watched = profiler._is_profiler_enabled or dispatch_modes()
         if type(tensor) is not Tensor or watched or self._unwritten or self._completer.fenced:
             return None
-        if tensor.is_cpu:
-            mode = START if asynchronous else BLOCK
-            if tensor.is_neg() or (call := self._on_host(mode, kind, op, root, tensor)) is False:
-                return None
-            self.sequence += 1
-            if not asynchronous:
-                return FINISHED
-            return self._started(HostWork(call, [tensor], None, self._completer), tensor.numel())
-        dtype = REAL_TYPES.get(tensor.dtype)
-        if asynchronous or not (dtype and _is_dense_cuda(tensor)):
+        mode = START if asynchronous else BLOCK
+        if tensor.is_neg() or (call := self._dense(mode, kind, op, root, tensor)) is False:
             return None
         self.sequence += 1
-        stream = raw_stream(tensor.get_device())
-        self._dense(BLOCK, None, kind, op, root, stream, dtype, tensor.data_ptr(), tensor.numel())
-        return FINISHED
+        if not asynchronous:
+            return FINISHED
+        return self._started(HostWork(call, [tensor], None, self._completer), tensor.numel())
 
     def out_of_place(
         self, kind: int, source: Tensor, out: Tensor, asynchronous: bool, op: int = 0
     ) -> Work:
         """all_gather, reduce_scatter or all_to_all of even blocks, with the same short cut."""
         watched = profiler._is_profiler_enabled or dispatch_modes()
-        if type(source) is type(out) is Tensor and not (
-            asynchronous or watched or self._unwritten or self._completer.fenced
+        if (
+            type(source) is type(out) is Tensor
+            and not (asynchronous or watched or self._unwritten or self._completer.fenced)
+            and not (source.is_neg() or out.is_neg())
+            and self._dense(BLOCK, kind, op, 0, source, out) is not False
         ):
-            if source.is_cpu:
-                negated = source.is_neg() or out.is_neg()
-                if not negated and self._on_host(BLOCK, kind, op, 0, source, out) is not False:
-                    self.sequence += 1
-                    return FINISHED
-            elif (
-                (dtype := REAL_TYPES.get(source.dtype))
-                and source.dtype is out.dtype
-                and _is_dense_cuda(source)
-                and _is_dense_cuda(out)
-            ):
-                self.sequence += 1
-                self._dense(
-                    BLOCK, None, kind, op, 0, raw_stream(source.get_device()), dtype,
-                    source.data_ptr(), source.numel(), out.data_ptr(), out.numel(),
-                )  # fmt: skip
-                return FINISHED
+            self.sequence += 1
+            return FINISHED
         return self.collective(kind, source, out, asynchronous, op)
 
     def collective(
@@ -200,10 +180,13 @@ class Runner:
         return True, True
 
     def _stream_behind_current(self, device: int) -> torch.cuda.Stream:
-        stream = self._streams.get(device)
-        if stream is None:
-            stream = self._streams[device] = streams.borrow(device)
-        stream.wait_stream(streams.current(device))
+        current = streams.current(device)
+        if device in self._streams:
+            stream, event = self._streams[device]
+            event.record(current)  # wait_stream would make and destroy one each time
+        else:
+            stream, event = self._streams[device] = streams.borrow(device), current.record_event()
+        stream.wait_event(event)
         return stream
 
     def _started(self, work: Work, count: int) -> Work:
@@ -297,13 +280,13 @@ class Runner:
         self._completer.close()
         self._join_works.clear()
         while self._streams:
-            streams.give_back(self._streams.popitem()[1])
+            streams.give_back(self._streams.popitem()[1][0])
 
 
-def _host_submitter(group: _core.Group) -> Callable[..., _core.Work | Literal[False] | None]:
+def _dense_submitter(group: _core.Group) -> Callable[..., _core.Work | Literal[False] | None]:
     """See cabi/python_tensors.c. Where torch cannot serve it, every call takes the long way."""
     if describer := compat.tensor_describer():
-        context = group.handle, _core.settle, describer, REAL_TYPES
+        context = group.handle, _core.settle, describer, REAL_TYPES, raw_stream
         return _library.builtin("gompi_py_submit_tensors", *context)
     return lambda *_: False
 
@@ -314,11 +297,6 @@ def _refuse_tracing() -> None:
             "gompi: make_fx would leave this call out of its graph; use torch's functional "
             "collectives, or torch.compile"
         )
-
-
-def _is_dense_cuda(tensor: Tensor) -> bool:
-    strided = tensor.is_cuda and tensor.layout is torch.strided
-    return strided and tensor.is_contiguous() and not tensor.is_neg()
 
 
 def _listed(tensors: Tensors | None) -> list[Tensor]:

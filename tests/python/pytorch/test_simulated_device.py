@@ -50,21 +50,33 @@ def check_cases(rank, stream):
         np.testing.assert_array_equal(out.read(), after, name)
 
 
+def describer_of_cuda(describer):
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.POINTER(ctypes.c_int32))
+
+    def describe(tensor, fields):
+        failed = prototype(describer)(tensor, fields)
+        fields[2], fields[3] = 2, 0  # after the address: CUDA, and the device
+        return failed
+
+    return prototype(describe)
+
+
 def blocking_calls():
     from driver_arrays import Array, new_stream
 
-    from gompi._torch import runner
+    from gompi._torch import compat, runner
 
+    stream, describer = new_stream(), describer_of_cuda(compat.tensor_describer())
+    compat.tensor_describer = lambda: ctypes.cast(describer, ctypes.c_void_p).value
+    runner.raw_stream = {0: stream}.get
     rank, _ = init()
-    stream = new_stream()
     torch.Tensor.is_cpu, torch.Tensor.is_cuda, torch.Tensor.get_device = False, True, lambda _: 0
     torch.cuda.get_device_capability = lambda _: (9, 0)
-    runner.raw_stream = {0: stream}.get
     dist.all_reduce(tensor_over(Array(RAMP, stream)))  # set-up may wait for the device
 
     with mock.patch.object(runner, "Staging", side_effect=AssertionError("no short cut was taken")):
         check_cases(rank, stream)
-    with mock.patch.object(runner, "_is_dense_cuda", return_value=False):
+    with mock.patch.object(dist.group.WORLD._runner, "_dense", return_value=False):
         check_cases(rank, stream)
     dist.destroy_process_group()
 
