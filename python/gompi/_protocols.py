@@ -98,7 +98,7 @@ def _from_interface(array: Any, interface: Mapping[str, Any], on_device: bool) -
         raise ArgumentError("it has a mask; pass its data and its mask separately")
     itemsize = int(typestr[2:].partition("[")[0]) * (4 if typestr[1] == "U" else 1)
     element = TYPES.get((typestr[1], itemsize), 0)
-    name = "" if element else str(typestr if dtype is None else dtype)
+    name = "" if element else _type_name(typestr if dtype is None else dtype)
     element = element or TYPES_BY_NAME.get(name, 0)
     address, readonly = interface["data"]
     stream = interface.get("stream")
@@ -114,6 +114,18 @@ def _from_interface(array: Any, interface: Mapping[str, Any], on_device: bool) -
         on_device=on_device,
         stream=None if stream is None else stream_handle(stream),
     )
+
+
+def _type_name(dtype: Any) -> str:
+    """The same for equal dtypes, which str is not for records."""
+    if getattr(dtype, "subdtype", None):
+        return f"{_type_name(dtype.base)}{dtype.shape}"
+    if not getattr(dtype, "names", None):
+        return str(dtype)
+    fields = (
+        f"{name}: {_type_name(dtype[name])} at {dtype.fields[name][1]}" for name in dtype.names
+    )
+    return f"record of {dtype.itemsize} bytes ({', '.join(fields)})"
 
 
 _FORMAT_KINDS = {
@@ -140,7 +152,7 @@ def _from_memory(memory: memoryview) -> View:
         strides=memory.strides,
         itemsize=memory.itemsize,
         type=element,
-        type_name="" if element else f"format {memory.format!r}",
+        type_name="" if element else "format " + re.sub("[@=<>^]", "", memory.format),
         readonly=memory.readonly,
         owner=memory,
     )

@@ -77,10 +77,14 @@ def create() -> int:
     return stream.value or 0
 
 
+def is_capturing(stream: int) -> bool:
+    status = c_int()
+    _call("cuStreamIsCapturing", c_void_p(stream), byref(status))
+    return status.value != 0
+
+
 def is_idle(stream: int) -> bool:
-    capturing = c_int()
-    _call("cuStreamIsCapturing", c_void_p(stream), byref(capturing))
-    return not capturing.value and _driver().cuStreamQuery(c_void_p(stream)) == 0
+    return not is_capturing(stream) and _driver().cuStreamQuery(c_void_p(stream)) == 0
 
 
 @functools.cache

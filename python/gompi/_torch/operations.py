@@ -186,8 +186,6 @@ class Operations:
     ) -> Work:
         self._check_multiples("reduce_scatter", inputs, outputs)
         code, scale = _reduction(opts)
-        if not _async(opts):
-            self._runner.finish_copies()  # the inputs are read before the runner sees them
 
         def run(chosen: list[int]) -> Work:
             staging = Staging()

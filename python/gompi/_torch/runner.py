@@ -22,7 +22,7 @@ from gompi._errors import ArgumentError, Error
 from gompi._torch import compat, streams
 from gompi._torch.compat import dispatch_modes, profiler, raw_stream
 from gompi._torch.futures import Completer
-from gompi._torch.tensors import REAL_TYPES, Staging, Tensors, premultiplied
+from gompi._torch.tensors import REAL_TYPES, Staging, Tensors
 from gompi._torch.work import FINISHED, DeviceTransfer, HostWork, StreamWork, Work, Works
 
 _NAMES = {
@@ -57,9 +57,9 @@ class Runner:
         self.sequence = 0  # collectives so far
         self.monitored_barriers = 0
         self._completer = Completer(group.abort)
-        self._unwritten: set[Work] = set()  # collectives on the host with copies to put back
+        self._unwritten: set[Work | streams.Side] = set()  # with copies of results to put back
         self._thread = _ThisThread()
-        self._streams: dict[int, tuple[torch.cuda.Stream, torch.cuda.Event]] = {}
+        self._sides: dict[int, streams.Side] = {}  # by device
         self._join_works: deque[Work] = deque(maxlen=16)
 
     def in_place(
@@ -110,14 +110,13 @@ class Runner:
             _refuse_tracing()
         if self._completer.fenced:
             self._completer.drain()
-        if self._unwritten and not asynchronous:
-            self.finish_copies()
+        if outputs is None:
+            outputs = _listed(source if out is None else out)
+        staging = staging or Staging()
         if op == _core.PREMUL_SUM and source is not None and isinstance(details["scale"], Tensor):
             if out is None and (kind != _core.REDUCE or self.rank == root):
                 out = source
-            outputs = outputs or _listed(source if out is None else out)
-            source, op = premultiplied(source, details.pop("scale")), _core.SUM
-        staging = staging or Staging()
+            source, op = staging.premultiplied(source, details.pop("scale")), _core.SUM
         read, write = self._use_of_source(kind, root) if out is None else (True, False)
         in_buffer = NONE if source is None else staging.buffer(source, read, write)
         out_buffer = NONE if out is None else staging.buffer(out, False, True)
@@ -125,16 +124,18 @@ class Runner:
             if op:
                 raise ArgumentError(f"gompi: cannot reduce torch.{type_name}; convert it first")
             details["type_name"] = type_name
+
         device, mode, keep = staging.device, START if asynchronous else BLOCK, None
-        if device < 0:
-            stream, keep = 0, staging.held
-        elif asynchronous:
-            side = self._stream_behind_current(device)
-            stream = side.cuda_stream
+        side = self._begin_on_side(staging) if asynchronous and device >= 0 else None
+        if side:
+            stream = side.stream.cuda_stream
             if staging.on_host:  # a wait orders only streams
                 mode = BLOCK
         else:
-            stream = raw_stream(device)
+            if not asynchronous:
+                self._catch_up(staging)
+            staging.read_in()
+            stream, keep = (0, staging.held) if device < 0 else (raw_stream(device), None)
 
         submit = self.group.call
         if profiler._is_profiler_enabled:
@@ -145,25 +146,49 @@ class Runner:
             staging.write_back()
             return FINISHED
 
-        if outputs is None:
-            outputs = _listed(source if out is None else out)
         work: Work
-        if device < 0:
+        if side:
+            if staging.has_copies():
+                self._unwritten.add(side)
+                with torch.cuda.stream(side.stream):
+                    staging.write_back()
+            work = StreamWork(self.group, call, side, outputs, staging.held)
+        else:
             work = HostWork(call, outputs, staging, self._completer)
             if staging.has_copies():  # the result must arrive even if nobody waits
                 self._unwritten.add(work)
                 self._completer.submit(functools.partial(self._write_back, work))
-        else:
-            if staging.has_copies():
-                with torch.cuda.stream(side):
-                    staging.write_back()
-            work = StreamWork(self.group, call, side, outputs, staging.held)
         return self._started(work, outputs[0].numel() if outputs else 0)
+
+    def side_behind_current(self, device: int) -> streams.Side:
+        if (side := self._sides.get(device)) is None:
+            side = self._sides[device] = streams.Side(device)
+        side.follow_current()
+        return side
+
+    def _begin_on_side(self, staging: Staging) -> streams.Side:
+        side = self.side_behind_current(staging.device)
+        if staging.has_reads():
+            streams.reserve(staging.held, side.stream)  # now, since the call may yet be refused
+            with torch.cuda.stream(side.stream):
+                staging.read_in()
+        return side
+
+    def _catch_up(self, staging: Staging) -> None:
+        """The core keeps calls in order, but knows nothing of the copies round them."""
+        if self._unwritten:
+            self.finish_copies()
+        if staging.has_reads() and (side := self._sides.get(staging.device)):
+            side.precede_current()
 
     def finish_copies(self) -> None:
         """Lets earlier collectives fill their non-contiguous tensors, which the next may read."""
-        for work in tuple(self._unwritten):
-            self._write_back(work)
+        for pending in tuple(self._unwritten):
+            if isinstance(pending, Work):
+                self._write_back(pending)
+            else:
+                pending.precede_current()
+                self._unwritten.discard(pending)
 
     def _write_back(self, work: Work) -> None:
         try:
@@ -178,16 +203,6 @@ class Runner:
         if kind in (_core.REDUCE, _core.GATHER):
             return True, self.rank == root
         return True, True
-
-    def _stream_behind_current(self, device: int) -> torch.cuda.Stream:
-        current = streams.current(device)
-        if device in self._streams:
-            stream, event = self._streams[device]
-            event.record(current)  # wait_stream would make and destroy one each time
-        else:
-            stream, event = self._streams[device] = streams.borrow(device), current.record_event()
-        stream.wait_event(event)
-        return stream
 
     def _started(self, work: Work, count: int) -> Work:
         if count == 1 and compat.called_by_join():
@@ -223,6 +238,7 @@ class Runner:
         # A short message leaves the rest as it was. On a device, the kernel that would copy that
         # rest could block the host behind a parked send, as in Batch.
         buffer = staging.buffer(tensor, sending or tensor.is_cpu, not sending)
+        staging.read_in()
         source, out = (buffer, NONE) if sending else (NONE, buffer)
         if staging.device < 0:
             work, stream = HostWork(None, [tensor], staging), 0
@@ -279,8 +295,10 @@ class Runner:
     def _release(self) -> None:
         self._completer.close()
         self._join_works.clear()
-        while self._streams:
-            streams.give_back(self._streams.popitem()[1][0])
+        while self._sides:
+            _, side = self._sides.popitem()
+            self._unwritten.discard(side)
+            side.release()
 
 
 def _dense_submitter(group: _core.Group) -> Callable[..., _core.Work | Literal[False] | None]:

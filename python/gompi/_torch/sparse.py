@@ -7,7 +7,6 @@ from torch import Tensor
 
 from gompi import _core
 from gompi._errors import ArgumentError, MismatchError
-from gompi._torch import streams
 from gompi._torch.runner import Runner
 from gompi._torch.work import StreamWork, Work
 
@@ -26,7 +25,8 @@ def all_reduce(runner: Runner, tensor: Tensor, op: int) -> Work:
     with torch.no_grad():
         tensor.copy_(total)
     if tensor.is_cuda:
-        return StreamWork(runner.group, None, streams.current(tensor.get_device()), [tensor], [])
+        side = runner.side_behind_current(tensor.get_device())
+        return StreamWork(runner.group, None, side, [tensor], [])
     return Work([tensor])
 
 

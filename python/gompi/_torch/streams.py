@@ -30,6 +30,13 @@ def _stream_object(device: int, _raw_stream: int) -> torch.cuda.Stream:
     return torch.cuda.current_stream(device)
 
 
+def reserve(tensors: list[torch.Tensor], stream: torch.cuda.Stream) -> None:
+    """Keeps the allocator, which heeds only a tensor's own stream, from reuse before this one."""
+    for tensor in tensors:
+        if tensor.is_cuda:
+            tensor.record_stream(stream)
+
+
 def borrow(device: int) -> torch.cuda.Stream:
     spare = _spare[device]
     with _lending, _streams.managing(device):
@@ -43,3 +50,28 @@ def borrow(device: int) -> torch.cuda.Stream:
 def give_back(stream: torch.cuda.Stream) -> None:
     """The stream may still have work to do."""
     _spare[stream.device_index].append(stream)
+
+
+class Side:
+    """The stream of a group's asynchronous collectives."""
+
+    def __init__(self, device: int) -> None:
+        self.stream, self._device = borrow(device), device
+        self.turn = 0  # changes whenever the stream may get more to do
+        self._fork = current(device).record_event()  # wait_stream would make one each time
+
+    def follow_current(self) -> None:
+        self.turn += 1
+        self._fork.record(current(self._device))
+        self.stream.wait_event(self._fork)
+
+    def precede_current(self) -> None:
+        """A graph cannot wait for what is outside it, and its capture began with an idle device."""
+        with _streams.managing(self._device):
+            captured = _streams.is_capturing(self.stream.cuda_stream)
+        if captured == torch.cuda.is_current_stream_capturing():
+            current(self._device).wait_stream(self.stream)
+
+    def release(self) -> None:
+        self.turn += 1
+        give_back(self.stream)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -62,31 +64,20 @@ def reduction(op: Any) -> tuple[int, float | Tensor]:
     raise ArgumentError(f"gompi: {op!r} is not a reduction; PREMUL_SUM needs its factor")
 
 
-def premultiplied(tensors: Tensors, factor: Tensor) -> Tensors:
-    if isinstance(tensors, list):
-        return [_times(tensor, factor) for tensor in tensors]
-    return _times(tensors, factor)
-
-
-def _times(tensor: Tensor, factor: Tensor) -> Tensor:
-    if tensor.device != factor.device or tensor.dtype not in _MULTIPLIED:
-        raise ArgumentError(
-            f"gompi: PREMUL_SUM with a factor on {factor.device} needs floating-point tensors of "
-            f"16 bits or more there, not {tensor.dtype} on {tensor.device}; give a number instead"
-        )
-    return tensor.detach() * factor.detach().reshape(())
-
-
 class Staging:
-    """The memory of one call: the user's tensors where they are dense, and copies where not."""
+    """The memory of one call: the user's tensors where they are dense, and copies where not.
 
-    __slots__ = ("_copies", "device", "held", "on_host")
+    Copies are filled only by `read_in`, so that they can take their turn after earlier calls.
+    """
+
+    __slots__ = ("_copies", "_reads", "device", "held", "on_host")
 
     def __init__(self) -> None:
         self.device = -1  # the CUDA device of the call, if it has one
-        self.on_host = False  # whether it has any host tensor
+        self.on_host = False  # whether it has any data on the host
         self.held: list[Tensor] = []  # what must outlive the call
         self._copies: list[tuple[Tensor, Tensor]] = []  # where results go, and where they are
+        self._reads: list[Callable[[], object]] = []
 
     def buffer(
         self, tensors: Tensors, read: bool, write: bool
@@ -106,7 +97,7 @@ class Staging:
         if tensor.is_cuda:
             self.device = tensor.get_device()
         elif tensor.is_cpu:
-            self.on_host = True
+            self.on_host = self.on_host or tensor.numel() > 0
         else:
             raise ArgumentError(f"gompi: a tensor is on {tensor.device}; move it to cpu or cuda")
         if tensor.layout is not torch.strided:
@@ -119,7 +110,7 @@ class Staging:
             return tensor
         copy = torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
         if read:
-            copy.copy_(tensor.detach())
+            self._reads.append(partial(copy.copy_, tensor.detach()))
         if write:
             _refuse_expanded(tensor)
             self._copies.append((tensor, copy))
@@ -131,11 +122,32 @@ class Staging:
             raise ArgumentError("gompi: the tensors of a list must have one dtype")
         rows = [part.detach().view(-1) for part in parts]
         counts = [row.numel() for row in rows]
-        flat = torch.cat(rows) if read else rows[0].new_empty(sum(counts))
+        flat = rows[0].new_empty(sum(counts))
+        if read:
+            self._reads.append(partial(torch.cat, rows, out=flat))
         if write:
             self._copies.extend(zip(rows, flat.split_with_sizes(counts), strict=True))
         self.held.append(flat)
         return flat
+
+    def premultiplied(self, tensors: Tensors, factor: Tensor) -> Tensors:
+        """Copies that will hold the tensors times a factor on their device."""
+        if isinstance(tensors, list):
+            return [self._times(tensor, factor) for tensor in tensors]
+        return self._times(tensors, factor)
+
+    def _times(self, tensor: Tensor, factor: Tensor) -> Tensor:
+        if tensor.device != factor.device or tensor.dtype not in _MULTIPLIED:
+            raise ArgumentError(
+                f"gompi: PREMUL_SUM with a factor on {factor.device} needs floating-point tensors "
+                f"of 16 bits or more there, not {tensor.dtype} on {tensor.device}; give a number"
+            )
+        row = self.dense(tensor, True, False).detach().view(-1)
+        product = torch.empty_like(row)
+        # As a vector, the factor is not rounded to the tensor's type first.
+        self._reads.append(partial(torch.mul, row, factor.detach().view(1), out=product))
+        self.held.append(factor)
+        return product
 
     def type_name(self) -> str:
         """The name of the call's dtype if the core lacks it, and sees only bytes."""
@@ -146,6 +158,14 @@ class Staging:
             listed = " and ".join(sorted(map(str, dtypes)))
             raise ArgumentError(f"gompi: the tensors of a call must have one dtype, not {listed}")
         return str(dtypes.pop()).removeprefix("torch.")
+
+    def has_reads(self) -> bool:
+        return bool(self._reads)
+
+    def read_in(self) -> None:
+        for read in self._reads:
+            read()
+        self._reads.clear()
 
     def has_copies(self) -> bool:
         return bool(self._copies)

@@ -162,7 +162,7 @@ class DeviceTransfer(HostWork):
         call.order(stream.cuda_stream)
         if staging := self._staging:
             if stream.cuda_stream != self._origin:
-                _reserve(staging.held, stream)
+                streams.reserve(staging.held, stream)
             copies = staging.has_copies()
             self._release()
             self._written = stream.record_event() if copies else None
@@ -178,23 +178,24 @@ class DeviceTransfer(HostWork):
 class StreamWork(Work):
     """A collective that has been enqueued on a stream. `held` is the memory that it uses.
 
-    `call` is None if that has finished, as one that also has host tensors does at once.
+    `call` is None if it has finished, as one that also has host tensors does before it returns.
     """
 
     def __init__(
         self,
         group: _core.Group,
         call: _core.Work | None,
-        stream: torch.cuda.Stream,
+        side: streams.Side,
         outputs: list[Tensor],
         held: list[Tensor],
     ) -> None:
         dist.Work.__init__(self)
         self._group, self._call = group, call
-        self._stream, self._origin = stream, compat.raw_stream(stream.device_index)
+        self._side, self._turn, self._stream = side, side.turn, side.stream
+        self._origin = compat.raw_stream(side.stream.device_index)
         self._outputs = outputs
         self._held = held
-        self._done = stream.record_event()
+        self._done = side.stream.record_event()
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         if timeout:
@@ -204,7 +205,7 @@ class StreamWork(Work):
         stream = streams.current(self._stream.device_index)
         stream.wait_event(self._done)
         if stream.cuda_stream != self._origin:
-            _reserve(self._held, self._stream)
+            streams.reserve(self._held, self._stream)
         self._held = []  # whatever reuses this memory is now behind the call
         self._raise_failure()
         return True
@@ -218,12 +219,14 @@ class StreamWork(Work):
         return bool(self._done.query())
 
     def _make_future(self) -> Future[Any]:
+        if self._side.turn != self._turn:  # the future must not wait for later calls
+            return self._future_on_new_stream(self._stream.device_index)
         return _stream_future(self._stream, self._raise_failure, self._outputs)
 
     def __del__(self, getpid: Any = os.getpid, pid: int = _PID) -> None:
         # Nobody waited, so the allocator must. A forked child cannot use CUDA.
         if self._held and getpid() == pid:
-            _reserve(self._held, self._stream)
+            streams.reserve(self._held, self._stream)
 
 
 @compat.hidden_from_dynamo
@@ -246,13 +249,6 @@ class Works(Work):
         if self._outputs and self._outputs[0].is_cuda:
             return self._future_on_new_stream(self._outputs[0].get_device())
         return super()._make_future()
-
-
-def _reserve(tensors: list[Tensor], stream: torch.cuda.Stream) -> None:
-    """Keeps the allocator, which heeds only a tensor's own stream, from reuse before this one."""
-    for tensor in tensors:
-        if tensor.is_cuda:
-            tensor.record_stream(stream)
 
 
 def _stream_future(

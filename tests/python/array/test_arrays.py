@@ -57,6 +57,16 @@ def moved_types():
             assert work.wait() and work.count == 2
             np.testing.assert_array_equal(out[:2], whole[::2])
 
+        aligned = np.dtype([("a", "i1"), ("b", "f8", 2)], align=True)
+        spelt_out = {"names": np.array(["a", "b"]), "formats": ["i1", "2f8"], "offsets": [0, 8]}
+        for theirs in (np.ones(2, aligned).view(np.recarray), np.ones(2, spelt_out)):
+            mine = theirs if g.rank == 0 else np.zeros(2, aligned)
+            g.broadcast(mine)
+            assert mine["b"].tolist() == [[1, 1]] * 2
+        packed = np.full(1 + g.rank, 5 - g.rank, "f8,i4")
+        (g.recv if g.rank else g.send)(memoryview(packed), 1 - g.rank)
+        assert packed[0].tolist() == (5, 5)
+
 
 def test_operations_that_only_move_data_take_any_type():
     run(moved_types, 2)

@@ -157,10 +157,14 @@ def test_a_forked_child_gets_errors_and_leaves_its_parent_alone():
 def failures():
     with gompi.init() as g, pytest.raises(gompi.MismatchError, match="float32"):
         g.all_reduce(np.ones(4, [np.float32, np.int32][g.rank]))
-    for types in (("S4", "U1"), ("datetime64[s]", "datetime64[ms]"), ("i4,f4", "f4,i4")):
+    for types, names in (
+        (("S4", "U1"), ("|S4", "<U1")),
+        (("datetime64[s]", "datetime64[ms]"), ("datetime64[s]", "datetime64[ms]")),
+        (("i4,f4", "f4,i4"), ("f0: int32 at 0", "f0: float32 at 0")),
+    ):
         with gompi.init() as g, pytest.raises(gompi.MismatchError) as failure:
             g.all_to_all(np.zeros(4, types[g.rank]))
-        assert all(f"bytes of {np.dtype(name)}" in str(failure.value) for name in types)
+        assert all(name in str(failure.value) for name in names)
     g = gompi.init(timeout=4)
     if g.rank == 0:
         with pytest.raises(gompi.TimedOutError, match="rank 1") as failure:

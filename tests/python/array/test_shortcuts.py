@@ -11,7 +11,6 @@ import pytest
 from ranks import run
 
 import gompi
-from gompi import _core
 from gompi._submit import NAMES, Submitter
 
 
@@ -72,8 +71,6 @@ def misspelled():
         for root in (2**32, 2**70, 0.0, None):
             with pytest.raises(gompi.ArgumentError, match="not a number in range"):
                 g.broadcast(x, root=root)
-            with pytest.raises(gompi.ArgumentError, match="not a number in range"):
-                g._group.dense(_core.BLOCK, None, _core.BARRIER, 0, root, 0, 0, 0, 0)
         g.all_reduce(x)
 
 

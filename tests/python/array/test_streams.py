@@ -9,7 +9,6 @@ import pytest
 from ranks import await_mark, mark, run
 
 import gompi
-from gompi import _core
 from gompi._streams import stream_handle
 
 DELAY = 200_000_000  # GPU cycles: about 0.1 s, by which an unordered call would be too early
@@ -27,24 +26,6 @@ DELAY = 200_000_000  # GPU cycles: about 0.1 s, by which an unordered call would
 )
 def test_each_way_of_naming_a_stream(stream):
     assert stream_handle(stream) == 0x70
-
-
-def dense_calls():
-    """The short form that the torch adapter uses."""
-    from driver_arrays import Array, hold, new_stream
-
-    ramp, stream = np.arange(100, dtype=np.float32), new_stream()
-    with gompi.init(timeout=60) as g:
-        g.all_reduce(Array(ramp, stream))  # set-up may wait for the device
-        mine = Array(ramp * (g.rank + 1), stream)
-        x, out = Array(0 * ramp, stream), Array(np.zeros(200, np.float32), stream)
-        release = hold(stream)
-        x.assign(mine)
-        numbers = 0, stream, _core.FLOAT32, x.base, 100
-        g._group.dense(_core.BLOCK, None, _core.ALL_REDUCE, _core.SUM, *numbers)
-        g._group.dense(_core.BLOCK, None, _core.ALL_GATHER, 0, *numbers, out.base, 200)
-        release()
-        np.testing.assert_array_equal(out.read(), np.tile(3 * ramp, 2))
 
 
 def held_streams():
@@ -67,9 +48,8 @@ def held_streams():
             np.testing.assert_array_equal(out.read(), 3 * ramp)
 
 
-@pytest.mark.parametrize("body", [held_streams, dense_calls])
-def test_calls_follow_streams_on_the_simulated_driver(simulated_cuda, body):
-    run(body, 2, env=simulated_cuda, timeout=60)
+def test_calls_follow_streams_on_the_simulated_driver(simulated_cuda):
+    run(held_streams, 2, env=simulated_cuda, timeout=60)
 
 
 class OnStream:

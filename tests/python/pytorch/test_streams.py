@@ -1,5 +1,6 @@
 """Stream rules, parked streams, allocators and graphs. All need a GPU."""
 
+import itertools
 import time
 
 import pytest
@@ -159,9 +160,55 @@ def test_factor_on_the_device_is_not_read_by_the_host(device, async_op):
         tensor.copy_(data(rank, 9, device=device))
         graph.replay()
         same(tensor, value * total(size, 9, device=device))
-    with pytest.raises(ValueError, match="give a number instead"):
+    with pytest.raises(ValueError, match="give a number"):
         dist.all_reduce(tensor.int(), op, group)
     dist.destroy_process_group(group)
+
+
+@on_gpu
+@both_ways
+@on_ranks(2)
+def test_calls_with_copies_keep_their_order_without_a_wait(device, async_op):
+    rank, size = me()
+    triple = dist._make_nccl_premul_sum(torch.full((1,), 3.0, device=device))
+    calls = {
+        "dense": (dist.all_reduce, 1),
+        "strided": (lambda x, **options: dist.all_reduce(x.t(), **options), 1),
+        "long list": (lambda x, **options: dist.all_reduce_coalesced(list(x), **options), 1),
+        "factor": (lambda x, **options: dist.all_reduce(x, triple, **options), 3),
+    }
+    for (first, a), (second, b) in itertools.product(calls.values(), repeat=2):
+        tensor = data(rank, 50, 4, device=device)
+        time.sleep(0.02 * rank)
+        works = [first(tensor, async_op=True), second(tensor, async_op=async_op)]
+        for work in works:
+            finish(work)
+        same(tensor, a * b * size * total(size, 50, 4, device=device))
+
+
+@on_gpu
+@on_ranks(2)
+def test_factor_on_the_device_keeps_its_precision(device):
+    op = dist._make_nccl_premul_sum(torch.tensor([65536.0], device=device))
+    loss = torch.tensor(2.0**-10, dtype=torch.float16, device=device)
+    dist.all_reduce(loss, op)
+    assert loss.item() == 128
+
+
+@on_gpu
+@on_ranks(2)
+def test_future_does_not_wait_for_a_later_call(device):
+    rank, size = me()
+    first, second = data(rank, 9, device=device), data(rank, 9, device=device)
+    warm_up(first)
+    work = dist.all_reduce(first, async_op=True)
+    if rank == 1:
+        await_mark("read")
+    later = dist.all_reduce(second, async_op=True)
+    same(work.get_future().wait()[0].cpu(), total(size, 9, device="cpu"))
+    if rank == 0:
+        mark("read")
+    later.wait()
 
 
 def free_the_cache(device):
