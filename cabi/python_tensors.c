@@ -19,7 +19,7 @@ enum { DL_CPU = 1, DL_CUDA };
 enum { DL_INT, DL_UINT, DL_FLOAT, DL_BFLOAT = 4 };
 
 /* The entries of self after the group and settle. */
-enum { DESCRIBER = 2, TYPE_BY_DTYPE, CURRENT_STREAM };
+enum { DESCRIBER = 2, TYPE_BY_DTYPE, BLOCKING_STREAM, STARTING_STREAM };
 
 enum { HOST = -1 };
 
@@ -57,20 +57,19 @@ static int describe(PyObject *self, PyObject *object, gompi_buffer *buffer, int3
   return buffer->type != 0;
 }
 
-static int read_current_stream(PyObject *self, int32_t device, void **stream) {
-  PyObject *index = PyLong_FromLong(device), *handle = NULL;
-  if (index) handle = PyObject_CallFunctionObjArgs(PyTuple_GetItem(self, CURRENT_STREAM), index, NULL);
-  int64_t number = 0;
-  int read = py_int64(handle, &number);
+/* Calls a Python function that gives a device's stream. Returns 0 if it raises. */
+static int ask_for_stream(PyObject *function, int32_t device, void **stream) {
+  PyObject *index = PyLong_FromLong(device);
+  PyObject *handle = index ? PyObject_CallFunctionObjArgs(function, index, NULL) : NULL;
+  if (handle) *stream = (void *)PyLong_AsLong(handle);
   Py_DecRef(index);
   Py_DecRef(handle);
-  *stream = (void *)number;
-  return read;
+  return handle != NULL;
 }
 
 /* A collective of even blocks, with the arguments below. In place, OUT is left out. Only that form
- * can be started, since only IN is kept, and only on the host: a device's call goes on the current
- * stream. It gives False, and has done nothing, if it cannot take the call. */
+ * can be started, since only IN is kept; on a device, keeping it is left to the caller. It gives
+ * False, and has done nothing, if it cannot take the call. */
 PyObject *gompi_py_submit_tensors(PyObject *self, PyObject *const *args, ssize_t count) {
   enum { MODE, KIND, OP, ROOT, IN, OUT };
   gompi_call call = {sizeof call};
@@ -82,10 +81,12 @@ PyObject *gompi_py_submit_tensors(PyObject *self, PyObject *const *args, ssize_t
     taken = describe(self, args[OUT], &call.out, &out_device) && out_device == device &&
             call.out.type == call.in.type;
   }
-  if (taken && device != HOST) {
-    taken = mode != MODE_START && read_current_stream(self, device, &call.stream);
+  if (!taken) {
+    PyErr_Clear();
+    return py_new_reference(&_Py_FalseStruct);
   }
-  if (taken) return py_submit_and_settle(self, &call, args[MODE], args[IN]);
-  PyErr_Clear();
-  return py_new_reference(&_Py_FalseStruct);
+  if (device == HOST) return py_submit_and_settle(self, &call, args[MODE], args[IN]);
+  PyObject *chooser = PyTuple_GetItem(self, mode == MODE_START ? STARTING_STREAM : BLOCKING_STREAM);
+  if (!ask_for_stream(chooser, device, &call.stream)) return NULL;
+  return py_submit_and_settle(self, &call, args[MODE], NONE);
 }

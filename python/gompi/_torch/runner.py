@@ -52,14 +52,14 @@ class Runner:
     """One rank's side of a group."""
 
     def __init__(self, group: _core.Group) -> None:
-        self.group, self._dense = group, _dense_submitter(group)
+        self.group, self.sides = group, streams.Sides()
+        self._dense = _dense_submitter(group, self.sides)
         self.rank, self.size = group.rank, group.size
         self.sequence = 0  # collectives so far
         self.monitored_barriers = 0
         self._completer = Completer(group.abort)
         self._unwritten: set[Work | streams.Side] = set()  # with copies of results to put back
         self._thread = _ThisThread()
-        self._sides: dict[int, streams.Side] = {}  # by device
         self._join_works: deque[Work] = deque(maxlen=16)
 
     def in_place(
@@ -75,7 +75,12 @@ class Runner:
         self.sequence += 1
         if not asynchronous:
             return FINISHED
-        return self._started(HostWork(call, [tensor], None, self._completer), tensor.numel())
+        work: Work
+        if (device := tensor.get_device()) < 0:
+            work = HostWork(call, [tensor], None, self._completer)
+        else:
+            work = StreamWork(self.group, call, self.sides[device], [tensor], [tensor])
+        return self._started(work, tensor.numel())
 
     def out_of_place(
         self, kind: int, source: Tensor, out: Tensor, asynchronous: bool, op: int = 0
@@ -128,7 +133,7 @@ class Runner:
         device, mode, keep = staging.device, START if asynchronous else BLOCK, None
         side = self._begin_on_side(staging) if asynchronous and device >= 0 else None
         if side:
-            stream = side.stream.cuda_stream
+            stream = side.handle
             if staging.on_host:  # a wait orders only streams
                 mode = BLOCK
         else:
@@ -160,14 +165,9 @@ class Runner:
                 self._completer.submit(functools.partial(self._write_back, work))
         return self._started(work, outputs[0].numel() if outputs else 0)
 
-    def side_behind_current(self, device: int) -> streams.Side:
-        if (side := self._sides.get(device)) is None:
-            side = self._sides[device] = streams.Side(device)
-        side.follow_current()
-        return side
-
     def _begin_on_side(self, staging: Staging) -> streams.Side:
-        side = self.side_behind_current(staging.device)
+        side = self.sides[staging.device]
+        side.follow_current()
         if staging.has_reads():
             streams.reserve(staging.held, side.stream)  # now, since the call may yet be refused
             with torch.cuda.stream(side.stream):
@@ -178,7 +178,7 @@ class Runner:
         """The core keeps calls in order, but knows nothing of the copies round them."""
         if self._unwritten:
             self.finish_copies()
-        if staging.has_reads() and (side := self._sides.get(staging.device)):
+        if staging.has_reads() and (side := self.sides.get(staging.device)):
             side.precede_current()
 
     def finish_copies(self) -> None:
@@ -295,17 +295,20 @@ class Runner:
     def _release(self) -> None:
         self._completer.close()
         self._join_works.clear()
-        while self._sides:
-            _, side = self._sides.popitem()
+        while self.sides:
+            _, side = self.sides.popitem()
             self._unwritten.discard(side)
             side.release()
 
 
-def _dense_submitter(group: _core.Group) -> Callable[..., _core.Work | Literal[False] | None]:
+def _dense_submitter(
+    group: _core.Group, sides: streams.Sides
+) -> Callable[..., _core.Work | Literal[False] | None]:
     """See cabi/python_tensors.c. Where torch cannot serve it, every call takes the long way."""
     if describer := compat.tensor_describer():
-        context = group.handle, _core.settle, describer, REAL_TYPES, raw_stream
-        return _library.builtin("gompi_py_submit_tensors", *context)
+        context = group.handle, _core.settle, describer, REAL_TYPES
+        choosers = raw_stream, sides.handle_behind_current
+        return _library.builtin("gompi_py_submit_tensors", *context, *choosers)
     return lambda *_: False
 
 

@@ -25,7 +25,8 @@ def all_reduce(runner: Runner, tensor: Tensor, op: int) -> Work:
     with torch.no_grad():
         tensor.copy_(total)
     if tensor.is_cuda:
-        side = runner.side_behind_current(tensor.get_device())
+        side = runner.sides[tensor.get_device()]
+        side.follow_current()
         return StreamWork(runner.group, None, side, [tensor], [])
     return Work([tensor])
 

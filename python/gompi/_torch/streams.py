@@ -56,22 +56,37 @@ class Side:
     """The stream of a group's asynchronous collectives."""
 
     def __init__(self, device: int) -> None:
-        self.stream, self._device = borrow(device), device
+        self.stream, self.device = borrow(device), device
+        self.handle: int = self.stream.cuda_stream
         self.turn = 0  # changes whenever the stream may get more to do
+        self.origin = 0  # the handle of the stream that it last followed
         self._fork = current(device).record_event()  # wait_stream would make one each time
 
     def follow_current(self) -> None:
         self.turn += 1
-        self._fork.record(current(self._device))
+        self.origin = compat.raw_stream(self.device)
+        self._fork.record(_stream_object(self.device, self.origin))
         self.stream.wait_event(self._fork)
 
     def precede_current(self) -> None:
         """A graph cannot wait for what is outside it, and its capture began with an idle device."""
-        with _streams.managing(self._device):
-            captured = _streams.is_capturing(self.stream.cuda_stream)
+        with _streams.managing(self.device):
+            captured = _streams.is_capturing(self.handle)
         if captured == torch.cuda.is_current_stream_capturing():
-            current(self._device).wait_stream(self.stream)
+            current(self.device).wait_stream(self.stream)
 
     def release(self) -> None:
         self.turn += 1
         give_back(self.stream)
+
+
+class Sides(dict[int, Side]):
+    """A group's Side on each device, made on first need."""
+
+    def __missing__(self, device: int) -> Side:
+        return self.setdefault(device, Side(device))
+
+    def handle_behind_current(self, device: int) -> int:
+        side = self[device]
+        side.follow_current()
+        return side.handle

@@ -191,8 +191,7 @@ class StreamWork(Work):
     ) -> None:
         dist.Work.__init__(self)
         self._group, self._call = group, call
-        self._side, self._turn, self._stream = side, side.turn, side.stream
-        self._origin = compat.raw_stream(side.stream.device_index)
+        self._side, self._turn, self._origin = side, side.turn, side.origin
         self._outputs = outputs
         self._held = held
         self._done = side.stream.record_event()
@@ -202,10 +201,10 @@ class StreamWork(Work):
             if self._call:
                 _wait_or_cancel(self._call, timeout)
             self._done.synchronize()
-        stream = streams.current(self._stream.device_index)
+        stream = streams.current(self._side.device)
         stream.wait_event(self._done)
         if stream.cuda_stream != self._origin:
-            streams.reserve(self._held, self._stream)
+            streams.reserve(self._held, self._side.stream)
         self._held = []  # whatever reuses this memory is now behind the call
         self._raise_failure()
         return True
@@ -220,13 +219,13 @@ class StreamWork(Work):
 
     def _make_future(self) -> Future[Any]:
         if self._side.turn != self._turn:  # the future must not wait for later calls
-            return self._future_on_new_stream(self._stream.device_index)
-        return _stream_future(self._stream, self._raise_failure, self._outputs)
+            return self._future_on_new_stream(self._side.device)
+        return _stream_future(self._side.stream, self._raise_failure, self._outputs)
 
     def __del__(self, getpid: Any = os.getpid, pid: int = _PID) -> None:
         # Nobody waited, so the allocator must. A forked child cannot use CUDA.
         if self._held and getpid() == pid:
-            streams.reserve(self._held, self._stream)
+            streams.reserve(self._held, self._side.stream)
 
 
 @compat.hidden_from_dynamo

@@ -97,6 +97,7 @@ def test_memory_outlives_a_call_that_another_stream_waits_for(device, how):
     warm_up(mine)
     for work in (dist.isend(mine, 1 - rank), dist.irecv(whole[0], 1 - rank)):
         work.wait()
+    other = torch.cuda.Stream()
     whole.zero_().cpu()
     if rank == 1:
         await_mark("overwritten")
@@ -105,7 +106,7 @@ def test_memory_outlives_a_call_that_another_stream_waits_for(device, how):
         work = all_gather_single(whole, mine, async_op=True)
     else:
         work = dist.irecv(whole[0], 0) if rank else dist.isend(mine, 1)
-    other, address = torch.cuda.Stream(), mine.data_ptr()
+    address = mine.data_ptr()
     with torch.cuda.stream(other):
         work.wait()
     del mine, work
@@ -209,6 +210,19 @@ def test_future_does_not_wait_for_a_later_call(device):
     if rank == 0:
         mark("read")
     later.wait()
+
+
+@on_gpu
+@on_ranks(2, fresh=True)
+def test_streams_can_be_made_while_both_ranks_sends_are_parked(device):
+    rank, _ = init(seconds=20)
+    mine, got = data(rank, 1 << 18, device=device), torch.zeros(1 << 18, device=device)
+    sent = dist.isend(mine, 1 - rank)
+    with torch.cuda.stream(torch.cuda.Stream()):  # the first, so torch makes its whole pool
+        sent.wait()
+    dist.recv(got, 1 - rank)
+    same(got, data(1 - rank, 1 << 18, device=device))
+    dist.destroy_process_group()
 
 
 def free_the_cache(device):
