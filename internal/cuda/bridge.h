@@ -16,7 +16,7 @@ typedef struct {
 typedef struct {
   CUuuid uuid;
   char name[256];
-  int multiprocessors, mps;
+  int multiprocessors, mps, few_queues;
   size_t memory;
 } device_info;
 

@@ -14,6 +14,7 @@ type Info struct {
 	Name            string
 	Multiprocessors int
 	MPS             bool // processes on this device run at the same time instead of taking turns
+	FewQueues       bool // CUDA_DEVICE_MAX_CONNECTIONS is low, so a parked stream may hold up all others
 	Memory          int  // in bytes
 }
 

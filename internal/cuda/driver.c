@@ -7,6 +7,7 @@
 #include <link.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "bridge.h"
@@ -131,6 +132,9 @@ outcome driver_describe(int ordinal, device_info *info) {
   CALL(cuDeviceGetAttribute, &info->multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
   // Older drivers do not know this attribute. Assuming no MPS is always correct, only slower.
   if (driver.cuDeviceGetAttribute(&info->mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, device)) info->mps = 0;
+  // No attribute tells. Go's copy of the environment would miss what Python has set since.
+  const char *queues = getenv("CUDA_DEVICE_MAX_CONNECTIONS");
+  info->few_queues = queues && atoi(queues) > 0 && atoi(queues) < 8;
   return out;
 }
 

@@ -72,6 +72,7 @@ func Describe(ordinal int) (Info, error) {
 		Name:            C.GoString(&info.name[0]),
 		Multiprocessors: int(info.multiprocessors),
 		MPS:             info.mps != 0,
+		FewQueues:       info.few_queues != 0,
 		Memory:          int(info.memory),
 	}, nil
 }

@@ -74,6 +74,28 @@ func TestManySendsBeforeAnyReceiveDoNotFillTheStream(t *testing.T) {
 	})
 }
 
+// Tensor-parallel trainers ask for one queue. Only a real driver would deadlock here.
+func TestExchangesWithOneHardwareQueue(t *testing.T) {
+	t.Setenv("CUDA_DEVICE_MAX_CONNECTIONS", "1")
+	onEveryPath(t, func(r rank) {
+		if !r.device.Info.FewQueues {
+			r.Fatal("the setting went unnoticed")
+		}
+		peer := 1 - r.g.Rank()
+		for _, count := range []int{1, 17 << 10, 1 << 20} {
+			source := r.upload(r.mine(count))
+			for _, kinds := range [][]pg.Kind{{pg.KindSend, pg.KindRecv}, {pg.KindRecv, pg.KindSend}} {
+				sink := r.alloc(count)
+				buffers := map[pg.Kind]pg.Buffer{pg.KindSend: source.buffer(), pg.KindRecv: sink.buffer()}
+				first := r.start(kinds[0], buffers[kinds[0]], peer)
+				r.must(r.start(kinds[1], buffers[kinds[1]], peer).Order(r.stream))
+				r.must(first.Order(r.stream))
+				r.expect(r.stream, sink, ramp(count, 1+peer, 1))
+			}
+		}
+	})
+}
+
 func TestSendWaitsForItsStream(t *testing.T) {
 	onEveryPath(t, func(r rank) {
 		r.warmUp(r.g, r.stream) // loading kernels would wait for the held stream

@@ -56,17 +56,22 @@ func (c *copier) doneAddress() uintptr { return c.pinned.address + unsafe.Offset
 
 // launch enqueues count launches that end with ticket last. It calls the driver.
 func (c *copier) launch(stream uintptr, last uint32, count int) error {
-	params := copierParams{signals: c.pinned.address, state: c.state, ticket: last - uint32(count)}
-	for range count {
-		params.ticket++
-		if err := c.gpu.WaitValue(stream, c.pinned.address+unsafe.Offsetof(c.signals.released), params.ticket); err != nil {
+	for ticket := last - uint32(count); ticket != last; {
+		ticket++
+		if err := c.gpu.WaitValue(stream, c.pinned.address+unsafe.Offsetof(c.signals.released), ticket); err != nil {
 			return err
 		}
-		if err := c.gpu.Launch(c.gpu.copier, copyBlocks, blockThreads, stream, unsafe.Pointer(&params)); err != nil {
+		if err := c.launchNow(stream, ticket); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// launchNow enqueues a launch that does not wait for its release. It calls the driver.
+func (c *copier) launchNow(stream uintptr, ticket uint32) error {
+	params := copierParams{signals: c.pinned.address, state: c.state, ticket: ticket}
+	return c.gpu.Launch(c.gpu.copier, copyBlocks, blockThreads, stream, unsafe.Pointer(&params))
 }
 
 // transfer posts copies between bytes of a device buffer at offset and the memory at address.

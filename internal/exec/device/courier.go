@@ -32,6 +32,10 @@ const (
 // advance. One copier on a stream of gompi's own serves all transfers instead. Each transfer has
 // two flags in pinned memory: the caller's stream sets one when the buffer is ready, and waits for
 // the other, which the host sets when the transfer has finished.
+//
+// With few hardware queues, launches in reserve would hold up the caller's streams, and with them
+// the other half of an exchange. A running kernel does not. So then there is only the anchor, which
+// starts at once and polls for as long as any transfer is in flight.
 type Courier struct {
 	Settings
 	gpu    *GPU
@@ -115,7 +119,9 @@ func (c *Courier) Admit(request *call.Call) (Transfer, error) {
 	c.free = c.free[:len(c.free)-1]
 	c.flags[t.index].ready.Store(t.serial - 1)
 	c.flags[t.index].done.Store(t.serial - 1)
-	t.launches = min(2+request.Bytes()/launchBytes, mostLaunches/4, queuedLaunches-int(c.tickets-c.copier.signals.done.Load()))
+	if !c.gpu.Info.FewQueues {
+		t.launches = min(2+request.Bytes()/launchBytes, mostLaunches/4, queuedLaunches-int(c.tickets-c.copier.signals.done.Load()))
+	}
 	if t.launches = max(t.launches, 0); t.launches == 0 && c.anchors.Len() == 0 {
 		t.launches = 1
 	}
@@ -151,6 +157,9 @@ func (c *Courier) mapSenders(peer int) {
 func (c *Courier) Enqueue(stream uintptr, t Transfer) error {
 	if err := c.gpu.WriteValue(stream, c.flagAddress(t), t.serial); err != nil {
 		return err
+	}
+	if c.gpu.Info.FewQueues && t.launches > 0 {
+		return c.copier.launchNow(c.stream, t.ticket)
 	}
 	return c.copier.launch(c.stream, t.ticket, t.launches)
 }
