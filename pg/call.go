@@ -164,11 +164,12 @@ func (c *Call) simplify(p *call.Plain) bool {
 }
 
 func (g *Group) prepare(c *Call, out *call.Call) error {
-	// What only the root needs may be anything elsewhere.
-	if c.In.err != nil && (g.rank == c.Root || c.Kind != KindScatter && (c.Kind != KindBroadcast || !c.Out.mem.Present())) {
+	// A buffer that this rank does not need may be anything. In place, In serves as Out.
+	needIn, needOut := call.Needs(plan.Kind(c.Kind), g.rank == c.Root)
+	if c.In.err != nil && (needIn || !c.Out.mem.Present()) {
 		return c.In.err
 	}
-	if c.Out.err != nil && (g.rank == c.Root || c.Kind != KindReduce && c.Kind != KindGather) {
+	if c.Out.err != nil && needOut {
 		return c.Out.err
 	}
 	out.Kind, out.Op, out.Scale = plan.Kind(c.Kind), dtype.Op(c.Op), c.Scale
