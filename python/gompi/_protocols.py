@@ -152,10 +152,24 @@ def _from_memory(memory: memoryview) -> View:
         strides=memory.strides,
         itemsize=memory.itemsize,
         type=element,
-        type_name="" if element else "format " + re.sub("[@=<>^]", "", memory.format),
+        type_name="" if element else _format_name(memory.format),
         readonly=memory.readonly,
         owner=memory,
     )
+
+
+def _format_name(codes: str) -> str:
+    """The same for equal records, whose prefixes and codes for longs change with alignment."""
+    native, name = True, "format "
+    for part in re.findall(r":[^:]*:|.", codes):  # a field's name, or a character
+        if part in "@^=<>":
+            native = part in "@^"
+        elif part in "lL":
+            wide = native and ctypes.sizeof(ctypes.c_long) == 8
+            name += {"l": "iq", "L": "IQ"}[part][wide]
+        else:
+            name += part
+    return name
 
 
 _PyBuffer = c_void_p * 10  # a Py_buffer, whose first field is the address

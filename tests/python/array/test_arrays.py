@@ -63,9 +63,10 @@ def moved_types():
             mine = theirs if g.rank == 0 else np.zeros(2, aligned)
             g.broadcast(mine)
             assert mine["b"].tolist() == [[1, 1]] * 2
-        packed = np.full(1 + g.rank, 5 - g.rank, "f8,i4")
-        (g.recv if g.rank else g.send)(memoryview(packed), 1 - g.rank)
-        assert packed[0].tolist() == (5, 5)
+        for record in ("f8,i4", "i8,i4", "u8,u1"):  # NumPy spells one of them unlike several
+            packed = np.full(1 + g.rank, 5 - g.rank, record)
+            (g.recv if g.rank else g.send)(memoryview(packed), 1 - g.rank)
+            assert packed[0].tolist() == (5, 5)
 
 
 def test_operations_that_only_move_data_take_any_type():
