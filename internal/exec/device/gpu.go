@@ -12,7 +12,6 @@
 package device
 
 import (
-	"cmp"
 	"sync"
 
 	"github.com/gompi/gompi/internal/buffer"
@@ -51,9 +50,7 @@ func Bind(ordinal int) (*GPU, error) {
 		return nil, err
 	}
 	gpu := &GPU{Device: d, copier: loaded[0], tinyCall: loaded[1], smallCall: loaded[2], largeCall: loaded[3]}
-	if err = makeRoomForStreams(d); err != nil {
-		return nil, err
-	}
+	makeRoomForStreams(d)
 	if gpu.setup, err = d.NewStream(); err != nil {
 		return nil, err
 	}
@@ -63,20 +60,17 @@ func Bind(ordinal int) (*GPU, error) {
 
 // makeRoomForStreams spares later streams a wait for parked ones. The driver makes that wait
 // whenever it grows its tables, at about every 43rd stream, and it keeps the room of those that are
-// destroyed. PyTorch makes 128 at once, when it first needs one.
-func makeRoomForStreams(d *cuda.Device) (err error) {
+// destroyed. PyTorch makes 128 at once, when it first needs one. A device that is too full for so
+// many still works, with less room.
+func makeRoomForStreams(d *cuda.Device) {
 	const room = 256
-	streams := make([]uintptr, 0, room)
-	for len(streams) < room && err == nil {
-		var stream uintptr
-		if stream, err = d.NewStream(); err == nil {
-			streams = append(streams, stream)
+	for range room {
+		stream, err := d.NewStream()
+		if err != nil {
+			return
 		}
+		defer func() { _ = d.DestroyStream(stream) }()
 	}
-	for _, stream := range streams {
-		err = cmp.Or(err, d.DestroyStream(stream))
-	}
-	return err
 }
 
 // Choose gives the device for a rank that was not told one: the one that its thread has set, else
