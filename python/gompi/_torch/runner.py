@@ -32,6 +32,7 @@ _NAMES = {
         *("ALL_TO_ALL", "GATHER", "SCATTER", "SEND", "RECV"),
     )
 }
+_Submit = Callable[[int, int, list[Tensor] | None], _core.Work | None]  # mode, stream, what to keep
 
 
 class Batch:
@@ -58,7 +59,9 @@ class Runner:
         self.sequence = 0  # collectives so far
         self.monitored_barriers = 0
         self._completer = Completer(group.abort)
-        self._unwritten: set[Work | streams.Side] = set()  # with copies of results to put back
+        # With copies of results to put back: calls on the host, and the devices of Sides.
+        self._unwritten: set[Work] = set()
+        self._unwritten_sides: set[int] = set()
         self._thread = _ThisThread()
         self._join_works: deque[Work] = deque(maxlen=16)
 
@@ -68,6 +71,8 @@ class Runner:
         """A short cut for the usual all_reduce, reduce or broadcast. It gives None for others."""
         watched = profiler._is_profiler_enabled or dispatch_modes()
         if type(tensor) is not Tensor or watched or self._unwritten or self._completer.fenced:
+            return None
+        if self._unwritten_sides and not asynchronous and tensor.is_cuda:
             return None
         mode = START if asynchronous else BLOCK
         if tensor.is_neg() or (call := self._dense(mode, kind, op, root, tensor)) is False:
@@ -90,7 +95,7 @@ class Runner:
         if (
             type(source) is type(out) is Tensor
             and not (asynchronous or watched or self._unwritten or self._completer.fenced)
-            and not (source.is_neg() or out.is_neg())
+            and not (source.is_neg() or out.is_neg() or (self._unwritten_sides and out.is_cuda))
             and self._dense(BLOCK, kind, op, 0, source, out) is not False
         ):
             self.sequence += 1
@@ -130,65 +135,65 @@ class Runner:
                 raise ArgumentError(f"gompi: cannot reduce torch.{type_name}; convert it first")
             details["type_name"] = type_name
 
-        device, mode, keep = staging.device, START if asynchronous else BLOCK, None
-        side = self._begin_on_side(staging) if asynchronous and device >= 0 else None
-        if side:
-            stream = side.handle
-            if staging.on_host:  # a wait orders only streams
-                mode = BLOCK
-        else:
-            if not asynchronous:
-                self._catch_up(staging)
-            staging.read_in()
-            stream, keep = (0, staging.held) if device < 0 else (raw_stream(device), None)
-
-        submit = self.group.call
+        call = self.group.call
         if profiler._is_profiler_enabled:
-            submit = self._recorded(kind, source, out)
-        self.sequence += 1
-        call = submit(mode, kind, op, in_buffer, out_buffer, stream, root, keep, **details)
+            call = self._recorded(kind, source, out)
+
+        def submit(mode: int, stream: int, keep: list[Tensor] | None) -> _core.Work | None:
+            self.sequence += 1
+            return call(mode, kind, op, in_buffer, out_buffer, stream, root, keep, **details)
+
         if not asynchronous:
-            staging.write_back()
+            self._run_blocking(submit, staging)
             return FINISHED
+        start = self._start_on_host if staging.device < 0 else self._start_on_side
+        return self._started(start(submit, staging, outputs), outputs[0].numel() if outputs else 0)
 
-        work: Work
-        if side:
-            if staging.has_copies():
-                self._unwritten.add(side)
-                with torch.cuda.stream(side.stream):
-                    staging.write_back()
-            work = StreamWork(self.group, call, side, outputs, staging.held)
-        else:
-            work = HostWork(call, outputs, staging, self._completer)
-            if staging.has_copies():  # the result must arrive even if nobody waits
-                self._unwritten.add(work)
-                self._completer.submit(functools.partial(self._write_back, work))
-        return self._started(work, outputs[0].numel() if outputs else 0)
-
-    def _begin_on_side(self, staging: Staging) -> streams.Side:
-        side = self.sides[staging.device]
-        side.follow_current()
-        if staging.has_reads():
-            streams.reserve(staging.held, side.stream)  # now, since the call may yet be refused
-            with torch.cuda.stream(side.stream):
-                staging.read_in()
-        return side
-
-    def _catch_up(self, staging: Staging) -> None:
-        """The core keeps calls in order, but knows nothing of the copies round them."""
+    def _run_blocking(self, submit: _Submit, staging: Staging) -> None:
+        # The core keeps calls in order, but knows nothing of the copies round them.
+        device = staging.device
         if self._unwritten:
             self.finish_copies()
-        if staging.has_reads() and (side := self.sides.get(staging.device)):
-            side.precede_current()
+        if device in self.sides and (staging.has_reads() or device in self._unwritten_sides):
+            self.sides[device].precede_current()
+            self._unwritten_sides.discard(device)
+        staging.read_in()
+        if device < 0:
+            submit(BLOCK, 0, staging.held)
+        else:
+            submit(BLOCK, raw_stream(device), None)
+        staging.write_back()
+
+    def _start_on_host(self, submit: _Submit, staging: Staging, outputs: list[Tensor]) -> Work:
+        staging.read_in()
+        work = HostWork(submit(START, 0, staging.held), outputs, staging, self._completer)
+        if staging.has_copies():  # the result must arrive even if nobody waits
+            self._unwritten.add(work)
+            self._completer.submit(functools.partial(self._write_back, work))
+        return work
+
+    def _start_on_side(self, submit: _Submit, staging: Staging, outputs: list[Tensor]) -> Work:
+        side = self.sides[staging.device]
+        side.follow_current()
+        try:
+            if staging.has_reads():
+                with torch.cuda.stream(side.stream):
+                    staging.read_in()
+            mode = BLOCK if staging.on_host else START  # a wait orders only streams
+            call = submit(mode, side.handle, None)
+        except BaseException:
+            streams.reserve(staging.held, side.stream)  # no Work will hold what the copies use
+            raise
+        if staging.has_copies():
+            self._unwritten_sides.add(side.device)
+            with torch.cuda.stream(side.stream):
+                staging.write_back()
+        return StreamWork(self.group, call, side, outputs, staging.held)
 
     def finish_copies(self) -> None:
-        """Lets earlier collectives fill their non-contiguous tensors, which the next may read."""
-        for pending in tuple(self._unwritten):
-            if isinstance(pending, Work):
-                self._write_back(pending)
-            else:
-                pending.precede_current()
-                self._unwritten.discard(pending)
+        """Lets earlier host calls fill their non-contiguous tensors, which the next may read."""
+        for work in tuple(self._unwritten):
+            self._write_back(work)
 
     def _write_back(self, work: Work) -> None:
         try:
@@ -295,9 +300,9 @@ class Runner:
     def _release(self) -> None:
         self._completer.close()
         self._join_works.clear()
+        self._unwritten_sides.clear()
         while self.sides:
             _, side = self.sides.popitem()
-            self._unwritten.discard(side)
             side.release()
 
 

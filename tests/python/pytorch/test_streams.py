@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from unittest import mock
 
 import pytest
 import torch
@@ -185,6 +186,18 @@ def test_calls_with_copies_keep_their_order_without_a_wait(device, async_op):
         for work in works:
             finish(work)
         same(tensor, a * b * size * total(size, 50, 4, device=device))
+
+
+@on_gpu
+@on_ranks(2)
+def test_strided_call_leaves_later_async_calls_their_short_cut(device):
+    rank, size = me()
+    tensor = data(rank, 50, 4, device=device)
+    time.sleep(0.02 * rank)
+    dist.all_reduce(tensor.t(), async_op=True)
+    with mock.patch("gompi._torch.runner.Staging", side_effect=AssertionError("no short cut")):
+        dist.all_reduce(tensor, async_op=True).wait()
+    same(tensor, size * total(size, 50, 4, device=device))
 
 
 @on_gpu
