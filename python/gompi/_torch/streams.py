@@ -14,7 +14,7 @@ from collections import defaultdict
 import torch
 
 from gompi import _streams
-from gompi._torch import compat
+from gompi._torch import compat, events
 
 _spare: defaultdict[int, list[torch.cuda.Stream]] = defaultdict(list)  # by device
 _lending = threading.Lock()
@@ -60,7 +60,7 @@ class Side:
         self.handle: int = self.stream.cuda_stream
         self.turn = 0  # changes whenever the stream may get more to do
         self.origin = 0  # the handle of the stream that it last followed
-        self._fork = current(device).record_event()  # wait_stream would make one each time
+        self._fork = events.record(current(device))  # wait_stream would make one each time
 
     def follow_current(self) -> None:
         self.turn += 1

@@ -15,7 +15,7 @@ from torch.futures import Future
 
 from gompi import _core
 from gompi._errors import AbortedError, ArgumentError, ClosedError, Error, TimedOutError
-from gompi._torch import compat, futures, streams
+from gompi._torch import compat, events, futures, streams
 from gompi._torch.tensors import Staging
 
 _PID = os.getpid()
@@ -165,7 +165,7 @@ class DeviceTransfer(HostWork):
                 streams.reserve(staging.held, stream)
             copies = staging.has_copies()
             self._release()
-            self._written = stream.record_event() if copies else None
+            self._written = events.record(stream) if copies else None
         elif self._written is not None:
             stream.wait_event(self._written)
         return True
@@ -194,7 +194,7 @@ class StreamWork(Work):
         self._side, self._turn, self._origin = side, side.turn, side.origin
         self._outputs = outputs
         self._held = held
-        self._done = side.stream.record_event()
+        self._done = events.record(side.stream)
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         if timeout:
@@ -215,7 +215,7 @@ class StreamWork(Work):
             raise failure
 
     def is_completed(self) -> bool:
-        return bool(self._done.query())
+        return bool(self._done.query())  # type: ignore[no-untyped-call]
 
     def _make_future(self) -> Future[Any]:
         if self._side.turn != self._turn:  # the future must not wait for later calls

@@ -1,6 +1,8 @@
 """Mismatches, deaths, timeouts, aborts, signals, forks and restarts, as torch's users meet them."""
 
 import contextlib
+import gc
+import multiprocessing
 import os
 import signal
 import threading
@@ -253,6 +255,28 @@ def test_forked_data_loader_workers_are_harmless(device):
         assert refused.item()
         works.append(dist.all_reduce(data(rank, 9, device=device), async_op=True))
     same([work.result()[0] for work in works], [total(size, 9, device=device)] * 7)
+
+
+@on_ranks(2, fresh=True)
+def test_forked_child_may_collect_and_drop_its_parents_works(device):
+    rank, size = init()
+    gc.disable()
+    kept = [dist.all_reduce(data(rank, 9, device=device), async_op=True)]
+    garbage = [dist.all_reduce(data(rank, 9, device=device), async_op=True)]
+    garbage[0].get_future().wait()
+    garbage.append(garbage)
+    del garbage
+
+    def tidy_up():
+        gc.collect()
+        kept.clear()
+
+    child = multiprocessing.get_context("fork").Process(target=tidy_up)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+    same(kept[0].result()[0], total(size, 9, device=device))
+    dist.destroy_process_group()
 
 
 @pytest.mark.skipif(not BACKEND_IS_SUBCLASSABLE, reason="this torch shrinks only NCCL")
