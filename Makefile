@@ -26,10 +26,11 @@ demo: library ## train a small transformer with DDP on two ranks
 
 test: test-go test-python ## all tests that need no GPU
 
+# The launch tests mostly wait, so they start first and the others run beside them.
 # Under the race detector, -short leaves out what is merely large. The second run has those, a
 # package at a time: ranks that poll a simulated GPU crawl beside another test that computes.
 test-go: $(VENV)/.tools
-	GOMPI_TEST_PYTHON=$(abspath $(VENV))/bin/python $(GO_TEST) $(RACE) -short ./...
+	GOMPI_TEST_PYTHON=$(abspath $(VENV))/bin/python $(GO_TEST) $(RACE) -short ./tests/launch ./...
 	$(GO_TEST) -p 1 ./internal/algo ./tests/conformance ./tests/streams -run 'EveryAlgorithm|(Host|Device)Memory$$|FourGiB|Gigabyte|Staging|Windows'
 	CGO_ENABLED=0 $(GO_TEST) ./pg
 
@@ -41,7 +42,7 @@ test-python: library $(VENV)/.tools
 	$(VENV)/bin/python tests/python/pytorch/upstream_suite.py --quick
 
 test-oldest: library $(OLDEST_VENV)/.ready ## the quick PyTorch tests on the oldest torch
-	$(OLDEST_VENV)/bin/python -m pytest -q -m every_torch tests/python/pytorch
+	$(OLDEST_VENV)/bin/python -m pytest -q -n 2 --dist loadfile -m every_torch tests/python/pytorch
 	$(OLDEST_VENV)/bin/python tests/python/pytorch/upstream_suite.py --quick
 
 test-upstream: library $(VENV)/.tools $(OLDEST_VENV)/.ready ## PyTorch's own suite, on the newest torch and the oldest
@@ -108,7 +109,7 @@ $(VENV)/.linters: $(VENV)/.tools
 
 $(OLDEST_VENV)/.ready: pyproject.toml
 	$(PYTHON) -m venv $(OLDEST_VENV)
-	$(call INSTALL,$(OLDEST_VENV)/bin/python) torch==2.10.0 numpy pytest expecttest -e .
+	$(call INSTALL,$(OLDEST_VENV)/bin/python) torch==2.10.0 numpy pytest pytest-xdist expecttest -e .
 	@touch $@
 
 clean:
