@@ -200,3 +200,18 @@ func TestRunEndsWhenItsReaderLeaves(t *testing.T) {
 		t.Errorf("it ended with %v", cmd.ProcessState)
 	}
 }
+
+// The end of an unfinished line, and the report, are written after the ranks have gone.
+func TestRunKeepsTheExitCodeWithNoReader(t *testing.T) {
+	reader, writer, err := os.Pipe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = writer.Close() }()
+	_ = reader.Close()
+	cmd := command(t, nil, "run", "-n", "1", "sh", "-c", "printf unfinished; exit 3")
+	cmd.Stdout, cmd.Stderr = writer, writer
+	if _ = cmd.Run(); cmd.ProcessState.ExitCode() != 3 {
+		t.Errorf("it ended with %v", cmd.ProcessState)
+	}
+}

@@ -31,7 +31,10 @@ func newSupervisor(job Job) *supervisor {
 	}
 	signal.Notify(s.exits, syscall.SIGCHLD)
 	signal.Notify(s.signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2,
-		syscall.SIGTSTP, syscall.SIGCONT, syscall.SIGPIPE)
+		syscall.SIGTSTP, syscall.SIGCONT)
+	// Caught for good, since output goes on after the ranks end. A relay that has lost its reader
+	// passes that on by closing its pipe. Ignoring the signal would make the ranks ignore it too.
+	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 	if !signal.Ignored(syscall.SIGHUP) { // under nohup the ranks inherit that
 		signal.Notify(s.signals, syscall.SIGHUP)
 	}
@@ -108,7 +111,6 @@ func (s *supervisor) reap() {
 
 func (s *supervisor) forward(sig syscall.Signal) {
 	switch sig {
-	case syscall.SIGPIPE: // the relay that met it passes it on by closing its pipe
 	case syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGCONT:
 		s.signal(sig)
 	case syscall.SIGTSTP:
