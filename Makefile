@@ -16,7 +16,7 @@ RACE := -race -buildmode=default
 # go-nvml wraps functions that its own header marks as deprecated.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
-.PHONY: help demo test test-go race-build test-python test-oldest test-upstream lint lint-go lint-python generate chaos bench gpu-test gpu-bench wheel library clean
+.PHONY: help demo test test-go test-large race-build test-python test-oldest test-upstream lint lint-go lint-python generate chaos bench gpu-test gpu-bench wheel library clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 16
@@ -24,15 +24,17 @@ help:
 demo: library ## train a small transformer with DDP on two ranks
 	$(VENV)/bin/python examples/demo/train.py
 
-test: test-go test-python ## all tests that need no GPU
+test: test-go test-python ## the tests that need no GPU, except the largest
 
-# The launch tests mostly wait, so they start first and the others run beside them.
 # Under the race detector, -short leaves out what is merely large. The second run has those, a
 # package at a time: ranks that poll a simulated GPU crawl beside another test that computes.
 test-go: $(VENV)/.tools
-	GOMPI_TEST_PYTHON=$(abspath $(VENV))/bin/python $(GO_TEST) $(RACE) -short ./tests/launch ./...
-	$(GO_TEST) -p 1 ./internal/algo ./tests/conformance ./tests/streams -run 'EveryAlgorithm|(Host|Device)Memory$$|FourGiB|Gigabyte|Staging|Windows'
+	GOMPI_TEST_PYTHON=$(abspath $(VENV))/bin/python $(GO_TEST) $(RACE) -short ./...
+	$(GO_TEST) -p 1 ./internal/algo ./tests/conformance ./tests/streams -run 'UpTo64Ranks|At1024Ranks|(Host|Device)Memory$$|Staging|Windows'
 	CGO_ENABLED=0 $(GO_TEST) ./pg
+
+test-large: ## 4,096 simulated ranks, and messages of 1 to 4 GiB
+	$(GO_TEST) -p 1 ./internal/algo ./tests/conformance ./tests/streams -run 'At4096Ranks|FourGiB|Gigabyte'
 
 race-build:
 	go build $(RACE) ./...
@@ -42,7 +44,7 @@ test-python: library $(VENV)/.tools
 	$(VENV)/bin/python tests/python/pytorch/upstream_suite.py --quick
 
 test-oldest: library $(OLDEST_VENV)/.ready ## the quick PyTorch tests on the oldest torch
-	$(OLDEST_VENV)/bin/python -m pytest -q -n 2 --dist loadfile -m every_torch tests/python/pytorch
+	$(OLDEST_VENV)/bin/python -m pytest -q -m every_torch tests/python/pytorch
 	$(OLDEST_VENV)/bin/python tests/python/pytorch/upstream_suite.py --quick
 
 test-upstream: library $(VENV)/.tools $(OLDEST_VENV)/.ready ## PyTorch's own suite, on the newest torch and the oldest
@@ -109,7 +111,7 @@ $(VENV)/.linters: $(VENV)/.tools
 
 $(OLDEST_VENV)/.ready: pyproject.toml
 	$(PYTHON) -m venv $(OLDEST_VENV)
-	$(call INSTALL,$(OLDEST_VENV)/bin/python) torch==2.10.0 numpy pytest pytest-xdist expecttest -e .
+	$(call INSTALL,$(OLDEST_VENV)/bin/python) torch==2.10.0 numpy pytest expecttest -e .
 	@touch $@
 
 clean:
