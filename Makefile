@@ -26,15 +26,17 @@ demo: library ## train a small transformer with DDP on two ranks
 
 test: test-go test-python ## the tests that need no GPU, except the largest
 
-# Under the race detector, -short leaves out what is merely large. The second run has those, a
-# package at a time: ranks that poll a simulated GPU crawl beside another test that computes.
+# Under the race detector, -short leaves out what is merely large. The second run and test-large
+# have those, a package at a time: ranks that poll a simulated GPU crawl beside a test that computes.
+FULL_SIZE := $(GO_TEST) -p 1 ./internal/algo ./tests/conformance ./tests/streams
+
 test-go: $(VENV)/.tools
 	GOMPI_TEST_PYTHON=$(abspath $(VENV))/bin/python $(GO_TEST) $(RACE) -short ./...
-	$(GO_TEST) -p 1 ./internal/algo ./tests/conformance ./tests/streams -run 'UpTo64Ranks|At1024Ranks|(Host|Device)Memory$$|Staging|Windows'
+	$(FULL_SIZE) -run 'UpTo64Ranks|At1024Ranks|(Host|Device)Memory$$|Staging|Windows'
 	CGO_ENABLED=0 $(GO_TEST) ./pg
 
 test-large: ## 4,096 simulated ranks, and messages of 1 to 4 GiB
-	$(GO_TEST) -p 1 ./internal/algo ./tests/conformance ./tests/streams -run 'At4096Ranks|FourGiB|Gigabyte'
+	$(FULL_SIZE) -run 'At4096Ranks|FourGiB|Gigabyte'
 
 race-build:
 	go build $(RACE) ./...
