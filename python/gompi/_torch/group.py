@@ -20,9 +20,8 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, Store
 
 from gompi._errors import ArgumentError, Error
-from gompi._torch import compat
+from gompi._torch import compat, rendezvous
 from gompi._torch.operations import Operations
-from gompi._torch.rendezvous import connect
 from gompi._torch.runner import Runner
 
 NAME = "gompi"
@@ -41,7 +40,7 @@ def create(request: Any) -> Group | Backend:
         )
     store, timeout = request.store, request.timeout
     members = request.global_ranks_in_group or range(request.group_size)
-    runner = Runner(connect(store, request.group_rank, members, timeout, device))
+    runner = Runner(rendezvous.connect(store, request.group_rank, members, timeout, device))
     if backends is None or not alone:
         return Backend(runner, timeout, device)
     compat.mend_functional_all_gather()
@@ -79,10 +78,6 @@ class _Member(Operations):
 
     def abort(self) -> None:
         self._runner.abort()
-
-    def _in_job(self, ranks: Sequence[int]) -> list[int]:
-        numbers = self._runner.group.ranks()
-        return [numbers[rank] for rank in ranks]
 
     def _get_sequence_number_for_group(self) -> int:
         return self._runner.sequence
@@ -137,9 +132,8 @@ class Backend(_Member, compat.BackendBase):  # type: ignore[misc]
     def split(self, store: Store, ranks: list[int], options: Any) -> Backend | None:
         if self._runner.rank not in ranks:
             return None
-        timeout, rank = getattr(options, "_timeout", self._timeout), ranks.index(self._runner.rank)
-        store = PrefixStore(f"split/{ranks}", store)
-        group = connect(store, rank, self._in_job(ranks), timeout, self._device)
+        timeout = getattr(options, "_timeout", self._timeout)
+        group = rendezvous.split(self._runner.group, ranks, store, timeout, self._device)
         return Backend(Runner(group), timeout, self._device)
 
     def shrink(self, exclude: list[int], flags: int = 0, options: object = None) -> Backend:
@@ -234,8 +228,7 @@ class Group(_Member, dist.ProcessGroup):  # type: ignore[misc]
         self._splits[members] += 1
         store = PrefixStore(f"split/{members}/{self._splits[members]}", self._store)
         timeout, device = timeout or self._timeout, self.bound_device_id
-        rank = members.index(self.rank())
-        runner = Runner(connect(store, rank, self._in_job(members), timeout, device))
+        runner = Runner(rendezvous.split(self._runner.group, members, store, timeout, device))
         group = Group(runner, store, timeout, device, device_types or self._devices)
         group.setGroupName(group_name or f"{self._name}:split:{members}")
         group.setGroupDesc(group_desc or f"{self._description}:split")

@@ -12,15 +12,15 @@ from datetime import timedelta
 
 from gompi import _core
 from gompi._errors import Error, TimedOutError
+from gompi._torch.messages import MONITOR_TAGS, receive, send
 from gompi._torch.runner import Runner
 
-# Each barrier has a tag of its own, so that a rank that is late for one is not counted in the next.
-_HIGHEST_TAG, _TAGS = 2**31 - 1, 1024
 _VERDICT_SECONDS = 1.0  # how much longer than rank 0 the others wait
 
 
 def barrier(runner: Runner, timeout: timedelta | None, wait_all_ranks: bool) -> None:
-    tag = _HIGHEST_TAG - runner.monitored_barriers % _TAGS
+    # Each has a tag of its own, so that a rank that is late for one is not counted in the next.
+    tag = MONITOR_TAGS[runner.monitored_barriers % len(MONITOR_TAGS)]
     runner.monitored_barriers += 1
     seconds = timeout.total_seconds() if timeout is not None and timeout >= timedelta(0) else None
     if runner.rank == 0:
@@ -33,14 +33,14 @@ def _call_the_roll(group: _core.Group, tag: int, seconds: float | None, name_all
     if seconds == 0 and group.size > 1:
         raise TimedOutError("gompi: Rank 0 timed out in monitoredBarrier after 0 s")
     began = time.monotonic()
-    answers = [_start(group, _core.RECV, array("B", [0]), r, tag) for r in range(1, group.size)]
+    answers = [receive(group, array("B", [0]), r, tag) for r in range(1, group.size)]
     missing = array("B", bytes(group.size))
     for rank, answer in enumerate(answers, start=1):
         if not answer.wait(None if seconds is None else seconds - (time.monotonic() - began)):
             answer.cancel()
             missing[rank] = 1
     present = [rank for rank in range(1, group.size) if not missing[rank]]
-    for verdict in [_start(group, _core.SEND, missing, rank, tag) for rank in present]:
+    for verdict in [send(group, missing, rank, tag) for rank in present]:
         verdict.wait()
     if any(missing):
         raise TimedOutError(f"gompi: {_failed(missing, name_all)} in {seconds:g} s")
@@ -53,8 +53,8 @@ def _answer(group: _core.Group, tag: int, seconds: float | None) -> None:
         "while waiting for send/recv from rank 0"
     )
     try:
-        _start(group, _core.SEND, array("B", [0]), 0, tag)
-        verdict = _start(group, _core.RECV, missing, 0, tag)
+        send(group, array("B", [0]), 0, tag)
+        verdict = receive(group, missing, 0, tag)
         # Rank 0 may itself be up to a timeout late, and then waits for one more.
         heard = verdict.wait(None if seconds is None else 2 * seconds + _VERDICT_SECONDS)
     except Error as error:
@@ -64,14 +64,6 @@ def _answer(group: _core.Group, tag: int, seconds: float | None) -> None:
         raise TimedOutError(f"{reached}, which did not answer")
     if any(missing):
         raise TimedOutError(f"{reached}: {_failed(missing, True)}")
-
-
-def _start(group: _core.Group, kind: int, data: array[int], peer: int, tag: int) -> _core.Work:
-    buffer = (*data.buffer_info(), _core.UINT8)
-    source, out = (buffer, _core.NONE) if kind == _core.SEND else (_core.NONE, buffer)
-    work = group.call(_core.START, kind, 0, source, out, keep=data, peer=peer, tag=tag)
-    assert work is not None
-    return work
 
 
 def _failed(missing: array[int], name_all: bool) -> str:

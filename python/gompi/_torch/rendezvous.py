@@ -1,62 +1,126 @@
-"""Starts a group through torch's store: rank 0 publishes a ticket, and the others read it."""
+"""Starts a group: its first rank makes a ticket, and the others get it from a store or a parent."""
 
 from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Sequence
+from array import array
+from collections.abc import Iterator, Sequence
 from datetime import timedelta
 
 import torch
 from torch._C._distributed_c10d import PrefixStore, Store, TCPStore
+from torch.distributed import DistNetworkError
 
 from gompi import _core
-from gompi._errors import StaleTicketError, TimedOutError
+from gompi._errors import PeerLostError, StaleTicketError, TimedOutError
+from gompi._torch import messages
 
 _KEY = "gompi/ticket"
 _LONGEST_PAUSE = 0.05
+_LONGEST_TICKET = 16384
 
 
 def connect(
     store: Store, rank: int, members: Sequence[int], timeout: timedelta, device: torch.device | None
 ) -> _core.Group:
-    """members has the global number of each rank."""
-    size, seconds = len(members), timeout.total_seconds()
-    ordinal = device.index if device is not None and device.type == "cuda" else None
+    """Makes a group through torch's store. members has the global number of each rank."""
+    place = _Place(rank, members, timeout, device)
+    if len(members) == 1:
+        return place.join(place.new_ticket(store))
+    try:
+        if rank != 0:
+            return place.join_first_live(_tickets_in_store(store, place.deadline))
+        ticket = place.new_ticket(store)
+        store.set(_KEY, ticket)
+        store.check([_KEY])  # set waits for no answer, so it cannot tell that the store has gone
+    except DistNetworkError as error:
+        raise PeerLostError(
+            f"gompi: rank {members[rank]} cannot make a group, because torch's store has gone. It "
+            "lives in torchrun, or else in rank 0: read that one's output, and if rank 0 had "
+            "simply finished, call dist.barrier() after making the groups"
+        ) from error
+    group = place.join(ticket)
+    with contextlib.suppress(RuntimeError):  # not every store can delete
+        store.delete_key(_KEY)
+    return group
 
-    def join(ticket: str) -> _core.Group:
+
+def split(
+    parent: _core.Group,
+    ranks: Sequence[int],
+    store: Store,
+    timeout: timedelta,
+    device: torch.device | None,
+) -> _core.Group:
+    """Makes a group of some of parent's ranks. The store may have gone with rank 0 by now."""
+    numbers = parent.ranks()
+    place = _Place(ranks.index(parent.rank), [numbers[rank] for rank in ranks], timeout, device)
+    if parent.rank != ranks[0]:
+        return place.join_first_live(_tickets_from_rank(parent, ranks[0], place.deadline))
+    ticket = place.new_ticket(store)
+    for rank in ranks[1:]:
+        messages.send(parent, array("B", ticket.encode()), rank, messages.TICKET_TAG)
+    return place.join(ticket)
+
+
+class _Place:
+    """This rank's place in a group that is yet to be made."""
+
+    def __init__(
+        self, rank: int, members: Sequence[int], timeout: timedelta, device: torch.device | None
+    ) -> None:
+        self._rank, self._members, self._seconds = rank, members, timeout.total_seconds()
+        self._device = device.index if device is not None and device.type == "cuda" else None
+        self.deadline = time.monotonic() + self._seconds
+
+    def new_ticket(self, store: Store) -> str:
+        return _core.new_ticket(_host(store), self._seconds)
+
+    def join(self, ticket: str) -> _core.Group:
         return _core.init(
-            rank=rank, size=size, job_ranks=members, ticket=ticket, timeout=seconds, device=ordinal
+            rank=self._rank,
+            size=len(self._members),
+            job_ranks=self._members,
+            ticket=ticket,
+            timeout=self._seconds,
+            device=self._device,
         )
 
-    if rank == 0:
-        ticket = _core.new_ticket(_host(store), seconds)
-        store.set(_KEY, ticket)
-        group = join(ticket)
-        with contextlib.suppress(RuntimeError):  # not every store can delete
-            store.delete_key(_KEY)
-        return group
+    def join_first_live(self, tickets: Iterator[str]) -> _core.Group:
+        """Passes over what an earlier attempt left, such as one before a restart."""
+        for ticket in tickets:
+            with contextlib.suppress(StaleTicketError):
+                return self.join(ticket)
+        raise TimedOutError(
+            f"gompi: rank {self._members[self._rank]} waited {self._seconds:g} s for rank "
+            f"{self._members[0]}, which never arrived to make this group; check that it is "
+            "running and that all ranks make their groups in the same order"
+        )
 
-    # The store outlives a restart, so the key may hold an earlier attempt's ticket. Polling,
-    # unlike the store's own wait, also lets Ctrl-C through.
-    deadline, pause, stale = time.monotonic() + seconds, 0.0005, None
+
+def _tickets_in_store(store: Store, deadline: float) -> Iterator[str]:
+    """Polls, because the store's own wait does not let Ctrl-C through."""
+    pause, seen = 0.0005, None
     while time.monotonic() < deadline:
-        if store.check([_KEY]) and (ticket := store.get(_KEY).decode()) != stale:
-            try:
-                return join(ticket)
-            except StaleTicketError:
-                stale = ticket
+        if store.check([_KEY]) and (ticket := store.get(_KEY).decode()) != seen:
+            yield (seen := ticket)
         time.sleep(pause)
         pause = min(pause * 1.25, _LONGEST_PAUSE)
-    raise TimedOutError(
-        f"gompi: rank {members[rank]} waited {seconds:g} s for rank {members[0]}, which never "
-        "arrived to make this group; check that it is running and that all ranks make their "
-        "groups in the same order"
-    )
+
+
+def _tickets_from_rank(parent: _core.Group, rank: int, deadline: float) -> Iterator[str]:
+    text = array("B", bytes(_LONGEST_TICKET))
+    while True:
+        arrival = messages.receive(parent, text, rank, messages.TICKET_TAG)
+        if not arrival.wait(deadline - time.monotonic()):
+            arrival.cancel()
+            return
+        yield text[: arrival.count()].tobytes().decode()
 
 
 def _host(store: Store) -> str | None:
-    """A host that all ranks reach, if the store tells of one."""
+    """A host that all ranks reach, if the store tells of one. This does not contact the store."""
     while isinstance(store, PrefixStore):
         store = store.underlying_store
     return store.host if isinstance(store, TCPStore) else None

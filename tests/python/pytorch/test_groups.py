@@ -1,5 +1,6 @@
 """Making, mixing and ending groups."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from pytorch.harness import all_gather_single, data, init, me, on_gpu, on_ranks,
 from ranks import await_mark, mark
 from torch import nn
 
+import gompi
 from gompi._torch.compat import BACKEND_IS_SUBCLASSABLE
 
 pytestmark = pytest.mark.every_torch
@@ -58,12 +60,17 @@ def test_new_groups_that_overlap_or_have_one_rank(device):
             dist.destroy_process_group(group)
 
 
+def allow_splits_on_cpu():
+    if not BACKEND_IS_SUBCLASSABLE:
+        dist.group.WORLD.bound_device_id = torch.device("cpu", 0)
+
+
 @on_ranks(4, fresh=True)
 def test_device_id_and_split_group(device):
     rank, _ = init(device_id=bound(device))
     assert dist.group.WORLD.bound_device_id == bound(device)
-    if device == "cpu" and not BACKEND_IS_SUBCLASSABLE:
-        dist.group.WORLD.bound_device_id = torch.device("cpu", 0)  # or torch refuses to split
+    if device == "cpu":
+        allow_splits_on_cpu()
     for _ in range(2):
         half = dist.split_group(split_ranks=[[0, 2], [1, 3]])
         check_sum(device, [rank % 2, rank % 2 + 2], half)
@@ -77,6 +84,54 @@ def test_device_id_and_split_group(device):
             device, [rank % 2, rank % 2 + 2], dist.init_device_mesh(device, (2, 2)).get_group(0)
         )
         dist.new_group([0], backend="nccl", use_local_synchronization=True)
+    dist.destroy_process_group()
+
+
+def rank_0_leaves_with_the_store():
+    if dist.get_rank() == 0:
+        dist.destroy_process_group()
+        gc.collect()
+        mark("left")
+        return True
+    await_mark("left")
+    return False
+
+
+@on_ranks(3, fresh=True)
+def test_splits_go_on_after_rank_0_has_finished():
+    rank, _ = init()
+    allow_splits_on_cpu()
+    if rank == 0:
+        dist.split_group(split_ranks=[[1, 2]])
+    if rank_0_leaves_with_the_store():
+        return
+    pair = dist.split_group(split_ranks=[[1, 2]])
+    check_sum("cpu", [1, 2], dist.split_group(pair, [[0, 1]]))
+    check_sum("cpu", [rank], dist.split_group(pair, [[0], [1]]))
+    dist.destroy_process_group()
+
+
+@on_ranks(3, fresh=True)
+def test_new_group_says_when_the_store_has_gone():
+    rank, _ = init()
+    if rank_0_leaves_with_the_store():
+        return
+    check_sum("cpu", [rank], dist.new_group([rank], use_local_synchronization=True))
+    with pytest.raises(gompi.PeerLostError, match=f"rank {rank} .* store .* dist.barrier"):
+        dist.new_group([1, 2])
+
+
+@on_ranks(2, fresh=True)
+def test_split_names_the_rank_that_never_arrived():
+    rank, _ = init()
+    allow_splits_on_cpu()
+    for absent, seconds in ((0, 0.1), (1, 3)):  # rank 0's time includes its own start
+        if rank != absent:
+            with pytest.raises(gompi.TimedOutError, match=f"rank {absent}"):
+                dist.split_group(split_ranks=[[0, 1]], timeout=timedelta(seconds=seconds))
+        dist.barrier()
+    # Rank 1 first finds the ticket that it missed, which has lapsed.
+    check_sum("cpu", [0, 1], dist.split_group(split_ranks=[[0, 1]]))
     dist.destroy_process_group()
 
 
@@ -211,6 +266,7 @@ def test_mixed_group_serves_ddp_any_source_and_splits():
     same(tensor, data(1, 7, device="cpu"))
     dist.monitored_barrier(timeout=timedelta(seconds=30))
     check_sum("cpu", [rank], dist.split_group(split_ranks=[[0], [1]]))
+    check_sum("cpu", [0, 1], dist.split_group(split_ranks=[[0, 1]]))
     dist.destroy_process_group()
 
 

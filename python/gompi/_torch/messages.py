@@ -1,0 +1,26 @@
+"""The bytes that the adapter sends between ranks for itself, under tags above the user's."""
+
+from __future__ import annotations
+
+from array import array
+
+from gompi import _core
+
+MONITOR_TAGS = range(2**31 - 1024, 2**31)
+TICKET_TAG = MONITOR_TAGS.start - 1
+
+
+def send(group: _core.Group, data: array[int], peer: int, tag: int) -> _core.Work:
+    return _start(group, _core.SEND, data, peer, tag)
+
+
+def receive(group: _core.Group, data: array[int], peer: int, tag: int) -> _core.Work:
+    return _start(group, _core.RECV, data, peer, tag)
+
+
+def _start(group: _core.Group, kind: int, data: array[int], peer: int, tag: int) -> _core.Work:
+    buffer = (*data.buffer_info(), _core.UINT8)
+    source, out = (buffer, _core.NONE) if kind == _core.SEND else (_core.NONE, buffer)
+    work = group.call(_core.START, kind, 0, source, out, keep=data, peer=peer, tag=tag)
+    assert work is not None
+    return work
