@@ -38,6 +38,14 @@ func (c *communicator) err() error {
 	return nil
 }
 
+// refuses gives a lane's own refusal, or else a failure that halt has yet to bring to that lane.
+func (c *communicator) refuses(own error) error {
+	if own != nil {
+		return own
+	}
+	return c.err()
+}
+
 // raise fails the group from a thread that may hold any lock but mu.
 func (c *communicator) raise(err error) {
 	c.spawn(func() {

@@ -44,10 +44,10 @@ func (l *transferLane) open() error {
 }
 
 func (l *transferLane) admit() error {
-	switch {
-	case l.refusal != nil:
+	switch refusal := l.c.refuses(l.refusal); {
+	case refusal != nil:
 		l.c.reported.Store(true)
-		return l.refusal
+		return refusal
 	case l.p2p.Pending >= MaxPending:
 		return fault.Argumentf("rank %d has %d unfinished sends and receives, which is the limit; wait for some", l.c.rank, MaxPending)
 	}

@@ -77,10 +77,10 @@ func newVCI(c *communicator, index int) *vci {
 
 // admit says why the VCI takes no call now, and takes its memory at the first. It needs mu.
 func (v *vci) admit() error {
-	switch {
-	case v.refusal != nil:
+	switch refusal := v.c.refuses(v.refusal); {
+	case refusal != nil:
 		v.c.reported.Store(true)
-		return v.refusal
+		return refusal
 	case v.pending.Len() >= MaxPending:
 		return fault.Argumentf("rank %d has %d unfinished calls on VCI %d, which is the limit; wait for some", v.c.rank, MaxPending, v.index)
 	case v.history != nil:

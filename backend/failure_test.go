@@ -1,0 +1,44 @@
+package backend
+
+import (
+	"errors"
+	"testing"
+
+	"github.com/gompi/gompi/internal/call"
+	"github.com/gompi/gompi/internal/config"
+	"github.com/gompi/gompi/internal/fault"
+	"github.com/gompi/gompi/internal/mesh"
+	"github.com/gompi/gompi/internal/plan"
+)
+
+// Err shows a failure a moment before halt has reached each lane.
+func TestNoCallBeginsOnceErrShowsAFailure(t *testing.T) {
+	cfg := config.Default(0, 1)
+	node, err := mesh.Join(t.Context(), cfg)
+	if err != nil {
+		t.Fatal(err)
+	}
+	v, err := Open(t.Context(), node, cfg)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var barrier call.Plain
+	barrier.Kind, barrier.InBytes, barrier.OutBytes = plan.Barrier, call.Absent, call.Absent
+	for range 2 { // the second takes the express way
+		if err := v.DoPlain(t.Context(), &barrier); err != nil {
+			t.Fatal(err)
+		}
+	}
+	failure := fault.New(fault.ErrAborted, "rank 0 aborted the group")
+	v.c.failure.Store(&failure)
+	if err := v.DoPlain(t.Context(), &barrier); !errors.Is(err, failure) {
+		t.Errorf("a barrier gave %v", err)
+	}
+	if err := v.c.transfers.admit(); !errors.Is(err, failure) {
+		t.Errorf("a transfer gave %v", err)
+	}
+	v.c.failure.Store(nil)
+	if err := v.Close(); err != nil {
+		t.Error(err)
+	}
+}
