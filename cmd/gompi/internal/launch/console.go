@@ -55,7 +55,8 @@ func (c *console) copy(s *stream, r *os.File) {
 		if len(held) == 0 {
 			_ = r.SetReadDeadline(time.Now().Add(linePatience))
 		}
-		n, err := r.Read(chunk)
+		ended := c.ended.Load()
+		n, err := readEvenIfLate(r, chunk)
 		held = append(held, chunk[:n]...)
 		ready := bytes.LastIndexByte(held, '\n') + 1
 		if err != nil || len(held) >= longestLine {
@@ -69,10 +70,20 @@ func (c *console) copy(s *stream, r *os.File) {
 			_ = r.SetReadDeadline(time.Now().Add(linePatience))
 		}
 		// A process beyond the launcher's reach may keep the pipe open for ever.
-		if err != nil && (!errors.Is(err, os.ErrDeadlineExceeded) || c.ended.Load() && ready == 0) {
+		if err != nil && (!errors.Is(err, os.ErrDeadlineExceeded) || ended && ready == 0) {
 			return
 		}
 	}
+}
+
+// readEvenIfLate also gives what the pipe holds once its deadline has passed, as it will have if
+// the launcher was stopped. The error is then still the deadline's.
+func readEvenIfLate(pipe *os.File, chunk []byte) (int, error) {
+	n, err := pipe.Read(chunk)
+	if raw, rawErr := pipe.SyscallConn(); rawErr == nil && errors.Is(err, os.ErrDeadlineExceeded) {
+		_ = raw.Control(func(fd uintptr) { n, _ = unix.Read(int(fd), chunk) })
+	}
+	return max(n, 0), err
 }
 
 func (c *console) write(s *stream, text []byte) error {
