@@ -34,8 +34,9 @@ const (
 	protocol = 3
 	// rounds is the number of times that a rank calls Exchange.
 	rounds = 3
-	// lastWords bounds the wait for the other side to hear of a failure.
-	lastWords = 300 * time.Millisecond
+	// lastWords bounds the wait for the other side to hear of a failure. It leaves a cancelled init
+	// time to return within a second.
+	lastWords = 600 * time.Millisecond
 
 	maxRequestBytes = 8 << 10
 	maxReplyBytes   = config.MaxRanks * maxRequestBytes
