@@ -25,6 +25,7 @@ import sys
 import tempfile
 import threading
 import time
+import traceback
 from pathlib import Path
 
 import pytest
@@ -154,12 +155,35 @@ def await_mark(name):
         time.sleep(0.005)
 
 
-@contextlib.contextmanager
-def interrupted(after):
-    """Expects Ctrl-C to end the block, and sends it after so many seconds."""
+def once_inside(function, action):
+    """Runs action on another thread when the main one has settled in gompi's function so named."""
+
+    def inside():
+        stack = traceback.walk_stack(sys._current_frames()[threading.main_thread().ident])
+        return any(
+            frame.f_code.co_name == function and frame.f_globals["__name__"].startswith("gompi.")
+            for frame, _ in stack
+        )
+
+    def watch():
+        sightings = 0
+        while sightings < 3:
+            time.sleep(0.01)
+            sightings = sightings + 1 if inside() else 0
+        action()
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def ctrl_c():
+    os.kill(os.getpid(), signal.SIGINT)
+
+
+def interrupt(call, inside="wait"):
+    """Expects Ctrl-C to end the call."""
+    once_inside(inside, ctrl_c)
     with pytest.raises(KeyboardInterrupt):
-        threading.Timer(after, os.kill, (os.getpid(), signal.SIGINT)).start()
-        yield
+        call()
 
 
 def _be_rank(path, name, arguments):

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import time
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 
 import torch
@@ -13,11 +14,12 @@ from torch._C._distributed_c10d import PrefixStore, Store, TCPStore
 from torch.distributed import DistNetworkError
 
 from gompi import _core
-from gompi._errors import PeerLostError, StaleTicketError, TimedOutError
+from gompi._errors import AbortedError, PeerLostError, StaleTicketError, TimedOutError
 from gompi._torch import messages
 
 _KEY = "gompi/ticket"
 _LONGEST_PAUSE = 0.05
+_RETRY_SECONDS = 1.0
 _LONGEST_TICKET = 16384
 
 
@@ -27,10 +29,10 @@ def connect(
     """Makes a group through torch's store. members has the global number of each rank."""
     place = _Place(rank, members, timeout, device)
     if len(members) == 1:
-        return place.join(place.new_ticket(store))
+        return place.lead(place.new_ticket(store))
     try:
         if rank != 0:
-            return place.join_first_live(_tickets_in_store(store, place.deadline))
+            return place.follow(functools.partial(_ticket_in_store, store))
         ticket = place.new_ticket(store)
         store.set(_KEY, ticket)
         store.check([_KEY])  # set waits for no answer, so it cannot tell that the store has gone
@@ -40,7 +42,7 @@ def connect(
             "lives in torchrun, or else in rank 0: read that one's output, and if rank 0 had "
             "simply finished, call dist.barrier() after making the groups"
         ) from error
-    group = place.join(ticket)
+    group = place.lead(ticket)
     with contextlib.suppress(RuntimeError):  # not every store can delete
         store.delete_key(_KEY)
     return group
@@ -57,11 +59,11 @@ def split(
     numbers = parent.ranks()
     place = _Place(ranks.index(parent.rank), [numbers[rank] for rank in ranks], timeout, device)
     if parent.rank != ranks[0]:
-        return place.join_first_live(_tickets_from_rank(parent, ranks[0], place.deadline))
+        return place.follow(lambda _, deadline: _ticket_from_rank(parent, ranks[0], deadline))
     ticket = place.new_ticket(store)
     for rank in ranks[1:]:
         messages.send(parent, array("B", ticket.encode()), rank, messages.TICKET_TAG)
-    return place.join(ticket)
+    return place.lead(ticket)
 
 
 class _Place:
@@ -72,12 +74,38 @@ class _Place:
     ) -> None:
         self._rank, self._members, self._seconds = rank, members, timeout.total_seconds()
         self._device = device.index if device is not None and device.type == "cuda" else None
-        self.deadline = time.monotonic() + self._seconds
 
     def new_ticket(self, store: Store) -> str:
         return _core.new_ticket(_host(store), self._seconds)
 
-    def join(self, ticket: str) -> _core.Group:
+    def lead(self, ticket: str) -> _core.Group:
+        try:
+            return self._join(ticket)
+        except StaleTicketError:
+            raise TimedOutError(
+                f"gompi: rank {self._members[0]} used up its {self._seconds:g} s before it could "
+                "wait for the others to make this group; raise the timeout"
+            ) from None
+
+    def follow(self, await_ticket: Callable[[str | None, float], str | None]) -> _core.Group:
+        """await_ticket(known, deadline) gives a ticket other than the known one, or None.
+
+        Nobody answers to what an earlier attempt left, such as one before a restart. Nor does a
+        rank that is stopped, so that ticket is tried again until a newer one comes.
+        """
+        deadline, ticket = time.monotonic() + self._seconds, None
+        while (now := time.monotonic()) < deadline:
+            until = deadline if ticket is None else min(deadline, now + _RETRY_SECONDS)
+            if ticket := await_ticket(ticket, until) or ticket:
+                with contextlib.suppress(StaleTicketError):
+                    return self._join(ticket)
+        raise TimedOutError(
+            f"gompi: rank {self._members[self._rank]} waited {self._seconds:g} s for rank "
+            f"{self._members[0]}, which never arrived to make this group; check that it is "
+            "running and that all ranks make their groups in the same order"
+        )
+
+    def _join(self, ticket: str) -> _core.Group:
         return _core.init(
             rank=self._rank,
             size=len(self._members),
@@ -87,36 +115,28 @@ class _Place:
             device=self._device,
         )
 
-    def join_first_live(self, tickets: Iterator[str]) -> _core.Group:
-        """Passes over what an earlier attempt left, such as one before a restart."""
-        for ticket in tickets:
-            with contextlib.suppress(StaleTicketError):
-                return self.join(ticket)
-        raise TimedOutError(
-            f"gompi: rank {self._members[self._rank]} waited {self._seconds:g} s for rank "
-            f"{self._members[0]}, which never arrived to make this group; check that it is "
-            "running and that all ranks make their groups in the same order"
-        )
 
-
-def _tickets_in_store(store: Store, deadline: float) -> Iterator[str]:
+def _ticket_in_store(store: Store, known: str | None, deadline: float) -> str | None:
     """Polls, because the store's own wait does not let Ctrl-C through."""
-    pause, seen = 0.0005, None
+    pause = 0.0005
     while time.monotonic() < deadline:
-        if store.check([_KEY]) and (ticket := store.get(_KEY).decode()) != seen:
-            yield (seen := ticket)
+        if store.check([_KEY]) and (ticket := store.get(_KEY).decode()) != known:
+            return ticket
         time.sleep(pause)
         pause = min(pause * 1.25, _LONGEST_PAUSE)
+    return None
 
 
-def _tickets_from_rank(parent: _core.Group, rank: int, deadline: float) -> Iterator[str]:
+def _ticket_from_rank(parent: _core.Group, rank: int, deadline: float) -> str | None:
     text = array("B", bytes(_LONGEST_TICKET))
-    while True:
-        arrival = messages.receive(parent, text, rank, messages.TICKET_TAG)
-        if not arrival.wait(deadline - time.monotonic()):
-            arrival.cancel()
-            return
-        yield text[: arrival.count()].tobytes().decode()
+    arrival = messages.receive(parent, text, rank, messages.TICKET_TAG)
+    if not arrival.wait(deadline - time.monotonic()):
+        arrival.cancel()
+        try:
+            arrival.wait()  # it may have come just before the cancel
+        except AbortedError:
+            return None
+    return text[: arrival.count()].tobytes().decode()
 
 
 def _host(store: Store) -> str | None:

@@ -7,17 +7,11 @@ import time
 
 import numpy as np
 import pytest
-from ranks import await_mark, free_port, interrupted, mark, run
+from ranks import await_mark, ctrl_c, free_port, interrupt, mark, once_inside, run
 
 import gompi
 
 BIG = 1 << 22  # elements of a message that cannot be sent before it is received
-
-
-def interrupt(call, after=0.3):
-    """Only the signal can end the call: its peer waits until this has returned."""
-    with interrupted(after):
-        call()
 
 
 def close_with_a_call_in_flight(g):
@@ -74,7 +68,9 @@ def interrupted_receives():
         if g.rank == 0:
             # The first two fall in the slice that is spent inside the submit itself.
             for inbox, after in zip(inboxes, (0.02, 0.04, 0.2), strict=True):
-                interrupt(lambda: g.recv(inbox, 1), after)  # noqa: B023
+                with pytest.raises(KeyboardInterrupt):
+                    threading.Timer(after, ctrl_c).start()
+                    g.recv(inbox, 1)
             mark("interrupted")
             fresh = np.zeros(1)
             g.recv(fresh, 1)
@@ -92,7 +88,7 @@ def aborted_close():
     g = gompi.init()
     if g.rank == 0:
         work = g.start.barrier()
-        threading.Timer(0.2, g.abort).start()
+        once_inside("wait", g.abort)
         with pytest.raises(gompi.AbortedError):
             g.close()
             work.wait()

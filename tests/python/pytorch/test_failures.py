@@ -5,20 +5,22 @@ import gc
 import multiprocessing
 import os
 import signal
-import threading
 import time
 from datetime import timedelta
+from unittest import mock
 
 import pytest
 import torch
 import torch.distributed as dist
 from pytorch.harness import data, finish, init, me, on_gpu, on_ranks, same, total, warm_up
 from pytorch.training import batch, network
-from ranks import await_mark, interrupted, mark
+from ranks import await_mark, interrupt, mark, once_inside
 from torch.distributed.distributed_c10d import SHRINK_ABORT, _abort_process_group
 from torch.nn.parallel import DistributedDataParallel
 
 import gompi
+from gompi import _core
+from gompi._errors import StaleTicketError
 from gompi._torch.compat import BACKEND_IS_SUBCLASSABLE
 
 pytestmark = pytest.mark.every_torch
@@ -167,7 +169,29 @@ def test_init_names_the_rank_that_never_arrived(tmp_path):
     rank = int(os.environ["RANK"])
     store = dist.FileStore(str(tmp_path / f"store-{rank}"), 2)
     with pytest.raises(TimeoutError, match=f"rank {1 - rank}"):
-        init(seconds=0.5, store=store, rank=rank, world_size=2)
+        init(seconds=3, store=store, rank=rank, world_size=2)
+
+
+@on_ranks(1, fresh=True)
+def test_a_ticket_that_lapses_before_its_maker_joins_is_a_timeout():
+    lapsed = mock.patch.object(_core, "init", side_effect=StaleTicketError)
+    with lapsed, pytest.raises(gompi.TimedOutError, match="raise the timeout"):
+        init(seconds=0.01, store=dist.HashStore(), rank=0, world_size=2)
+
+
+@on_ranks(2, fresh=True)
+def test_a_ticket_that_nobody_answered_is_tried_again():
+    silences = [StaleTicketError("rank 0 is stopped")] * int(os.environ["RANK"])
+
+    def init_after_silence(real=_core.init, **options):
+        if silences:
+            raise silences.pop()
+        return real(**options)
+
+    with mock.patch.object(_core, "init", init_after_silence):
+        init()
+    assert not silences
+    dist.barrier()
 
 
 @pytest.mark.parametrize("how", ["abort", "interrupt", "wait with a timeout"])
@@ -179,12 +203,11 @@ def test_wait_for_an_absent_peer_can_be_ended(device, how):
     warm_up(tensor, group)
     dist.barrier()
     if rank == 0 and how == "abort":
-        threading.Timer(0.2, group.abort).start()
+        once_inside("wait", group.abort)
         with pytest.raises(gompi.AbortedError):
             all_reduce_to_the_end(tensor, group)
     elif rank == 0 and how == "interrupt":
-        with interrupted(after=1):
-            all_reduce_to_the_end(tensor, group)
+        interrupt(lambda: all_reduce_to_the_end(tensor, group))
     elif rank == 0:
         with pytest.raises(TimeoutError, match=r"(?s)0\.2 s.*rank 1 never arrived"):
             dist.all_reduce(tensor, group=group, async_op=True).wait(timedelta(seconds=0.2))
@@ -202,9 +225,10 @@ def test_ctrl_c_ends_a_backward_pass_that_waits_for_a_peer():
     rank, _ = init()
     model = DistributedDataParallel(network("cpu"))
     loss = model(batch(0, "cpu")).sum()
+    mark(rank)
+    await_mark(1 - rank)  # or the abort could reach rank 1 in DDP's constructor
     if rank == 0:
-        with interrupted(after=1):
-            loss.backward()
+        interrupt(loss.backward, inside="drain")
         mark("interrupted")
     await_mark("interrupted")
 
@@ -212,8 +236,9 @@ def test_ctrl_c_ends_a_backward_pass_that_waits_for_a_peer():
 @on_ranks(2, fresh=True)
 def test_ctrl_c_ends_init(tmp_path):
     rank = int(os.environ["RANK"])
-    with interrupted(after=1):
-        init(store=dist.FileStore(str(tmp_path / f"store-{rank}"), 2), rank=rank, world_size=2)
+    store = dist.FileStore(str(tmp_path / f"store-{rank}"), 2)
+    inside = "_ticket_in_store" if rank else "wait"
+    interrupt(lambda: init(store=store, rank=rank, world_size=2), inside)
 
 
 @on_ranks(2, fresh=True)
