@@ -112,7 +112,7 @@ func TestRunStopsTheRestWhenOneFails(t *testing.T) {
 		"kill -KILL $$": {"[0] asked\n", "gompi: rank 1 was killed by SIGKILL\n", 137},
 	} {
 		got := finish(t, script(t, 2, `
-			if [ $RANK = 0 ]; then trap 'echo asked; exit 1' TERM; sleep 600 & touch $SCRATCH/ready; wait; fi
+			if [ $RANK = 0 ]; then trap 'echo asked; exit 1' TERM; sleep 600 & : >$SCRATCH/ready; wait; fi
 			until [ -e $SCRATCH/ready ]; do sleep 0.01; done; `+ending))
 		if got != want {
 			t.Errorf("got %+v, want %+v", got, want)

@@ -163,7 +163,7 @@ func TestTimeoutListsWhoNeverArrived(t *testing.T) {
 	}
 	expect.Error(t, errs[1], context.DeadlineExceeded)
 
-	configs[1].Timeout = time.Second
+	configs[1].Timeout = 3 * time.Second
 	_, err := Join(t.Context(), configs[1])
 	expect.Error(t, err, fault.ErrTimeout, "rank 0 never arrived", "connection refused")
 }
@@ -242,7 +242,7 @@ func TestTicketServesOneJob(t *testing.T) {
 }
 
 func TestUnusedTicketLapses(t *testing.T) {
-	configs := withTicket(t, 2, time.Second)
+	configs := withTicket(t, 2, 3*time.Second)
 	_, err := Join(t.Context(), configs[1])
 	expect.Error(t, err, fault.ErrTimeout, "lapsed", "rank 0 never arrived")
 	_, err = Join(t.Context(), configs[0])

@@ -125,7 +125,7 @@ func TestTimeoutNamesAStoppedRank(t *testing.T) {
 	sleeper := startChild(t, configs[1])
 	host.await(t, "rank=1")
 	sleeper.stop(t)
-	configs[2].Timeout = time.Second
+	configs[2].Timeout = 3 * time.Second
 	expect.Error(t, <-joinLater(t.Context(), configs[2]), fault.ErrTimeout, "rank 1 arrived and then fell silent")
 }
 

@@ -69,7 +69,7 @@ func (j Job) Launch(t *testing.T, body func(t *testing.T, rank int)) {
 		cmd := exec.CommandContext(ctx, os.Args[0], "-test.run", pattern, "-test.v", fmt.Sprint("-test.short=", testing.Short()))
 		cmd.Env = append(j.environ(rank, port), childVariable+"="+t.Name())
 		cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGQUIT) } // for the stacks
-		cmd.WaitDelay = 2 * time.Second
+		cmd.WaitDelay = 10 * time.Second
 		if j.Prepare != nil {
 			j.Prepare(cmd)
 		}

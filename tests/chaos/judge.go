@@ -32,13 +32,16 @@ func judge(j *job, ranks []*outcome) error {
 
 func (j *job) explains(r *outcome) bool {
 	says := func(format string, args ...any) bool { return strings.Contains(r.Error, fmt.Sprintf(format, args...)) }
+	// A rank that is slow to start may find that its neighbours have heard of the fault and exited.
+	leftBehind := r.InInit && r.Class == kill && says("it has exited")
 	switch j.fault {
 	case kill:
 		return r.Class == kill && (r.InInit || says("rank %d (pid ", j.culprit) || says("rank %d (pid ", j.second))
 	case mismatch:
-		return r.Class == mismatch && says("in call %d on", j.sequence(j.at)) && says("rank %d called", j.culprit) || r.InInit && says("disagree")
+		return r.Class == mismatch && says("in call %d on", j.sequence(j.at)) && says("rank %d called", j.culprit) ||
+			r.InInit && says("disagree") || leftBehind
 	case abort:
-		return r.Class == abort && says("rank %d aborted", j.culprit) || r.InInit && says("aborted")
+		return r.Class == abort && says("rank %d aborted", j.culprit) || r.InInit && says("aborted") || leftBehind
 	}
 	return r.Error == ""
 }

@@ -186,6 +186,7 @@ func TestMismatchOnAReservedVCI(t *testing.T) {
 	scenario{on: []layout{mixed}}.run(t, func(r *rank) {
 		g, err := r.g.Reserve(0)
 		r.must(err)
+		r.meet()
 		r.expect(r.do(g, allReduce(r.zeros(8+r.id))), pg.ErrMismatch, "in call 1 on VCI 1")
 	})
 }

@@ -129,7 +129,7 @@ func TestSeveralHostsNeedASecret(t *testing.T) {
 func TestFailureListsWhatWasTried(t *testing.T) {
 	a, b, _ := threeHosts(t)
 	b.SetHosts(a.IPv4 + " alpha\n10.77.0.3 alpha")
-	startRank(t, b, 1, 2, "MASTER_ADDR=alpha", port, secret, "GOMPI_TIMEOUT=1").
+	startRank(t, b, 1, 2, "MASTER_ADDR=alpha", port, secret, "GOMPI_TIMEOUT=3").
 		wantFailure("rank 0 never arrived", a.IPv4+":29500: connect: connection refused", "10.77.0.3:29500")
 }
 

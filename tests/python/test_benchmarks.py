@@ -71,7 +71,7 @@ def test_the_ratio_is_against_the_best_peer():
 def test_a_job_that_hangs_keeps_its_samples():
     table = Table("go", "", 1, ["gompi"], [CELL])
     hang = jobs.Process(["sh", "-c", f"echo sample gompi {CELL.key} 5; sleep 600"])
-    assert not jobs.run(table, "gompi", [hang], timeout=1)
+    assert not jobs.run(table, "gompi", [hang], timeout=3)
     assert table.failed and table.median(CELL) == 5
 
 

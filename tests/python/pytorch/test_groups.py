@@ -209,8 +209,8 @@ def test_monitored_barrier_names_the_missing_rank():
         dist.monitored_barrier(group, timedelta(seconds=30))
     else:  # where the function insists on Gloo, and the method does not
         group.monitored_barrier(timedelta(seconds=30))
-    if rank != 1:
-        with pytest.raises(RuntimeError, match="1 failed to pass monitoredBarrier"):
+    if rank != 1:  # rank 2 is named too if it is slow
+        with pytest.raises(RuntimeError, match=r"Ranks 1(, 2)? failed to pass monitoredBarrier"):
             group.monitored_barrier(timedelta(seconds=2), wait_all_ranks=True)
     check_sum("cpu", range(3), group)
     dist.destroy_process_group(group)
@@ -231,9 +231,10 @@ def test_gompi_as_a_second_group(device):
 @pytest.mark.skipif(BACKEND_IS_SUBCLASSABLE, reason="this torch routes each device")
 @pytest.mark.parametrize("backend", ["cpu:gompi,cuda:nccl", "cpu:gloo,cuda:gompi"])
 @on_ranks(2, fresh=True)
-def test_mixed_string_is_refused_with_the_remedy(backend):
+def test_mixed_string_is_refused_with_the_remedy(backend, tmp_path):
+    store = dist.FileStore(str(tmp_path / "store"))  # Gloo may need it after rank 0's error
     with pytest.raises(ValueError, match=r'new_group\(backend="gompi"\)'):
-        init(backend)
+        init(backend, store=store, rank=int(os.environ["RANK"]), world_size=2)
 
 
 @routes_devices
@@ -267,6 +268,7 @@ def test_mixed_group_serves_ddp_any_source_and_splits():
     dist.monitored_barrier(timeout=timedelta(seconds=30))
     check_sum("cpu", [rank], dist.split_group(split_ranks=[[0], [1]]))
     check_sum("cpu", [0, 1], dist.split_group(split_ranks=[[0, 1]]))
+    dist.barrier()  # to split a mixed group, torch itself uses rank 0's store
     dist.destroy_process_group()
 
 

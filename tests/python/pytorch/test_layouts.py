@@ -98,9 +98,11 @@ def test_a_blocking_call_sees_the_strided_result_of_an_async_one():
     dist.all_reduce(tensor, async_op=True)
     dist.all_reduce(tensor)
     assert tensor.tolist() == [4] * 4
-    time.sleep(0.1 * rank)
+    if rank == 1:
+        await_mark("chained")
     passed = threading.Event()
     dist.all_reduce(tensor, async_op=True).get_future().then(lambda _: rank or passed.wait(100))
+    mark("chained")
     dist.barrier()  # which must not wait for that callback
     passed.set()
     assert tensor.tolist() == [8] * 4
