@@ -47,6 +47,20 @@ func state(pid int) string {
 	return rest[:1]
 }
 
+func guardOf(t *testing.T, launcher int) int {
+	t.Helper()
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		line, _ := os.ReadFile("/proc/" + entry.Name() + "/cmdline")
+		status, _ := os.ReadFile("/proc/" + entry.Name() + "/status")
+		if strings.HasPrefix(string(line), "gompi-guard") && strings.Contains(string(status), fmt.Sprintf("\nPPid:\t%d\n", launcher)) {
+			return lastNumbers(t, []string{entry.Name()})[0]
+		}
+	}
+	t.Fatal("the launcher has no guard")
+	return 0
+}
+
 func TestRunFailsIfOutputIsLost(t *testing.T) {
 	full, err := os.OpenFile("/dev/full", os.O_WRONLY, 0)
 	if err != nil {
@@ -175,6 +189,12 @@ func TestRunLeavesNoOrphanWhenKilled(t *testing.T) {
 	pids := lastNumbers(t, job.read(2))
 	job.signal(syscall.SIGCONT)
 	pids = append(pids, lastNumbers(t, job.read(2))...)
+	// The kernel hangs up on the guard if the job is suspended when the launcher dies.
+	guard := guardOf(t, job.Process.Pid)
+	expect.Within(t, patience, "the guard waits", func() bool { return state(guard) == "S" })
+	if err := syscall.Kill(guard, syscall.SIGHUP); err != nil {
+		t.Fatal(err)
+	}
 	job.signal(syscall.SIGKILL)
 	expect.Within(t, patience, "all died", func() bool { return !slices.ContainsFunc(pids, func(pid int) bool { return state(pid) != "Z" }) })
 }

@@ -14,8 +14,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// guardScript kills the process groups on the last line of its input, once that input ends.
-const guardScript = `while read -r line; do groups=$line; done; [ -z "$groups" ] || kill -s KILL -- $groups`
+// guardScript kills the process groups on the last line of its input, once that input ends. A
+// guard that is stopped when the launcher dies gets SIGHUP from the kernel.
+const guardScript = `trap '' HUP; while read -r line; do groups=$line; done; [ -z "$groups" ] || kill -s KILL -- $groups`
 
 // orphanage keeps the ranks' descendants from outliving the job, in two ways. The launcher
 // adopts those that lose their parent, even in another session, and kills them at the end. For
