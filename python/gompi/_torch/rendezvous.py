@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
 import time
 from array import array
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import timedelta
 
 import torch
@@ -20,7 +21,7 @@ from gompi._torch import messages
 _KEY = "gompi/ticket"
 _LONGEST_PAUSE = 0.05
 _RETRY_SECONDS = 1.0
-_LONGEST_TICKET = 16384
+_LONGEST_MESSAGE = 16384
 
 
 def connect(
@@ -58,11 +59,13 @@ def split(
     """Makes a group of some of parent's ranks. The store may have gone with rank 0 by now."""
     numbers = parent.ranks()
     place = _Place(ranks.index(parent.rank), [numbers[rank] for rank in ranks], timeout, device)
+    # Without it, ranks that split in different orders would join each other's groups.
+    label = hashlib.sha256(array("q", ranks)).digest()
     if parent.rank != ranks[0]:
-        return place.follow(lambda _, deadline: _ticket_from_rank(parent, ranks[0], deadline))
+        return place.follow(lambda _, until: _ticket_from_rank(parent, ranks[0], label, until))
     ticket = place.new_ticket(store)
     for rank in ranks[1:]:
-        messages.send(parent, array("B", ticket.encode()), rank, messages.TICKET_TAG)
+        messages.send(parent, array("B", label + ticket.encode()), rank, messages.TICKET_TAG)
     return place.lead(ticket)
 
 
@@ -118,25 +121,44 @@ class _Place:
 
 def _ticket_in_store(store: Store, known: str | None, deadline: float) -> str | None:
     """Polls, because the store's own wait does not let Ctrl-C through."""
-    pause = 0.0005
-    while time.monotonic() < deadline:
+    for _ in _glances(deadline):
         if store.check([_KEY]) and (ticket := store.get(_KEY).decode()) != known:
             return ticket
-        time.sleep(pause)
-        pause = min(pause * 1.25, _LONGEST_PAUSE)
     return None
 
 
-def _ticket_from_rank(parent: _core.Group, rank: int, deadline: float) -> str | None:
-    text = array("B", bytes(_LONGEST_TICKET))
-    arrival = messages.receive(parent, text, rank, messages.TICKET_TAG)
-    if not arrival.wait(deadline - time.monotonic()):
-        arrival.cancel()
-        try:
-            arrival.wait()  # it may have come just before the cancel
-        except AbortedError:
-            return None
-    return text[: arrival.count()].tobytes().decode()
+def _ticket_from_rank(parent: _core.Group, rank: int, label: bytes, deadline: float) -> str | None:
+    while (message := _message_from_rank(parent, rank, deadline)) is not None:
+        if message.startswith(label):
+            return message.removeprefix(label).decode()
+    return None
+
+
+def _message_from_rank(parent: _core.Group, rank: int, deadline: float) -> bytes | None:
+    """Polls, because a wait that outlasted the parent's timeout would fail the parent."""
+    inbox = array("B", bytes(_LONGEST_MESSAGE))
+    arrival = messages.receive(parent, inbox, rank, messages.TICKET_TAG)
+    try:
+        for _ in _glances(deadline):
+            if arrival.poll():
+                break
+    finally:
+        arrival.cancel()  # which leaves a finished receive as it is
+    try:
+        arrival.wait()
+    except AbortedError:
+        if parent.error() is not None:
+            raise
+        return None
+    return inbox[: arrival.count()].tobytes()
+
+
+def _glances(deadline: float) -> Iterator[None]:
+    pause = 0.0005
+    while time.monotonic() < deadline:
+        yield
+        time.sleep(pause)
+        pause = min(pause * 1.25, _LONGEST_PAUSE)
 
 
 def _host(store: Store) -> str | None:

@@ -12,7 +12,7 @@ import pytest
 import torch
 import torch.distributed as dist
 from pytorch.harness import all_gather_single, data, init, me, on_gpu, on_ranks, same, total
-from ranks import await_mark, mark
+from ranks import await_mark, mark, once_inside
 from torch import nn
 
 import gompi
@@ -127,12 +127,46 @@ def test_split_names_the_rank_that_never_arrived():
     allow_splits_on_cpu()
     for absent, seconds in ((0, 0.1), (1, 3)):  # rank 0's time includes its own start
         if rank != absent:
-            with pytest.raises(gompi.TimedOutError, match=f"rank {absent}"):
+            with pytest.raises(gompi.TimedOutError, match=f"rank {absent}(, which)? never arrived"):
                 dist.split_group(split_ranks=[[0, 1]], timeout=timedelta(seconds=seconds))
         dist.barrier()
     # Rank 1 first finds the ticket that it missed, which has lapsed.
     check_sum("cpu", [0, 1], dist.split_group(split_ranks=[[0, 1]]))
     dist.destroy_process_group()
+
+
+@on_ranks(4, fresh=True)
+def test_a_split_of_other_ranks_is_not_joined():
+    rank, _ = init()
+    allow_splits_on_cpu()
+    if rank < 3:
+        with pytest.raises(gompi.TimedOutError):
+            members = [0, 1, 3] if rank == 1 else [0, 1, 2]
+            dist.split_group(split_ranks=[members], timeout=timedelta(seconds=2))
+    dist.barrier()
+
+
+@on_ranks(2, fresh=True)
+def test_a_split_may_take_longer_than_its_parents_timeout():
+    rank, _ = init()
+    allow_splits_on_cpu()
+    parent = dist.split_group(split_ranks=[[0, 1]], timeout=timedelta(seconds=3))
+    time.sleep(4 if rank == 0 else 0)
+    check_sum("cpu", [0, 1], dist.split_group(parent, [[0, 1]]))
+    check_sum("cpu", [0, 1], parent)
+
+
+@on_ranks(2, fresh=True)
+def test_a_split_ends_when_its_parent_is_aborted():
+    rank, _ = init()
+    allow_splits_on_cpu()
+    if rank == 0:
+        await_mark("splitting")
+        dist.group.WORLD.abort()
+    else:
+        once_inside("_message_from_rank", lambda: mark("splitting"))
+        with pytest.raises(gompi.AbortedError, match="rank 0 aborted"):
+            dist.split_group(split_ranks=[[0, 1]])
 
 
 @on_ranks(2, fresh=True, timeout=90)
