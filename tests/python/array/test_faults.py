@@ -40,6 +40,8 @@ def interrupted_waits():
             else:
                 mark(f"{name} ready")
                 await_mark(name)
+                while "error" not in g.status():  # news of a close comes before that of its abort
+                    time.sleep(0.005)
                 with pytest.raises(gompi.AbortedError):
                     g.recv(np.ones(1), 0, tag=5)
 
