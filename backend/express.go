@@ -69,7 +69,7 @@ func (v *vci) express(p *call.Plain) (seq uint64, done bool) {
 	v.mu.Lock()
 	defer v.leaveExpress(debug.SetPanicOnFault(true))
 	issued := v.issued.Load()
-	if v.c.refuses(v.refusal) != nil || v.history == nil || v.finished.Load() != issued {
+	if v.refusal != nil || v.c.err() != nil || v.history == nil || v.finished.Load() != issued {
 		return 0, false
 	}
 	p.NoteOverlap()
@@ -133,7 +133,7 @@ func (v *vci) pushRest(p *call.Plain, taken int) (seq uint64) {
 func (l *transferLane) express(p *call.Plain, vci int) (done bool) {
 	l.drive.Lock()
 	defer l.c.leave(&l.lane, debug.SetPanicOnFault(true))
-	if l.c.refuses(l.refusal) != nil || l.halted {
+	if l.refusal != nil || l.halted || l.c.err() != nil {
 		return false
 	}
 	bytes, done := l.p2p.Express(p, vci, l.c.pace.spins)

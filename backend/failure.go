@@ -38,14 +38,6 @@ func (c *communicator) err() error {
 	return nil
 }
 
-// refuses gives a lane's own refusal, or else a failure that halt has yet to bring to that lane.
-func (c *communicator) refuses(own error) error {
-	if own != nil {
-		return own
-	}
-	return c.err()
-}
-
 // raise fails the group from a thread that may hold any lock but mu.
 func (c *communicator) raise(err error) {
 	c.spawn(func() {
@@ -132,7 +124,8 @@ func (c *communicator) noteStruck(onDevice bool) {
 	}
 }
 
-// halt ends every call and refuses all later ones. It needs failing.
+// halt ends every call and refuses all later ones. It needs failing. Err shows the failure before
+// the lanes have it, so they look there too before they begin a call.
 func (c *communicator) halt(err error) {
 	c.failure.Store(&err)
 	for _, l := range c.lanes {

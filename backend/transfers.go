@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"cmp"
 	"runtime/debug"
 	"sync/atomic"
 	"time"
@@ -44,7 +45,7 @@ func (l *transferLane) open() error {
 }
 
 func (l *transferLane) admit() error {
-	switch refusal := l.c.refuses(l.refusal); {
+	switch refusal := cmp.Or(l.refusal, l.c.err()); {
 	case refusal != nil:
 		l.c.reported.Store(true)
 		return refusal

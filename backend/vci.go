@@ -1,6 +1,7 @@
 package backend
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"sync"
@@ -77,7 +78,7 @@ func newVCI(c *communicator, index int) *vci {
 
 // admit says why the VCI takes no call now, and takes its memory at the first. It needs mu.
 func (v *vci) admit() error {
-	switch refusal := v.c.refuses(v.refusal); {
+	switch refusal := cmp.Or(v.refusal, v.c.err()); {
 	case refusal != nil:
 		v.c.reported.Store(true)
 		return refusal

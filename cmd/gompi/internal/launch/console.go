@@ -80,7 +80,10 @@ func (c *console) copy(s *stream, r *os.File) {
 // the launcher was stopped. The error is then still the deadline's.
 func readEvenIfLate(pipe *os.File, chunk []byte) (int, error) {
 	n, err := pipe.Read(chunk)
-	if raw, rawErr := pipe.SyscallConn(); rawErr == nil && errors.Is(err, os.ErrDeadlineExceeded) {
+	if !errors.Is(err, os.ErrDeadlineExceeded) {
+		return n, err
+	}
+	if raw, rawErr := pipe.SyscallConn(); rawErr == nil {
 		_ = raw.Control(func(fd uintptr) { n, _ = unix.Read(int(fd), chunk) })
 	}
 	return max(n, 0), err
