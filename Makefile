@@ -28,7 +28,7 @@ test: test-go test-python ## the tests that need no GPU, except the largest
 
 # Under the race detector, -short leaves out what is merely large. The second run and test-large
 # have those, a package at a time: ranks that poll a simulated GPU crawl beside a test that computes.
-FULL_SIZE := $(GO_TEST) -p 1 ./internal/algo ./tests/conformance ./tests/streams
+FULL_SIZE := $(GO_TEST) -p 1 ./internal/planning/algo ./tests/conformance ./tests/streams
 
 test-go: $(VENV)/.tools
 	GOMPI_TEST_PYTHON=$(abspath $(VENV))/bin/python $(GO_TEST) $(RACE) -short ./...
@@ -62,7 +62,7 @@ lint-go: GOFLAGS += -gcflags=./...=-D=clone$(firstword $(shell pwd | cksum))
 lint-go:
 	golangci-lint run ./...
 	cd proto/generate && golangci-lint run ./...
-	cd internal/reduce/gen && golangci-lint run ./...
+	cd internal/data/reduce/gen && golangci-lint run ./...
 
 lint-python: $(VENV)/.linters
 	ruff check .

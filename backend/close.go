@@ -9,9 +9,9 @@ import (
 	"github.com/hashicorp/go-multierror"
 	"golang.org/x/sys/unix"
 
-	"github.com/gompi/gompi/internal/control"
-	"github.com/gompi/gompi/internal/fault"
-	"github.com/gompi/gompi/internal/p2p"
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/bootstrap/control"
+	"github.com/gompi/gompi/internal/exec/p2p"
 )
 
 // devicePatience is how long Close waits for device memory to be freed, which goes on without it

@@ -15,15 +15,15 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/gompi/gompi/internal/algo"
-	"github.com/gompi/gompi/internal/config"
-	"github.com/gompi/gompi/internal/control"
+	"github.com/gompi/gompi/internal/bootstrap/config"
+	"github.com/gompi/gompi/internal/bootstrap/control"
+	"github.com/gompi/gompi/internal/bootstrap/mesh"
 	"github.com/gompi/gompi/internal/exec/device"
 	"github.com/gompi/gompi/internal/link"
 	"github.com/gompi/gompi/internal/link/fabric"
 	"github.com/gompi/gompi/internal/link/shm"
-	"github.com/gompi/gompi/internal/mesh"
-	"github.com/gompi/gompi/internal/trace"
+	"github.com/gompi/gompi/internal/observe/trace"
+	"github.com/gompi/gompi/internal/planning/algo"
 )
 
 // communicator is one rank's state for one group.

@@ -1,10 +1,10 @@
 package backend
 
 import (
-	"github.com/gompi/gompi/internal/call"
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/data/call"
 	"github.com/gompi/gompi/internal/exec/device"
 	"github.com/gompi/gompi/internal/exec/host"
-	"github.com/gompi/gompi/internal/fault"
 	"github.com/gompi/gompi/work"
 )
 

@@ -11,8 +11,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gompi/gompi/internal/fault"
-	"github.com/gompi/gompi/internal/record"
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/observe/record"
 )
 
 const (

@@ -5,8 +5,8 @@ import (
 	"runtime/debug"
 	"time"
 
-	"github.com/gompi/gompi/internal/call"
-	"github.com/gompi/gompi/internal/cpu"
+	"github.com/gompi/gompi/internal/base/cpu"
+	"github.com/gompi/gompi/internal/data/call"
 	"github.com/gompi/gompi/internal/exec/device"
 	"github.com/gompi/gompi/internal/exec/host"
 	"github.com/gompi/gompi/work"

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/gompi/gompi/internal/control"
-	"github.com/gompi/gompi/internal/fault"
-	"github.com/gompi/gompi/internal/record"
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/bootstrap/control"
+	"github.com/gompi/gompi/internal/observe/record"
 )
 
 const (

@@ -4,11 +4,11 @@ import (
 	"errors"
 	"testing"
 
-	"github.com/gompi/gompi/internal/call"
-	"github.com/gompi/gompi/internal/config"
-	"github.com/gompi/gompi/internal/fault"
-	"github.com/gompi/gompi/internal/mesh"
-	"github.com/gompi/gompi/internal/plan"
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/bootstrap/config"
+	"github.com/gompi/gompi/internal/bootstrap/mesh"
+	"github.com/gompi/gompi/internal/data/call"
+	"github.com/gompi/gompi/internal/planning/plan"
 )
 
 // Err shows a failure a moment before halt has reached each lane.

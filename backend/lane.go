@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/gompi/gompi/internal/fault"
+	"github.com/gompi/gompi/internal/base/fault"
 	"github.com/gompi/gompi/internal/link"
 	"github.com/gompi/gompi/internal/link/fabric"
 )

@@ -9,17 +9,17 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gompi/gompi/internal/config"
-	"github.com/gompi/gompi/internal/control"
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/bootstrap/config"
+	"github.com/gompi/gompi/internal/bootstrap/control"
+	"github.com/gompi/gompi/internal/bootstrap/mesh"
 	"github.com/gompi/gompi/internal/exec/device"
-	"github.com/gompi/gompi/internal/fault"
+	"github.com/gompi/gompi/internal/exec/p2p"
 	"github.com/gompi/gompi/internal/link/shm"
 	"github.com/gompi/gompi/internal/link/tcp"
-	"github.com/gompi/gompi/internal/mesh"
-	"github.com/gompi/gompi/internal/p2p"
-	"github.com/gompi/gompi/internal/record"
-	"github.com/gompi/gompi/internal/status"
-	"github.com/gompi/gompi/internal/trace"
+	"github.com/gompi/gompi/internal/observe/record"
+	"github.com/gompi/gompi/internal/observe/status"
+	"github.com/gompi/gompi/internal/observe/trace"
 )
 
 // Open makes the group of all ranks of a job. It takes over the caller's reference to node.

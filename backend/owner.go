@@ -4,9 +4,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/gompi/gompi/internal/base/fault"
 	"github.com/gompi/gompi/internal/exec/device"
-	"github.com/gompi/gompi/internal/fault"
-	"github.com/gompi/gompi/internal/p2p"
+	"github.com/gompi/gompi/internal/exec/p2p"
 	"github.com/gompi/gompi/work"
 )
 

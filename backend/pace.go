@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gompi/gompi/internal/mesh"
+	"github.com/gompi/gompi/internal/bootstrap/mesh"
 )
 
 // How long a thread polls a lane that does not move before it sleeps. In the midst of a call that

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/gompi/gompi/internal/record"
+	"github.com/gompi/gompi/internal/observe/record"
 )
 
 // statusDepth is how many of a VCI's calls a status lists.

@@ -8,11 +8,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gompi/gompi/internal/call"
-	"github.com/gompi/gompi/internal/fault"
-	"github.com/gompi/gompi/internal/mesh"
-	"github.com/gompi/gompi/internal/plan"
-	"github.com/gompi/gompi/internal/record"
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/bootstrap/mesh"
+	"github.com/gompi/gompi/internal/data/call"
+	"github.com/gompi/gompi/internal/observe/record"
+	"github.com/gompi/gompi/internal/planning/plan"
 )
 
 // slowestRollCall is the longest pause between looks for deaths while a shrunken group forms.

@@ -6,8 +6,8 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/gompi/gompi/internal/fault"
-	"github.com/gompi/gompi/internal/mesh"
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/bootstrap/mesh"
 )
 
 // NewGroup makes a group of some of this one's ranks. Its members work out its name, each by

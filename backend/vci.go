@@ -8,11 +8,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/gompi/gompi/internal/call"
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/base/fifo"
+	"github.com/gompi/gompi/internal/data/call"
 	"github.com/gompi/gompi/internal/exec/device"
 	"github.com/gompi/gompi/internal/exec/host"
-	"github.com/gompi/gompi/internal/fault"
-	"github.com/gompi/gompi/internal/fifo"
 	"github.com/gompi/gompi/internal/link"
 	"github.com/gompi/gompi/work"
 )

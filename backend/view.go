@@ -5,11 +5,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/gompi/gompi/internal/call"
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/data/call"
 	"github.com/gompi/gompi/internal/exec/device"
-	"github.com/gompi/gompi/internal/fault"
-	"github.com/gompi/gompi/internal/plan"
-	"github.com/gompi/gompi/internal/record"
+	"github.com/gompi/gompi/internal/observe/record"
+	"github.com/gompi/gompi/internal/planning/plan"
 	"github.com/gompi/gompi/work"
 )
 

@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/gompi/gompi/internal/control"
-	"github.com/gompi/gompi/internal/fault"
-	"github.com/gompi/gompi/internal/p2p"
-	"github.com/gompi/gompi/internal/record"
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/bootstrap/control"
+	"github.com/gompi/gompi/internal/exec/p2p"
+	"github.com/gompi/gompi/internal/observe/record"
 )
 
 // tick is how often the progress thread patrols. All checks that would cost a call time are made

@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/gompi/gompi/internal/cuda"
-	"github.com/gompi/gompi/internal/fault"
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/nvidia/cuda"
 )
 
 // Element is a type that an Array can hold. Keep 16- and 8-bit floats as uint16 and uint8.

@@ -9,8 +9,8 @@ package gpu
 import (
 	"sync/atomic"
 
-	"github.com/gompi/gompi/internal/cuda"
-	"github.com/gompi/gompi/internal/fault"
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/nvidia/cuda"
 )
 
 // Count is the number of GPUs that this process may use. Without a driver it is 0, and the error

@@ -6,9 +6,9 @@ import (
 	"testing"
 
 	"github.com/gompi/gompi/gpu"
-	"github.com/gompi/gompi/internal/cuda/cudatest"
-	"github.com/gompi/gompi/internal/expect"
-	"github.com/gompi/gompi/internal/fault"
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/nvidia/cuda/cudatest"
+	"github.com/gompi/gompi/internal/testkit/expect"
 )
 
 func must(t *testing.T, err error) {

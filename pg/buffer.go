@@ -5,10 +5,10 @@ import (
 	"reflect"
 	"unsafe"
 
-	"github.com/gompi/gompi/internal/buffer"
-	"github.com/gompi/gompi/internal/cuda"
-	"github.com/gompi/gompi/internal/dtype"
-	"github.com/gompi/gompi/internal/fault"
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/data/buffer"
+	"github.com/gompi/gompi/internal/data/dtype"
+	"github.com/gompi/gompi/internal/nvidia/cuda"
 )
 
 // Type is an element type.

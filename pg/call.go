@@ -5,9 +5,9 @@ import (
 	"math"
 	"time"
 
-	"github.com/gompi/gompi/internal/call"
-	"github.com/gompi/gompi/internal/dtype"
-	"github.com/gompi/gompi/internal/plan"
+	"github.com/gompi/gompi/internal/data/call"
+	"github.com/gompi/gompi/internal/data/dtype"
+	"github.com/gompi/gompi/internal/planning/plan"
 	"github.com/gompi/gompi/work"
 )
 

@@ -1,6 +1,6 @@
 package pg
 
-import "github.com/gompi/gompi/internal/fault"
+import "github.com/gompi/gompi/internal/base/fault"
 
 // Every error from this package matches one of these with errors.Is. After ErrArgument nothing
 // was sent and the group is still usable. After a failed operation the group returns the same

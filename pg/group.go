@@ -16,7 +16,7 @@ import (
 	"slices"
 
 	"github.com/gompi/gompi/backend"
-	"github.com/gompi/gompi/internal/record"
+	"github.com/gompi/gompi/internal/observe/record"
 )
 
 // Group is one rank's handle on a set of ranks. It is safe for concurrent use, but all ranks

@@ -6,9 +6,9 @@ import (
 	"time"
 
 	"github.com/gompi/gompi/backend"
-	"github.com/gompi/gompi/internal/config"
-	"github.com/gompi/gompi/internal/fault"
-	"github.com/gompi/gompi/internal/mesh"
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/bootstrap/config"
+	"github.com/gompi/gompi/internal/bootstrap/mesh"
 )
 
 // Init joins a job and returns the group of all its ranks, once all have called Init. They may

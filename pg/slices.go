@@ -5,9 +5,9 @@ import (
 	"math"
 	"unsafe"
 
-	"github.com/gompi/gompi/internal/call"
-	"github.com/gompi/gompi/internal/dtype"
-	"github.com/gompi/gompi/internal/plan"
+	"github.com/gompi/gompi/internal/data/call"
+	"github.com/gompi/gompi/internal/data/dtype"
+	"github.com/gompi/gompi/internal/planning/plan"
 )
 
 // onSlices is Group.Do without the cost of building a Call. rank is the root or the peer.

@@ -9,9 +9,9 @@ go_test() { (cd "$1" && "$programs/${1##*/}.test" -test.v "${@:2}"); }
 
 suite() {
   case $1 in
-    driver) go_test internal/cuda && go_test internal/topo && go_test gpu ;;
+    driver) go_test internal/nvidia/cuda && go_test internal/nvidia/topo && go_test gpu ;;
     # The kernels are compared with plain Go, and so is each instruction set that this CPU has.
-    folds) go_test internal/reduce ;;
+    folds) go_test internal/data/reduce ;;
     conformance) go_test tests/conformance -test.run Device ;;
     streams) go_test tests/streams ;;
     faults) go_test tests/faults -test.run Device ;;

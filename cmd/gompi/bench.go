@@ -12,8 +12,8 @@ import (
 
 	"github.com/gompi/gompi/cmd/gompi/internal/bench"
 	"github.com/gompi/gompi/cmd/gompi/internal/launch"
-	"github.com/gompi/gompi/internal/config"
-	"github.com/gompi/gompi/internal/fault"
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/bootstrap/config"
 	"github.com/gompi/gompi/pg"
 )
 

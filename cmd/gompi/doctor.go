@@ -8,7 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gompi/gompi/cmd/gompi/internal/doctor"
-	"github.com/gompi/gompi/internal/fault"
+	"github.com/gompi/gompi/internal/base/fault"
 )
 
 func doctorCommand() *cobra.Command {

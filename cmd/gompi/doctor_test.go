@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/gompi/gompi/cmd/gompi/internal/doctor"
-	"github.com/gompi/gompi/internal/reduce"
+	"github.com/gompi/gompi/internal/data/reduce"
 )
 
 // examine gives the doctor's facts by name.

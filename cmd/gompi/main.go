@@ -13,8 +13,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gompi/gompi/cmd/gompi/internal/launch"
-	"github.com/gompi/gompi/internal/config"
-	"github.com/gompi/gompi/internal/fault"
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/bootstrap/config"
 )
 
 func main() {

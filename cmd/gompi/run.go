@@ -6,7 +6,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gompi/gompi/cmd/gompi/internal/launch"
-	"github.com/gompi/gompi/internal/fault"
+	"github.com/gompi/gompi/internal/base/fault"
 )
 
 const defaultGrace = 5 * time.Second

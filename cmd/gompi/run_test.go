@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/gompi/gompi/internal/expect"
+	"github.com/gompi/gompi/internal/testkit/expect"
 )
 
 // script runs a shell script as some ranks.

@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/gompi/gompi/cmd/gompi/internal/stuck"
-	"github.com/gompi/gompi/internal/fault"
-	"github.com/gompi/gompi/internal/status"
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/observe/status"
 )
 
 func statusCommand() *cobra.Command {

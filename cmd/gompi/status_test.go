@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/gompi/gompi/cmd/gompi/internal/stuck"
-	"github.com/gompi/gompi/internal/expect"
+	"github.com/gompi/gompi/internal/testkit/expect"
 	"github.com/gompi/gompi/pg"
 )
 

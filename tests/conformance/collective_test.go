@@ -5,7 +5,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/gompi/gompi/internal/dtype"
+	"github.com/gompi/gompi/internal/data/dtype"
 	"github.com/gompi/gompi/pg"
 )
 

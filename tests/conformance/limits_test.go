@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gompi/gompi/internal/cuda/cudatest"
-	"github.com/gompi/gompi/internal/testjob"
+	"github.com/gompi/gompi/internal/nvidia/cuda/cudatest"
+	"github.com/gompi/gompi/internal/testkit/testjob"
 	"github.com/gompi/gompi/pg"
 )
 

@@ -6,8 +6,8 @@ import (
 	"testing"
 	"unsafe"
 
-	"github.com/gompi/gompi/internal/cuda"
-	"github.com/gompi/gompi/internal/cuda/cudatest"
+	"github.com/gompi/gompi/internal/nvidia/cuda"
+	"github.com/gompi/gompi/internal/nvidia/cuda/cudatest"
 	"github.com/gompi/gompi/pg"
 )
 

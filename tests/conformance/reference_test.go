@@ -6,8 +6,8 @@ import (
 	"math/rand/v2"
 	"slices"
 
-	"github.com/gompi/gompi/internal/dtype"
-	"github.com/gompi/gompi/internal/reduce"
+	"github.com/gompi/gompi/internal/data/dtype"
+	"github.com/gompi/gompi/internal/data/reduce"
 	"github.com/gompi/gompi/pg"
 )
 

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gompi/gompi/internal/cuda/cudatest"
+	"github.com/gompi/gompi/internal/nvidia/cuda/cudatest"
 )
 
 func TestGoExamples(t *testing.T) {

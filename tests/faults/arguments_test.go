@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gompi/gompi/internal/cuda/cudatest"
+	"github.com/gompi/gompi/internal/nvidia/cuda/cudatest"
 	"github.com/gompi/gompi/pg"
 )
 

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gompi/gompi/internal/cuda/cudatest"
+	"github.com/gompi/gompi/internal/nvidia/cuda/cudatest"
 	"github.com/gompi/gompi/pg"
 )
 

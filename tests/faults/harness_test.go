@@ -16,10 +16,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gompi/gompi/internal/cuda"
-	"github.com/gompi/gompi/internal/cuda/cudatest"
-	"github.com/gompi/gompi/internal/expect"
-	"github.com/gompi/gompi/internal/testjob"
+	"github.com/gompi/gompi/internal/nvidia/cuda"
+	"github.com/gompi/gompi/internal/nvidia/cuda/cudatest"
+	"github.com/gompi/gompi/internal/testkit/expect"
+	"github.com/gompi/gompi/internal/testkit/testjob"
 	"github.com/gompi/gompi/pg"
 )
 

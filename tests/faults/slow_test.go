@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gompi/gompi/internal/testjob"
+	"github.com/gompi/gompi/internal/testkit/testjob"
 	"github.com/gompi/gompi/pg"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"go.uber.org/goleak"
 
-	"github.com/gompi/gompi/internal/cuda/cudatest"
+	"github.com/gompi/gompi/internal/nvidia/cuda/cudatest"
 	"github.com/gompi/gompi/pg"
 )
 

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gompi/gompi/internal/testnet"
+	"github.com/gompi/gompi/internal/testkit/testnet"
 )
 
 // findMPI looks under the prefix that variable names, else on PATH, for a launcher of one brand.

@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/gompi/gompi/internal/testnet"
+	"github.com/gompi/gompi/internal/testkit/testnet"
 )
 
 const (

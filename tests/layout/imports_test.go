@@ -32,19 +32,19 @@ func TestImportsRunOneWay(t *testing.T) {
 	// Each package on the left is imported only by those on the right.
 	importers := map[string][]string{
 		"./backend":                 {"./pg"},
-		"./pg":                      {"./cabi", "./cmd", "./examples", "./benchmarks", "./tests", "./internal/testjob"},
-		"./proto":                   {"./internal/rendezvous", "./internal/mesh"},
-		"google.golang.org/grpc":    {"./internal/rendezvous", "./proto"},
-		"github.com/NVIDIA/go-nvml": {"./internal/topo"},
+		"./pg":                      {"./cabi", "./cmd", "./examples", "./benchmarks", "./tests", "./internal/testkit/testjob"},
+		"./proto":                   {"./internal/bootstrap/rendezvous", "./internal/bootstrap/mesh"},
+		"google.golang.org/grpc":    {"./internal/bootstrap/rendezvous", "./proto"},
+		"github.com/NVIDIA/go-nvml": {"./internal/nvidia/topo"},
 	}
 	// And each of these imports nothing else of the module's.
 	confined := map[string][]string{
-		"./cabi":          {"./pg", "./cabi"},
-		"./examples":      {"./pg", "./gpu"},
-		"./work":          {},
-		"./internal/plan": {},
-		"./internal/algo": {"./internal/plan"},
-		"./internal/sim":  {"./internal/plan"},
+		"./cabi":                   {"./pg", "./cabi"},
+		"./examples":               {"./pg", "./gpu"},
+		"./work":                   {},
+		"./internal/planning/plan": {},
+		"./internal/planning/algo": {"./internal/planning/plan"},
+		"./internal/planning/sim":  {"./internal/planning/plan"},
 	}
 	graph := imports(t)
 	if !slices.Contains(graph["./pg"], "./backend") {
@@ -62,7 +62,7 @@ func TestImportsRunOneWay(t *testing.T) {
 					t.Errorf("%s imports %s, but may import only %v", from, to, allowed)
 				}
 			}
-			if within(from, "./internal/plan", "./internal/algo", "./internal/sim") && within(to, "os", "net", "time", "sync", "syscall") {
+			if within(from, "./internal/planning/plan", "./internal/planning/algo", "./internal/planning/sim") && within(to, "os", "net", "time", "sync", "syscall") {
 				t.Errorf("%s imports %s, but must have no I/O, clock or goroutine", from, to)
 			}
 		}

@@ -11,7 +11,7 @@ def simulated_cuda():
     """The environment in which ranks load the simulated driver."""
     if not shutil.which("go"):
         pytest.skip("building the simulated driver needs Go")
-    build = ["go", "run", "./internal/cuda/cudatest/dir"]
+    build = ["go", "run", "./internal/nvidia/cuda/cudatest/dir"]
     return {"LD_LIBRARY_PATH": subprocess.check_output(build, cwd=ROOT, text=True).strip()}
 
 

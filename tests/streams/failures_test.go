@@ -6,9 +6,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gompi/gompi/internal/cuda"
-	"github.com/gompi/gompi/internal/cuda/cudatest"
-	"github.com/gompi/gompi/internal/testjob"
+	"github.com/gompi/gompi/internal/nvidia/cuda"
+	"github.com/gompi/gompi/internal/nvidia/cuda/cudatest"
+	"github.com/gompi/gompi/internal/testkit/testjob"
 	"github.com/gompi/gompi/pg"
 )
 

@@ -3,8 +3,8 @@ package streams
 import (
 	"testing"
 
-	"github.com/gompi/gompi/internal/cuda/cudatest"
-	"github.com/gompi/gompi/internal/testjob"
+	"github.com/gompi/gompi/internal/nvidia/cuda/cudatest"
+	"github.com/gompi/gompi/internal/testkit/testjob"
 	"github.com/gompi/gompi/pg"
 )
 

@@ -6,8 +6,8 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/gompi/gompi/internal/forksafe"
-	"github.com/gompi/gompi/internal/topo"
+	"github.com/gompi/gompi/internal/base/forksafe"
+	"github.com/gompi/gompi/internal/nvidia/topo"
 )
 
 // Board is a rank's notices to the others on its host, for one lane, in shared memory.

@@ -1,6 +1,6 @@
 package device
 
-import "github.com/gompi/gompi/internal/buffer"
+import "github.com/gompi/gompi/internal/data/buffer"
 
 // Pool is chunks of one size that the copier can reach. Chunks are known by their index.
 type Pool struct {

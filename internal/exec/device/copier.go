@@ -5,8 +5,8 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/gompi/gompi/internal/buffer"
-	"github.com/gompi/gompi/internal/fifo"
+	"github.com/gompi/gompi/internal/base/fifo"
+	"github.com/gompi/gompi/internal/data/buffer"
 )
 
 // copier is the host's side of kernels/serve.cuh.

@@ -7,9 +7,9 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/gompi/gompi/internal/call"
-	"github.com/gompi/gompi/internal/fault"
-	"github.com/gompi/gompi/internal/fifo"
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/base/fifo"
+	"github.com/gompi/gompi/internal/data/call"
 )
 
 const (

@@ -3,10 +3,10 @@ package device
 import (
 	"unsafe"
 
-	"github.com/gompi/gompi/internal/buffer"
-	"github.com/gompi/gompi/internal/call"
-	"github.com/gompi/gompi/internal/dtype"
-	"github.com/gompi/gompi/internal/plan"
+	"github.com/gompi/gompi/internal/data/buffer"
+	"github.com/gompi/gompi/internal/data/call"
+	"github.com/gompi/gompi/internal/data/dtype"
+	"github.com/gompi/gompi/internal/planning/plan"
 )
 
 // An area holds a state and two halves for eager calls, and the same for replays: the host cannot

@@ -14,11 +14,11 @@ package device
 import (
 	"sync"
 
-	"github.com/gompi/gompi/internal/buffer"
-	"github.com/gompi/gompi/internal/call"
-	"github.com/gompi/gompi/internal/cuda"
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/data/buffer"
+	"github.com/gompi/gompi/internal/data/call"
 	"github.com/gompi/gompi/internal/exec/device/kernels"
-	"github.com/gompi/gompi/internal/fault"
+	"github.com/gompi/gompi/internal/nvidia/cuda"
 )
 
 // GPU is a device with gompi's kernels loaded.

@@ -7,9 +7,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/gompi/gompi/internal/call"
-	"github.com/gompi/gompi/internal/cuda"
-	"github.com/gompi/gompi/internal/fault"
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/data/call"
+	"github.com/gompi/gompi/internal/nvidia/cuda"
 )
 
 // captureWait is how long a VCI's first call waits for the other ranks if it is being captured,

@@ -3,8 +3,8 @@ package device
 import (
 	"slices"
 
-	"github.com/gompi/gompi/internal/algo"
-	"github.com/gompi/gompi/internal/plan"
+	"github.com/gompi/gompi/internal/planning/algo"
+	"github.com/gompi/gompi/internal/planning/plan"
 )
 
 // lowered is a flat plan in the kernel's terms, but for lengths and offsets.

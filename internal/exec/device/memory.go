@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gompi/gompi/internal/fault"
+	"github.com/gompi/gompi/internal/base/fault"
 )
 
 // pinned is host memory that kernels can reach.

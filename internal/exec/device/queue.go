@@ -6,10 +6,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/gompi/gompi/internal/algo"
-	"github.com/gompi/gompi/internal/call"
-	"github.com/gompi/gompi/internal/cuda"
-	"github.com/gompi/gompi/internal/fault"
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/data/call"
+	"github.com/gompi/gompi/internal/nvidia/cuda"
+	"github.com/gompi/gompi/internal/planning/algo"
 )
 
 // mostLaunches keeps one call well within the thousand or so operations that a stream can hold.

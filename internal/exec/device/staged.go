@@ -3,12 +3,12 @@ package device
 import (
 	"unsafe"
 
-	"github.com/gompi/gompi/internal/algo"
-	"github.com/gompi/gompi/internal/buffer"
-	"github.com/gompi/gompi/internal/call"
-	"github.com/gompi/gompi/internal/dtype"
+	"github.com/gompi/gompi/internal/data/buffer"
+	"github.com/gompi/gompi/internal/data/call"
+	"github.com/gompi/gompi/internal/data/dtype"
 	"github.com/gompi/gompi/internal/exec/host"
-	"github.com/gompi/gompi/internal/plan"
+	"github.com/gompi/gompi/internal/planning/algo"
+	"github.com/gompi/gompi/internal/planning/plan"
 )
 
 // windowBytes holds a tile of every block of both buffers, with room to align them.

@@ -11,14 +11,14 @@
 package host
 
 import (
-	"github.com/gompi/gompi/internal/algo"
-	"github.com/gompi/gompi/internal/buffer"
-	"github.com/gompi/gompi/internal/call"
-	"github.com/gompi/gompi/internal/dtype"
+	"github.com/gompi/gompi/internal/data/buffer"
+	"github.com/gompi/gompi/internal/data/call"
+	"github.com/gompi/gompi/internal/data/dtype"
+	"github.com/gompi/gompi/internal/data/reduce"
 	"github.com/gompi/gompi/internal/link"
 	"github.com/gompi/gompi/internal/link/fabric"
-	"github.com/gompi/gompi/internal/plan"
-	"github.com/gompi/gompi/internal/reduce"
+	"github.com/gompi/gompi/internal/planning/algo"
+	"github.com/gompi/gompi/internal/planning/plan"
 )
 
 const (

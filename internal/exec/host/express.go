@@ -3,11 +3,11 @@ package host
 import (
 	"unsafe"
 
-	"github.com/gompi/gompi/internal/call"
+	"github.com/gompi/gompi/internal/data/call"
+	"github.com/gompi/gompi/internal/data/reduce"
 	"github.com/gompi/gompi/internal/link"
 	"github.com/gompi/gompi/internal/link/shm"
-	"github.com/gompi/gompi/internal/plan"
-	"github.com/gompi/gompi/internal/reduce"
+	"github.com/gompi/gompi/internal/planning/plan"
 )
 
 // expressRanks is the largest group that has an express path.

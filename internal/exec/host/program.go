@@ -3,11 +3,11 @@ package host
 import (
 	"slices"
 
-	"github.com/gompi/gompi/internal/algo"
-	"github.com/gompi/gompi/internal/call"
+	"github.com/gompi/gompi/internal/data/call"
 	"github.com/gompi/gompi/internal/link/fabric"
 	"github.com/gompi/gompi/internal/link/shm"
-	"github.com/gompi/gompi/internal/plan"
+	"github.com/gompi/gompi/internal/planning/algo"
+	"github.com/gompi/gompi/internal/planning/plan"
 )
 
 // Program is a plan with its peers sorted by the kind of their link.

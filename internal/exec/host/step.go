@@ -3,11 +3,11 @@ package host
 import (
 	"fmt"
 
-	"github.com/gompi/gompi/internal/fault"
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/data/reduce"
 	"github.com/gompi/gompi/internal/link"
 	"github.com/gompi/gompi/internal/link/shm"
-	"github.com/gompi/gompi/internal/plan"
-	"github.com/gompi/gompi/internal/reduce"
+	"github.com/gompi/gompi/internal/planning/plan"
 )
 
 // position is how far the current step has come.

@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"github.com/gompi/gompi/internal/fault"
+	"github.com/gompi/gompi/internal/base/fault"
 	"github.com/gompi/gompi/internal/link"
 	"github.com/gompi/gompi/internal/link/shm"
 	"github.com/gompi/gompi/internal/link/tcp"

@@ -5,7 +5,7 @@ import (
 	"time"
 	"unsafe"
 
-	"github.com/gompi/gompi/internal/cpu"
+	"github.com/gompi/gompi/internal/base/cpu"
 	"github.com/gompi/gompi/internal/link"
 )
 

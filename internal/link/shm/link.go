@@ -4,9 +4,9 @@ import (
 	"sync/atomic"
 	"unsafe"
 
-	"github.com/gompi/gompi/internal/cpu"
+	"github.com/gompi/gompi/internal/base/cpu"
+	"github.com/gompi/gompi/internal/data/reduce"
 	"github.com/gompi/gompi/internal/link"
-	"github.com/gompi/gompi/internal/reduce"
 )
 
 const (

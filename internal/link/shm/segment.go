@@ -17,8 +17,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gompi/gompi/internal/fault"
-	"github.com/gompi/gompi/internal/plan"
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/planning/plan"
 )
 
 const (

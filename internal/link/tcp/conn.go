@@ -12,8 +12,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gompi/gompi/internal/fault"
-	"github.com/gompi/gompi/internal/forksafe"
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/base/forksafe"
 	"github.com/gompi/gompi/internal/link"
 )
 

@@ -10,8 +10,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/gompi/gompi/internal/dtype"
-	"github.com/gompi/gompi/internal/fault"
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/data/dtype"
 	"github.com/gompi/gompi/pg"
 )
 

@@ -16,9 +16,9 @@ import (
 	"time"
 
 	"github.com/gompi/gompi/cmd/gompi/internal/bench"
-	"github.com/gompi/gompi/internal/config"
-	"github.com/gompi/gompi/internal/cuda"
-	"github.com/gompi/gompi/internal/fault"
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/bootstrap/config"
+	"github.com/gompi/gompi/internal/nvidia/cuda"
 )
 
 const trialTimeout = time.Minute

@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/gompi/gompi/internal/cuda"
-	"github.com/gompi/gompi/internal/fault"
-	"github.com/gompi/gompi/internal/topo"
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/nvidia/cuda"
+	"github.com/gompi/gompi/internal/nvidia/topo"
 )
 
 // gpus describes the driver and the GPUs, and gives the devices that a job can use.

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/gompi/gompi/internal/reduce"
+	"github.com/gompi/gompi/internal/data/reduce"
 )
 
 // A Section is facts under a title.

@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/gompi/gompi/internal/record"
-	"github.com/gompi/gompi/internal/status"
+	"github.com/gompi/gompi/internal/observe/record"
+	"github.com/gompi/gompi/internal/observe/status"
 )
 
 // Report is the state of this user's jobs on this host.

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/gompi/gompi/internal/record"
-	"github.com/gompi/gompi/internal/status"
+	"github.com/gompi/gompi/internal/observe/record"
+	"github.com/gompi/gompi/internal/observe/status"
 )
 
 // after is a rank that has finished some of its calls. A chain is the sum of the texts' lengths.

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/gompi/gompi/internal/record"
+	"github.com/gompi/gompi/internal/observe/record"
 )
 
 // Text is the report for people, with at most last finished calls for each VCI.

@@ -1,0 +1,198 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"math"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/base/forksafe"
+)
+
+const (
+	// allPairs is the largest group in which everyone is everyone's neighbour.
+	allPairs = 8
+	// outboxDepth is the messages that may wait for a neighbour that is not reading. Only those
+	// of Progress can be many, and they are dropped early.
+	outboxDepth = 16
+)
+
+// Neighbours lists the ranks to which rank keeps a channel. The relation is symmetric.
+func Neighbours(hosts []int, rank int) (ranks []int) {
+	size := len(hosts)
+	for peer := range size {
+		if peer != rank && (size <= allPairs || hosts[peer] == hosts[rank]) {
+			ranks = append(ranks, peer)
+		}
+	}
+	for distance := 1; distance < size; distance *= 2 {
+		ranks = append(ranks, (rank+distance)%size, (rank+size-distance)%size)
+	}
+	slices.Sort(ranks)
+	return slices.Compact(ranks)
+}
+
+// Channel is the connection to one neighbour.
+type Channel struct {
+	conn    net.Conn
+	forget  func()
+	process *os.File // a pidfd, if the neighbour is on this host
+	outbox  chan []byte
+	unsent  atomic.Int32
+	running sync.WaitGroup
+}
+
+// NewChannel takes over conn.
+func NewChannel(conn net.Conn) *Channel {
+	c := &Channel{conn: conn, forget: forksafe.Hold(conn.(syscall.Conn)), outbox: make(chan []byte, outboxDepth)}
+	if socket, ok := conn.(*net.TCPConn); ok {
+		// The kernel answers these even for a process that is stopped, which is slow and not dead.
+		_ = socket.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: time.Second, Interval: time.Second, Count: math.MaxInt8})
+	}
+	return c
+}
+
+// Swap trades descriptors with a neighbour on this host, before Start. ctx interrupts it.
+func (c *Channel) Swap(ctx context.Context, mine []int) (theirs []int, err error) {
+	defer interruptible(ctx, c.conn)()
+	conn, count := c.conn.(*net.UnixConn), len(mine)
+	// A child that inherits the socket without running fork handlers hides its end. A pidfd cannot
+	// be fooled, and needs no common PID namespace.
+	if self, err := unix.PidfdOpen(os.Getpid(), unix.PIDFD_NONBLOCK); err == nil {
+		defer func() { _ = unix.Close(self) }()
+		mine = append(slices.Clip(mine), self)
+	}
+	if _, _, err = conn.WriteMsgUnix([]byte{0}, unix.UnixRights(mine...), nil); err != nil {
+		return nil, err
+	}
+	rights := make([]byte, unix.CmsgSpace(4*(count+1)))
+	_, n, _, _, err := conn.ReadMsgUnix(make([]byte, 1), rights)
+	if err != nil {
+		return nil, err
+	}
+	if messages, _ := unix.ParseSocketControlMessage(rights[:n]); len(messages) == 1 {
+		theirs, _ = unix.ParseUnixRights(&messages[0])
+	}
+	if len(theirs) < count {
+		for _, fd := range theirs {
+			_ = unix.Close(fd)
+		}
+		return nil, fault.New(fault.ErrSystem, "too many open files to share memory with a neighbour; raise `ulimit -n`")
+	}
+	if len(theirs) > count {
+		c.process = os.NewFile(uintptr(theirs[count]), "pidfd")
+	}
+	return theirs[:count], nil
+}
+
+// Start calls heard for each message, and then ended once, when the neighbour is gone or Close
+// is called.
+func (c *Channel) Start(heard func(*Message), ended func(error)) {
+	c.running.Go(c.write)
+	c.running.Go(func() {
+		for {
+			var m Message
+			if err := decode(c.conn, &m); err != nil {
+				ended(err)
+				return
+			}
+			heard(&m)
+		}
+	})
+	if c.process != nil {
+		c.running.Go(c.watchProcess)
+	}
+}
+
+func (c *Channel) write() {
+	for frame := range c.outbox {
+		_, _ = c.conn.Write(frame) // the reader reports a broken connection
+		c.unsent.Add(-1)
+	}
+}
+
+func (c *Channel) watchProcess() {
+	raw, err := c.process.SyscallConn()
+	if err != nil {
+		return
+	}
+	err = raw.Read(func(fd uintptr) bool {
+		ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+		return ready > 0
+	})
+	if err == nil {
+		_ = c.conn.(*net.UnixConn).CloseRead() // what it said before it died is still read
+	}
+}
+
+// Send queues a message and never waits. It reports whether there was room. Calls of Send must not
+// overlap.
+func (c *Channel) Send(m *Message) bool {
+	if unsent := c.unsent.Load(); unsent >= outboxDepth || m.Progress != nil && unsent > 0 {
+		return false
+	}
+	frame := encode(m)
+	if c.unsent.Load() == 0 {
+		frame = frame[c.writeNow(frame):]
+	}
+	if len(frame) > 0 {
+		c.unsent.Add(1)
+		c.outbox <- frame
+	}
+	return true
+}
+
+// writeNow gives the kernel what it takes without waiting. On a crowded host the writer goroutine
+// might not run before this process exits.
+func (c *Channel) writeNow(frame []byte) (written int) {
+	if raw, err := c.conn.(syscall.Conn).SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			written, _ = unix.SendmsgN(int(fd), frame, nil, nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
+		})
+	}
+	return max(written, 0)
+}
+
+// Flush waits until all that was queued is with the kernel, where it outlives this process.
+func (c *Channel) Flush(deadline time.Time) {
+	for c.unsent.Load() > 0 && time.Now().Before(deadline) {
+		time.Sleep(50 * time.Microsecond)
+	}
+}
+
+// Silence is how long the neighbour's host has not been heard from. On this host it is zero.
+func (c *Channel) Silence() (silence time.Duration) {
+	socket, ok := c.conn.(*net.TCPConn)
+	if !ok {
+		return 0
+	}
+	if raw, err := socket.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) {
+			if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
+				silence = time.Duration(min(info.Last_ack_recv, info.Last_data_recv)) * time.Millisecond
+			}
+		})
+	}
+	return silence
+}
+
+// Close hangs up. Send must not follow.
+func (c *Channel) Close() error {
+	close(c.outbox)
+	c.forget()
+	err := c.conn.Close()
+	if c.process != nil {
+		err = errors.Join(err, c.process.Close())
+	}
+	c.running.Wait()
+	return err
+}

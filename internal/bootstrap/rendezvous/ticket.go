@@ -1,0 +1,172 @@
+package rendezvous
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/bootstrap/auth"
+	"github.com/gompi/gompi/internal/bootstrap/config"
+	"github.com/gompi/gompi/internal/bootstrap/route"
+)
+
+const (
+	ticketPrefix   = "gompi1"
+	maxTicketHosts = 32
+	// ticketPatience is how long another machine may be silent before a ticket counts as stale.
+	ticketPatience = 3 * time.Second
+)
+
+var errOwnMachine = errors.New("that is this machine")
+
+// A ticket leads to one rendezvous. As text it is gompi1,ID,SECRET,PORT[,HOST...].
+type ticket struct {
+	id     auth.ID
+	secret [32]byte
+	port   int
+	hosts  []string // none if the job is on one machine
+}
+
+// hosted holds the servers of this process's tickets, by ID, until rank 0 claims them.
+var hosted sync.Map
+
+// NewTicket starts a rendezvous and returns the ticket that leads to it.
+func NewTicket(cfg config.Config) (string, error) {
+	t := ticket{id: auth.NewID()}
+	rand.Read(t.secret[:])
+	offer, err := route.Offer(cfg.Interface)
+	if err != nil {
+		return "", err
+	}
+	local, err := auth.Listen("unix", t.id.Socket(), cfg.Heartbeat)
+	if err != nil {
+		return "", fault.New(fault.ErrSystem, "rank 0 cannot start the rendezvous: %w", err)
+	}
+	listeners := []net.Listener{local}
+	if !cfg.Launch.OneHost && cfg.Size != 1 && cfg.Transport != config.SHM && !route.IsLoopback(cfg.Address) {
+		remote, err := auth.Listen("tcp", ":0", cfg.Heartbeat)
+		if err != nil {
+			_ = local.Close()
+			return "", fault.New(fault.ErrSystem, "rank 0 cannot start the rendezvous: %w", err)
+		}
+		listeners = append(listeners, remote)
+		t.port = remote.Addr().(*net.TCPAddr).Port
+		if cfg.Address != "" && cfg.Interface == "" {
+			t.hosts = append(t.hosts, cfg.Address)
+		}
+		for _, addr := range offer {
+			if !slices.Contains(t.hosts, addr.String()) {
+				t.hosts = append(t.hosts, addr.String())
+			}
+		}
+	}
+	s := serve(cfg, t.credentials(cfg), listeners)
+	hosted.Store(t.id, s)
+	go func() {
+		<-s.done
+		hosted.Delete(t.id)
+	}()
+	return t.String(), nil
+}
+
+// credentials mix in GOMPI_SECRET, which keeps out those who can read the ticket on its way.
+func (t ticket) credentials(cfg config.Config) auth.Credentials {
+	return auth.Credentials{ID: t.id, Key: auth.DeriveKey([]byte(cfg.Secret), t.secret[:])}
+}
+
+func (t ticket) String() string {
+	fields := []string{ticketPrefix, hex.EncodeToString(t.id[:]), hex.EncodeToString(t.secret[:]), strconv.Itoa(t.port)}
+	return strings.Join(append(fields, t.hosts...), ",")
+}
+
+// parseTicket never quotes text in its error: it may hold a secret.
+func parseTicket(text string) (ticket, error) {
+	var t ticket
+	fields := strings.Split(strings.TrimSpace(text), ",")
+	if len(fields) >= 4 && len(fields) <= 4+maxTicketHosts && fields[0] == ticketPrefix && !slices.Contains(fields, "") {
+		port, err := strconv.ParseUint(fields[3], 10, 16)
+		if err == nil && decodeHex(t.id[:], fields[1]) && decodeHex(t.secret[:], fields[2]) {
+			t.port, t.hosts = int(port), fields[4:]
+			return t, nil
+		}
+	}
+	return ticket{}, fault.Argumentf("the ticket is malformed: pass the whole string that rank 0 got from NewTicket, " +
+		"with the same version of gompi")
+}
+
+func decodeHex(into []byte, text string) bool {
+	decoded, err := hex.DecodeString(text)
+	copy(into, decoded)
+	return err == nil && len(decoded) == len(into)
+}
+
+func (s *Session) reachByTicket(ctx context.Context) (net.Conn, error) {
+	t, err := parseTicket(s.cfg.Ticket)
+	if err != nil {
+		return nil, err
+	}
+	if s.cfg.Rank == 0 {
+		if own, ok := hosted.LoadAndDelete(t.id); ok {
+			s.server = own.(*server)
+		}
+	}
+	if len(t.hosts) == 0 {
+		s.hint = ". Only ranks on rank 0's host could join"
+	}
+	dialer := auth.Dialer{Credentials: t.credentials(s.cfg), Heartbeat: s.cfg.Heartbeat}
+	s.Secret = dialer.Key
+	conn, err := dialer.Dial(ctx, "unix", t.id.Socket())
+	if auth.Absent(err) && len(t.hosts) > 0 {
+		dialer.Patience = ticketPatience
+		conn, err = t.dialRemote(ctx, dialer)
+	}
+	switch {
+	case err == nil:
+		return conn, nil
+	case ctx.Err() != nil:
+		return nil, s.interrupted(ctx, fmt.Sprintf("rank 0 does not answer. Tried %v", err))
+	case errors.Is(err, auth.ErrRejected):
+		return nil, fault.Argumentf("rank %d was not admitted (%w): GOMPI_SECRET must be the same where the "+
+			"ticket was made and on every rank, or unset on all", s.cfg.Rank, err)
+	case final(err):
+		return nil, fault.New(fault.ErrSystem, "rank %d cannot reach rank 0: %w", s.cfg.Rank, err)
+	case len(t.hosts) == 0:
+		err = fmt.Errorf("%w; the ticket is good on rank 0's host only", err)
+	}
+	return nil, fault.New(fault.ErrStaleTicket, "nobody answers to rank %d's ticket: it is used or has lapsed, "+
+		"or rank 0 is gone or out of reach. Tried %w", s.cfg.Rank, err)
+}
+
+// dialRemote tries the ticket's hosts. Rank 0 is not on this machine, so an address of ours,
+// such as that of a container bridge which every host has, cannot be the way.
+func (t ticket) dialRemote(ctx context.Context, dialer auth.Dialer) (net.Conn, error) {
+	own := route.OwnAddresses()
+	attempts := make([]route.Attempt, len(t.hosts))
+	for i, host := range t.hosts {
+		attempts[i] = func(ctx context.Context) (net.Conn, error) {
+			if route.IsOwnName(host) {
+				return nil, fmt.Errorf("%s: %w", host, errOwnMachine)
+			}
+			lookup, cancel := context.WithTimeout(ctx, dialer.Heartbeat)
+			defer cancel()
+			addrs, err := route.Resolve(lookup, host)
+			if err != nil {
+				return nil, err
+			}
+			if addrs = slices.DeleteFunc(addrs, own.Has); len(addrs) == 0 {
+				return nil, fmt.Errorf("%s: %w", host, errOwnMachine)
+			}
+			return dialer.DialAny(ctx, withPort(addrs, t.port))
+		}
+	}
+	return auth.First(ctx, attempts)
+}

@@ -1,0 +1,294 @@
+// Package p2p is tagged send and receive, on a lane of its own.
+//
+// A sender announces its messages to a peer in the order posted, and the receiver matches them in
+// that order. A small message is eager: its data follows at once, against credit that bounds what
+// the receiver may have to keep. Any other waits until the receiver has matched it and says so.
+//
+//	sender                         receiver
+//	start (tag, type, length)  →
+//	                           ←   clear (may be by CUDA IPC), or refuse
+//	data, or shared (a chunk)  →
+//	                           ←   giveBack (the chunk), credit
+//	finish (no more starts)    →
+//
+// So no message ever waits in a link for a receive, and none can hold up another.
+package p2p
+
+import (
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/base/fifo"
+	"github.com/gompi/gompi/internal/data/call"
+	"github.com/gompi/gompi/internal/exec/device"
+	"github.com/gompi/gompi/internal/link"
+	"github.com/gompi/gompi/internal/link/fabric"
+	"github.com/gompi/gompi/internal/planning/plan"
+	"github.com/gompi/gompi/work"
+)
+
+// The kinds of frame.
+const (
+	frameStart = iota + 1
+	frameEager
+	frameClear
+	frameClearShared
+	frameRefuse
+	frameData
+	frameShared
+	frameGiveBack
+	frameCredit
+	frameFinish
+)
+
+const (
+	eagerBytes = 64 << 10
+	// earlyBytes is the credit of all peers together, and messageCost what an empty message takes.
+	earlyBytes  = 8 << 20
+	leastCredit = 4 << 10
+	messageCost = 128
+	// leastTile is where cutting a message finer stops paying.
+	leastTile = 32 << 10
+	// visitFrames bounds one Advance for each peer and direction.
+	visitFrames = 8
+)
+
+// Transfer is one send or receive.
+type Transfer struct {
+	call.Call
+	VCI int
+	// Work, if set, is finished with Result. Either way Done is set last.
+	Work   *work.Work
+	Result work.Result
+	Done   atomic.Bool
+	// An Awaited transfer can time out. Any other can only while someone waits for its Work.
+	Awaited bool
+	Began   time.Time // only when tracing
+	Device  device.Transfer
+
+	onDevice bool
+	id       uint32
+	total    int // of the message
+	loaded   int // of a send from a device
+	moved    int
+	shared   bool     // by CUDA IPC
+	message  *message // that a receive matched
+	// The watchdog's notes.
+	quietSince time.Time
+	quietAt    int
+	lookedAt   time.Time
+	wasAwaited bool
+	waited     time.Duration // since it last moved
+}
+
+// Engine is the lane's state. Only the thread that drives the lane may use it.
+type Engine struct {
+	// Courier is set before the first transfer with a device buffer is posted.
+	Courier *device.Courier
+	// Pending is the number of unfinished transfers.
+	Pending int
+
+	fabric   *fabric.Fabric
+	tile     int
+	credit   int
+	finished func(*Transfer)
+
+	peers    []*peer // by rank, made on first need
+	known    []*peer
+	arrivals uint32
+
+	posted  fifo.Queue[*Transfer] // receives that have no message
+	anyRank int                   // those of them that take any sender
+	early   fifo.Queue[*message]  // messages that have no receive
+	matched fifo.Queue[*Transfer] // receives that wait for their stream or their eager data
+	stores  fifo.Queue[copying]
+	// matching is in none of those for a moment, in which its buffer may fault.
+	matching *Transfer
+	onDevice int
+	closing  bool
+
+	spareTransfers []*Transfer
+	spareMessages  []*message
+	moved          bool
+	err            error
+}
+
+// New makes an engine that sends tiles of at most tile bytes, and calls finished for each transfer.
+func New(f *fabric.Fabric, tile int, finished func(*Transfer)) *Engine {
+	e := &Engine{fabric: f, tile: tile, credit: max(earlyBytes/f.Size, leastCredit), finished: finished, peers: make([]*peer, f.Size)}
+	for rank := range f.Size {
+		if f.Local(rank) != nil {
+			e.peer(rank)
+		}
+	}
+	return e
+}
+
+// Prepare makes a transfer for the caller to complete and Post.
+func (e *Engine) Prepare(c *call.Call, vci int) *Transfer {
+	t := take(&e.spareTransfers)
+	t.Call, t.VCI, t.total, t.onDevice = *c, vci, c.In.Bytes(), c.OnDevice()
+	return t
+}
+
+// Recycle takes back a finished transfer to which nothing refers.
+func (e *Engine) Recycle(t *Transfer) {
+	*t = Transfer{}
+	e.spareTransfers = append(e.spareTransfers, t)
+}
+
+func take[T any](spares *[]*T) *T {
+	last := len(*spares) - 1
+	if last < 0 {
+		return new(T)
+	}
+	spare := (*spares)[last]
+	*spares = (*spares)[:last]
+	return spare
+}
+
+// Post starts a transfer. A small one may finish at once.
+func (e *Engine) Post(t *Transfer) {
+	e.Pending++
+	if t.onDevice {
+		e.onDevice++
+	}
+	if t.Kind == plan.Recv {
+		e.postReceive(t)
+	} else if p := e.peer(t.Peer); p.gone != nil {
+		e.fail(p.gone)
+		p.unannounced.Push(t)
+	} else {
+		p.unannounced.Push(t)
+		e.write(p)
+	}
+}
+
+// Advance does what can be done without waiting. With drain it also reads the connections from
+// which nothing is expected. After an error it does nothing more.
+func (e *Engine) Advance(drain bool) (moved bool, err error) {
+	e.moved = false
+	e.meetArrivals()
+	for _, p := range e.known {
+		if e.err == nil && (p.local || drain || e.expects(p)) {
+			e.read(p)
+		}
+	}
+	if e.err == nil {
+		e.advanceReceives()
+	}
+	for _, p := range e.known {
+		if e.err == nil && p.hasOutput() {
+			e.write(p)
+		}
+	}
+	if e.onDevice > 0 {
+		e.Courier.Flush()
+	}
+	return e.moved, e.err
+}
+
+// meetArrivals makes peers of the ranks that have connected.
+func (e *Engine) meetArrivals() {
+	if arrivals := e.fabric.Arrivals(); arrivals != e.arrivals {
+		e.arrivals = arrivals
+		for rank := range e.peers {
+			if e.fabric.Existing(rank) != nil {
+				e.peer(rank)
+			}
+		}
+	}
+}
+
+// Busy reports whether Advance has anything to look after.
+func (e *Engine) Busy() bool {
+	if e.Pending > 0 || e.err != nil {
+		return true
+	}
+	for _, p := range e.known {
+		if p.hasOutput() || e.closing && p.lent > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// Watch prepares a sleep that ends when Advance might do something.
+func (e *Engine) Watch(w *link.Watch) {
+	e.fabric.Shared.Sleep(w)
+	if e.onDevice > 0 {
+		w.Within(0)
+	}
+	blocked := slices.ContainsFunc(e.known, func(p *peer) bool { return p.local && p.blocked })
+	for _, p := range e.known {
+		if conn := e.fabric.Existing(p.rank); conn != nil && (e.expects(p) || p.hasOutput()) {
+			conn.Watch(w, 2*link.MaxTile)
+		} else if blocked && p.local && e.fabric.Local(p.rank).Unread() {
+			e.fabric.Local(p.rank).Nudge() // it holds slots, and may have no reason to look
+		}
+	}
+}
+
+func (e *Engine) expects(p *peer) bool { return p.needed() || p.receives+p.lent+e.anyRank > 0 }
+
+func (e *Engine) finish(t *Transfer, err error) {
+	if t.Done.Load() {
+		return
+	}
+	t.Result.Err = err
+	e.Pending--
+	if t.onDevice && e.err == nil {
+		e.onDevice--
+		e.Courier.Finish(t.Device)
+		e.Courier.Flush()
+	}
+	e.moved = true
+	e.finished(t)
+	t.Done.Store(true)
+}
+
+func (e *Engine) fail(err error) {
+	if e.err == nil {
+		e.err = err
+	}
+}
+
+// Fail ends every transfer with err.
+func (e *Engine) Fail(err error) {
+	e.err = err
+	if e.Courier != nil {
+		e.Courier.Abort()
+	}
+	e.each(func(t *Transfer) { e.finish(t, err) })
+}
+
+// Farewell tells the ranks that connected in the last moments of an orderly close.
+func (e *Engine) Farewell() {
+	e.meetArrivals()
+	for _, p := range e.known {
+		if p.finishing && p.link != nil && !p.sending() {
+			e.transmit(p, link.Header{Kind: frameFinish}, nil, copying{})
+		}
+	}
+}
+
+// Close gives up the receives into host memory that have no message, refuses the messages that
+// have no receive, and tells the peers that no more will come. The rest goes on until Busy is false.
+func (e *Engine) Close() {
+	e.closing = true
+	e.dropReceives(func(t *Transfer) error {
+		if t.onDevice {
+			return nil
+		}
+		return fault.New(fault.ErrClosed, "rank %d closed the group before any message matched its %s", e.fabric.Rank, t)
+	})
+	for e.early.Len() > 0 {
+		e.refuse(e.early.Pop())
+	}
+	e.each(func(t *Transfer) { t.Awaited = true })
+	for _, p := range e.known {
+		p.finishing = true
+	}
+}

@@ -1,0 +1,180 @@
+package p2p
+
+import (
+	"slices"
+
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/data/call"
+	"github.com/gompi/gompi/internal/data/dtype"
+	"github.com/gompi/gompi/internal/link"
+)
+
+// spareMessages bounds the memory that recycled messages keep.
+const spareMessages = 32
+
+// message is a send as its receiver knows it.
+type message struct {
+	source, vci, tag int
+	id, typeDigest   uint32
+	typ              dtype.Type
+	total, arrived   int
+	eager            bool
+	buffered         bool // in data: it is eager, and no receive could take it as it came
+	data             []byte
+	receive          *Transfer
+}
+
+func (t *Transfer) takes(m *message) bool {
+	return t.Tag == m.tag && t.VCI == m.vci && (t.Peer == m.source || t.Peer == call.AnyRank)
+}
+
+// acceptsType lets plain bytes, on either side, stand for anything.
+func (t *Transfer) acceptsType(m *message) bool {
+	digest := t.TypeDigest()
+	return m.typ == t.Type && m.typeDigest == digest || m.typ == dtype.Uint8 && m.typeDigest == 0 || t.Type == dtype.Uint8 && digest == 0
+}
+
+// elements names the type of m, as far as its receiver can.
+func (m *message) elements(receive *Transfer) string {
+	if m.typeDigest == 0 {
+		return m.typ.String()
+	} else if !receive.acceptsType(m) {
+		return "bytes of another type"
+	}
+	return "bytes"
+}
+
+func (e *Engine) postReceive(t *Transfer) {
+	for i, m := range e.early.Items() {
+		if t.takes(m) {
+			e.match(t, e.early.Remove(i))
+			return
+		}
+	}
+	e.posted.Push(t)
+	e.countPosted(t, 1)
+}
+
+func (e *Engine) countPosted(t *Transfer, change int) {
+	if t.Peer == call.AnyRank {
+		e.anyRank += change
+	} else {
+		e.peer(t.Peer).receives += change
+	}
+}
+
+// start takes in the first frame of a message.
+func (e *Engine) start(p *peer, h *link.Header) bool {
+	eager := h.Kind == frameEager
+	if int64(h.Total) < 0 || eager && h.Total > eagerBytes || uint64(h.Size) > h.Total || !dtype.Type(h.Type).Valid() {
+		return e.garbled(p, h)
+	}
+	payload, ok := p.link.Body()
+	if !ok {
+		return false
+	}
+	m := take(&e.spareMessages)
+	*m = message{
+		source: p.rank, vci: int(h.VCI), tag: int(uint32(h.Key)), id: h.ID, typ: dtype.Type(h.Type), typeDigest: uint32(h.Key >> 32),
+		total: int(h.Total), arrived: len(payload), eager: eager, data: m.data[:0],
+	}
+	if m.arrived < m.total {
+		p.incoming[m.id] = m
+	}
+	var t *Transfer
+	if i := slices.IndexFunc(e.posted.Items(), func(t *Transfer) bool { return t.takes(m) }); i >= 0 {
+		t = e.posted.Remove(i)
+		e.countPosted(t, -1)
+	}
+	m.buffered = eager && (t == nil || t.onDevice || m.arrived > 0 || m.total == 0)
+	if t != nil && eager && !t.onDevice && m.arrived == m.total {
+		kept := m.data
+		m.data = payload // delivered before the link moves on, so it needs no copy
+		e.match(t, m)
+		m.data = kept
+		return e.err == nil
+	}
+	if m.buffered {
+		m.data = slices.Grow(m.data, m.total)[:m.total]
+		copy(m.data, payload)
+	}
+	switch {
+	case t != nil:
+		e.match(t, m)
+	case e.closing:
+		e.refuse(m)
+	default:
+		if cap(m.data) > 2*len(m.data)+messageCost {
+			m.data = append([]byte(nil), m.data...) // credit does not cover a recycled buffer's spare room
+		}
+		e.early.Push(m)
+	}
+	return e.err == nil
+}
+
+func (e *Engine) match(t *Transfer, m *message) {
+	t.message, t.total, m.receive, e.matching = m, m.total, t, t
+	t.Result.Source, t.Result.Count = m.source, m.total/t.Type.Size()
+	if m.total > t.Out.Bytes() || !t.acceptsType(m) {
+		e.fail(fault.New(fault.ErrMismatch, "rank %d sent %d %s with tag %d, which does not fit rank %d's %s",
+			m.source, m.total/m.typ.Size(), m.elements(t), m.tag, e.fabric.Rank, t))
+	}
+	if m.arrived < m.total {
+		e.peers[m.source].cleared++
+	}
+	if e.err != nil || !e.proceed(t) {
+		e.matched.Push(t)
+	}
+	e.matching = nil
+}
+
+func (e *Engine) refuse(m *message) {
+	if !m.eager {
+		e.peers[m.source].notes.Push(link.Header{Kind: frameRefuse, ID: m.id})
+	}
+}
+
+// discard returns a received message's memory, and in time its credit.
+func (e *Engine) discard(m *message) {
+	if m.eager {
+		e.repay(e.peers[m.source], m.total)
+	}
+	if m.receive = nil; len(e.spareMessages) < spareMessages {
+		e.spareMessages = append(e.spareMessages, m)
+	}
+}
+
+func (e *Engine) repay(p *peer, bytes int) {
+	if p.owed += bytes + messageCost; p.owed >= e.credit/2 {
+		p.notes.Push(link.Header{Kind: frameCredit, Total: uint64(p.owed)})
+		p.owed = 0
+	}
+}
+
+// dropReceives ends the unmatched receives for which reason gives an error. A stream may already
+// count on the data of one into device memory, so there the error is the whole group's.
+func (e *Engine) dropReceives(reason func(*Transfer) error) {
+	for i := 0; i < e.posted.Len(); {
+		t := e.posted.Items()[i]
+		switch err := reason(t); {
+		case err == nil:
+			i++
+		case t.onDevice:
+			e.fail(err)
+			return
+		default:
+			e.countPosted(e.posted.Remove(i), -1)
+			e.finish(t, err)
+		}
+	}
+}
+
+// Withdraw ends a receive into host memory with err, unless a message has matched it.
+func (e *Engine) Withdraw(t *Transfer, err error) {
+	e.dropReceives(func(other *Transfer) error {
+		if other == t && !t.onDevice {
+			return err
+		}
+		return nil
+	})
+}

@@ -1,0 +1,141 @@
+package p2p
+
+import (
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/base/fifo"
+	"github.com/gompi/gompi/internal/data/call"
+	"github.com/gompi/gompi/internal/exec/device"
+	"github.com/gompi/gompi/internal/link"
+)
+
+// peer is all that is in flight with one rank.
+type peer struct {
+	rank  int
+	local bool
+	link  link.Link // nil until connected
+
+	// A send moves through these in order; an eager one skips waiting, and only one from a device
+	// is in loads.
+	unannounced fifo.Queue[*Transfer]
+	waiting     map[uint32]*Transfer
+	streaming   fifo.Queue[*Transfer]
+	loads       fifo.Queue[copying]
+	unflushed   copying // the last frame, while the link still refers to its payload
+	flushing    bool
+	notes       fifo.Queue[link.Header]
+	header      link.Header
+	lastID      uint32
+	credit      int
+	lent        int  // shared chunks that it has yet to give back
+	blocked     bool // the link had no room
+	finishing   bool // a finish frame is due
+
+	incoming map[uint32]*message // whose data has yet to come
+	receives int                 // posted for this rank alone
+	cleared  int                 // matched, with data yet to come
+	owed     int                 // credit
+	chunk    uint8               // that the frame at the link's head is being read into
+	hasChunk bool
+
+	silent   bool  // it will start no more messages
+	departed bool  // it has closed the group
+	gone     error // and all that it sent has been read
+}
+
+// copying is bytes of a transfer on their way through a chunk.
+type copying struct {
+	transfer *Transfer
+	bytes    int
+	pool     *device.Pool // nil if no chunk of this rank's is held
+	chunk    uint8
+	mark     device.Mark
+}
+
+func (e *Engine) peer(rank int) *peer {
+	p := e.peers[rank]
+	if p == nil {
+		p = e.undialled(rank)
+		p.finishing = e.closing
+	}
+	if p.link == nil {
+		p.link = e.fabric.Link(rank)
+	}
+	return p
+}
+
+// undialled is peer without starting a connection.
+func (e *Engine) undialled(rank int) *peer {
+	if e.peers[rank] == nil {
+		p := &peer{rank: rank, local: e.fabric.Local(rank) != nil, credit: e.credit}
+		p.waiting, p.incoming = map[uint32]*Transfer{}, map[uint32]*message{}
+		e.peers[rank], e.known = p, append(e.known, p)
+	}
+	return e.peers[rank]
+}
+
+func (p *peer) sending() bool {
+	return p.unannounced.Len()+p.streaming.Len()+p.loads.Len() > 0 || p.unflushed.transfer != nil
+}
+
+func (p *peer) hasOutput() bool {
+	return p.gone == nil && (p.sending() || p.flushing || p.notes.Len() > 0 || p.finishing)
+}
+
+// needed reports whether a transfer under way would fail without this rank.
+func (p *peer) needed() bool { return p.sending() || len(p.waiting)+p.cleared > 0 }
+
+// Depart notes that a rank has closed the group. What it sent before can still be received.
+func (e *Engine) Depart(rank int) { e.undialled(rank).departed = true }
+
+// Absent notes that a rank had left before there was a connection, and so has sent nothing.
+func (e *Engine) Absent(rank int, refusal error) {
+	if p := e.undialled(rank); p.gone == nil && e.fabric.Existing(rank) == nil {
+		p.silent, p.gone = true, refusal
+	}
+}
+
+// Canvass connects to every rank if a receive takes any sender, and so learns which have left.
+func (e *Engine) Canvass() {
+	if e.anyRank > 0 {
+		for rank := range e.peers {
+			e.peer(rank)
+		}
+	}
+}
+
+// dry is called when a peer's link has nothing to read. It ends what can no longer finish.
+func (e *Engine) dry(p *peer) {
+	if p.gone == nil {
+		if p.gone = e.fabric.Err(p.rank); p.departed || p.gone != nil && p.silent {
+			p.silent = true
+			p.gone = fault.New(fault.ErrPeerLost, "rank %d closed the group before rank %d's messages to or from it had gone through", p.rank, e.fabric.Rank)
+		}
+	}
+	if p.gone != nil {
+		p.lent = 0
+		if p.needed() || !p.silent && p.receives > 0 {
+			e.fail(p.gone)
+		}
+	}
+	if p.silent && p.receives+e.anyRank > 0 {
+		e.dropReceives(e.hopeless)
+	}
+}
+
+// hopeless gives the error for a receive whose senders have all closed the group.
+func (e *Engine) hopeless(t *Transfer) error {
+	if t.Peer != call.AnyRank {
+		if p := e.peers[t.Peer]; !p.silent {
+			return nil
+		} else if p.link == nil && !p.departed {
+			return fault.New(fault.ErrPeerLost, "no message can come for rank %d's %s: %s", e.fabric.Rank, t, fault.Text(p.gone))
+		}
+		return fault.New(fault.ErrPeerLost, "rank %d closed the group with no message for rank %d's %s", t.Peer, e.fabric.Rank, t)
+	}
+	for rank, p := range e.peers {
+		if rank != e.fabric.Rank && (p == nil || !p.silent) {
+			return nil
+		}
+	}
+	return fault.New(fault.ErrPeerLost, "all other ranks closed the group with no message for rank %d's %s", e.fabric.Rank, t)
+}

@@ -1,0 +1,203 @@
+package p2p
+
+import (
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/data/reduce"
+	"github.com/gompi/gompi/internal/link"
+)
+
+// read takes in frames from a peer.
+func (e *Engine) read(p *peer) {
+	if p.link == nil && !p.departed {
+		e.peer(p.rank)
+	}
+	for range visitFrames {
+		var h *link.Header
+		if p.link != nil {
+			h = p.link.Head()
+		}
+		if h == nil {
+			e.dry(p)
+			return
+		}
+		pending := e.Pending
+		if !e.handle(p, h) {
+			if p.link.Err() != nil && !p.local {
+				e.dry(p)
+			}
+			return
+		}
+		p.link.Release()
+		if e.moved = true; pending > 0 && e.Pending == 0 {
+			return // what follows is better read straight into the next receive
+		}
+	}
+}
+
+// handle acts on a frame, and reports whether it is done with it.
+func (e *Engine) handle(p *peer, h *link.Header) bool {
+	switch {
+	case h.Kind == frameEager || h.Kind == frameStart && h.Size == 0:
+		return e.start(p, h)
+	case (h.Kind == frameData || h.Kind == frameShared && h.Size == 0) && p.incoming[h.ID] != nil:
+		return e.data(p, h, p.incoming[h.ID])
+	case h.Size > 0:
+		return e.garbled(p, h)
+	}
+	switch t := p.waiting[h.ID]; {
+	case h.Kind == frameClear && t != nil, h.Kind == frameClearShared && t != nil:
+		delete(p.waiting, h.ID)
+		t.shared = h.Kind == frameClearShared && t.onDevice
+		p.streaming.Push(t)
+	case h.Kind == frameRefuse && t != nil:
+		e.fail(fault.New(fault.ErrPeerLost, "rank %d closed the group with no receive for rank %d's %s", p.rank, e.fabric.Rank, t))
+	case h.Kind == frameGiveBack && p.lent > 0:
+		p.lent--
+		e.Courier.Shared.Return(h.Slot)
+	case h.Kind == frameCredit:
+		p.credit += int(h.Total)
+	case h.Kind == frameFinish:
+		p.silent = true
+	default:
+		return e.garbled(p, h)
+	}
+	return e.err == nil
+}
+
+func (e *Engine) garbled(p *peer, h *link.Header) bool {
+	e.fail(fault.New(fault.ErrSystem, "rank %d got a frame from rank %d that fits no message: %+v", e.fabric.Rank, p.rank, *h))
+	return false
+}
+
+// data takes in the next bytes of a message.
+func (e *Engine) data(p *peer, h *link.Header, m *message) bool {
+	t, bytes := m.receive, int(h.Size)
+	if h.Kind == frameShared {
+		bytes = int(h.Total)
+	}
+	switch {
+	case bytes < 0 || bytes > m.total-m.arrived || bytes > e.tile && h.Kind == frameData || !m.buffered && t == nil:
+		return e.garbled(p, h)
+	case h.Kind == frameShared && (t == nil || !t.shared):
+		return e.garbled(p, h)
+	case m.buffered:
+		if !p.link.ReadInto(m.data[m.arrived:][:bytes]) {
+			return false
+		}
+	case h.Kind == frameShared:
+		e.stores.Push(copying{t, bytes, nil, h.Slot, e.Courier.Fetch(p.rank, h.Slot, &t.Out, m.arrived, bytes)})
+	case t.onDevice:
+		if !e.readToDevice(p, t, m.arrived, bytes) {
+			return false
+		}
+	default:
+		if !readToHost(p, t, m.arrived, bytes) {
+			return false
+		}
+		t.moved += bytes
+	}
+	if m.arrived += bytes; m.arrived == m.total {
+		delete(p.incoming, m.id)
+		if t != nil {
+			p.cleared--
+		}
+		if !m.buffered && !t.onDevice {
+			e.received(t)
+		}
+	}
+	return true
+}
+
+func readToHost(from *peer, t *Transfer, offset, bytes int) bool {
+	dst := t.Out.View(offset, bytes)
+	if streams := from.local && t.total >= reduce.StreamingBytes; len(dst) == bytes && !streams {
+		return from.link.ReadInto(dst)
+	}
+	body, ok := from.link.Body()
+	if ok && len(dst) == bytes {
+		reduce.CopyStreaming(dst, body)
+	} else if ok {
+		t.Out.CopyFrom(offset, body)
+	}
+	return ok
+}
+
+func (e *Engine) readToDevice(p *peer, t *Transfer, offset, bytes int) bool {
+	pool := &e.Courier.Incoming
+	if !p.hasChunk {
+		if p.chunk, p.hasChunk = pool.Take(); !p.hasChunk {
+			return false
+		}
+	}
+	if !p.link.ReadInto(pool.Bytes(p.chunk)[:bytes]) {
+		return false
+	}
+	p.hasChunk = false
+	e.stores.Push(copying{t, bytes, pool, p.chunk, e.Courier.Store(p.chunk, &t.Out, offset, bytes)})
+	return true
+}
+
+// advanceReceives looks after the receives that wait for something other than a frame.
+func (e *Engine) advanceReceives() {
+	for i := 0; i < e.matched.Len(); {
+		if e.proceed(e.matched.Items()[i]) {
+			e.matched.Remove(i)
+			e.moved = true
+		} else {
+			i++
+		}
+	}
+	for e.stores.Len() > 0 && e.Courier.Copied(e.stores.First().mark) {
+		store := e.stores.Pop()
+		t := store.transfer
+		if store.pool != nil {
+			store.pool.Return(store.chunk)
+		} else {
+			e.peers[t.Result.Source].notes.Push(link.Header{Kind: frameGiveBack, Slot: store.chunk})
+		}
+		if t.moved += store.bytes; t.moved == t.total {
+			e.received(t)
+		}
+		e.moved = true
+	}
+}
+
+// proceed asks for a matched message or delivers an eager one, and reports whether it could.
+func (e *Engine) proceed(t *Transfer) bool {
+	m := t.message
+	p := e.peers[m.source]
+	switch {
+	case t.onDevice && !e.Courier.Ready(t.Device), m.buffered && m.arrived < m.total:
+		return false
+	case !m.eager:
+		h := link.Header{Kind: frameClear, ID: m.id}
+		if t.shared = t.onDevice && e.Courier.Maps(p.rank); t.shared {
+			h.Kind = frameClearShared
+		}
+		p.notes.Push(h)
+	case m.buffered && !t.onDevice:
+		t.Out.CopyFrom(0, m.data)
+		e.received(t)
+		return true
+	}
+	for m.buffered && t.loaded < m.total {
+		incoming := &e.Courier.Incoming
+		chunk, ok := incoming.Take()
+		if !ok {
+			return false
+		}
+		bytes := copy(incoming.Bytes(chunk), m.data[t.loaded:])
+		e.stores.Push(copying{t, bytes, incoming, chunk, e.Courier.Store(chunk, &t.Out, t.loaded, bytes)})
+		t.loaded += bytes
+	}
+	if m.total == 0 {
+		e.received(t)
+	}
+	return true
+}
+
+func (e *Engine) received(t *Transfer) {
+	e.discard(t.message)
+	t.message = nil
+	e.finish(t, nil)
+}

@@ -1,0 +1,121 @@
+package algo
+
+import (
+	"math"
+
+	"github.com/gompi/gompi/internal/planning/plan"
+)
+
+// prices are the cost model's constants, in nanoseconds. An algorithm's cost is their sum along its
+// critical path. They must be the same on all ranks, so they are never measured at run time.
+var prices = struct {
+	shmHop, shmTile, shmByte  float64
+	tcpHop, tcpTile, wireByte float64
+	copyStep, copyByte        float64
+	foldByte                  float64
+}{
+	shmHop:   100,     // a tile in flight; with shmTile at both ends, 0.15 µs
+	shmTile:  25,      // writing or reading a slot
+	shmByte:  0.05,    // at both ends, so 10 GB/s
+	tcpHop:   20_000,  // a tile in flight; with tcpTile at both ends, 25 µs
+	tcpTile:  2_500,   // the system call that sends or receives it
+	wireByte: 1.0 / 3, // 3 GB/s each way, shared by a host's ranks
+	copyStep: 20,
+	copyByte: 0.05,
+	foldByte: 0.002, // per source, beyond reading it; this sets where two shots beat one
+}
+
+// Blocks are cut into tiles so that one of each, or a plan's Width of them, fits in RoundBytes.
+const RoundBytes = 4 << 20
+
+// The largest tiles. Those in shared memory should stay in a core's cache, and those on TCP alone
+// should take few system calls. An all_reduce comes back to tiles that it has read, so more of
+// them must fit.
+const (
+	revisitedTile = 128 << 10
+	sharedTile    = 256 << 10
+	socketTile    = 512 << 10
+)
+
+// call is a Shape cut into an algorithm's blocks. Its methods price work on n average blocks.
+type call struct {
+	Shape
+	block  float64 // bytes
+	rounds float64
+}
+
+func (a *Algorithm) nanoseconds(t *Topology, s Shape) float64 {
+	l := a.layout(t, s.Kind)
+	count := t.Size()
+	if wholeBuffer(s.Kind) {
+		count = l.parts
+	}
+	block := float64(s.Bytes) / float64(count)
+	rounds := max(math.Ceil(block/float64(l.tile(s.Kind, t))), 1)
+	return a.cost(t, call{Shape: s, block: block, rounds: rounds})
+}
+
+// tile returns the bytes of each block that a round handles.
+func (l layout) tile(kind plan.Kind, t *Topology) int {
+	size, largest := t.Size(), sharedTile
+	if t.maxLocal == 1 {
+		largest = socketTile
+	} else if kind == plan.AllReduce && t.Hosts() == 1 {
+		largest = revisitedTile
+	}
+	inAndOut := size + 1
+	switch {
+	case wholeBuffer(kind):
+		inAndOut = 2 * l.parts
+	case kind == plan.AllToAll:
+		inAndOut = 2 * size
+	}
+	return min(max(RoundBytes/max(l.width, inAndOut)&^4095, MinOneRoundTile), largest)
+}
+
+// shm prices one rank's writing or reading of slots.
+func (c call) shm(n int) float64 {
+	return float64(n) * (c.rounds*prices.shmTile + c.block*prices.shmByte)
+}
+
+// tcp prices one rank's sending or receiving, apart from the wire.
+func (c call) tcp(n int) float64 { return float64(n) * c.rounds * prices.tcpTile }
+
+// wire prices the passage through one host's interface.
+func (c call) wire(n int) float64 { return float64(n) * c.block * prices.wireByte }
+
+// fold prices the sources of folds.
+func (c call) fold(n int) float64 { return float64(n) * c.block * prices.foldByte }
+
+// copy prices steps within a rank's own memory.
+func (c call) copy(n int) float64 {
+	return float64(n) * (c.rounds*prices.copyStep + c.block*prices.copyByte)
+}
+
+// tcpHops prices waits for the network that recur in every round.
+func (c call) tcpHops(n int) float64 { return float64(n) * c.rounds * prices.tcpHop }
+
+// shmHops prices waits within a host that recur in every round. A rank alone on its host has none.
+func (c call) shmHops(t *Topology, n int) float64 {
+	return float64(n*min(t.maxLocal-1, 1)) * c.rounds * prices.shmHop
+}
+
+// messages prices n transfers over TCP, each of which waits for the last, apart from the wire.
+func (c call) messages(n int) float64 { return c.tcpHops(n) + c.tcp(2*n) }
+
+// run returns the call in which n blocks move as one.
+func (c call) run(n int) call {
+	c.block *= float64(n)
+	return c
+}
+
+// firstTile returns the round that fills a pipeline, and laterTiles the rounds that follow it.
+func (c call) firstTile() call {
+	c.block, c.rounds = c.block/c.rounds, 1
+	return c
+}
+
+func (c call) laterTiles() call {
+	c.block, c.rounds = c.block-c.block/c.rounds, c.rounds-1
+	return c
+}
