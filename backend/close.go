@@ -85,8 +85,8 @@ func (c *communicator) drain(refusal error) {
 				c.fail(err, nil)
 			}
 			return
-		} else if time.Since(idle) > c.cfg.Timeout {
-			c.fail(fault.New(fault.ErrTimeout, "rank %d timed out after %v closing the group: a peer has not taken what was sent to it", c.rank, c.cfg.Timeout), nil)
+		} else if time.Since(idle) > c.timeout() {
+			c.fail(fault.New(fault.ErrTimeout, "rank %d timed out after %v closing the group: a peer has not taken what was sent to it", c.rank, c.timeout()), nil)
 		}
 		time.Sleep(pause)
 	}
@@ -172,7 +172,7 @@ func (c *communicator) freeMemory() (err error) {
 		v.enqueue.Lock()
 		if queue := v.queue.Swap(nil); queue != nil {
 			holders.Add(1)
-			err = errors.Join(err, queue.Close(c.cfg.Timeout, release))
+			err = errors.Join(err, queue.Close(c.timeout(), release))
 		}
 		v.enqueue.Unlock()
 	}
@@ -180,7 +180,7 @@ func (c *communicator) freeMemory() (err error) {
 	l.enqueue.Lock()
 	defer l.enqueue.Unlock()
 	if l.courier != nil {
-		err = errors.Join(err, l.courier.Close(c.cfg.Timeout))
+		err = errors.Join(err, l.courier.Close(c.timeout()))
 	}
 	return err
 }

@@ -14,6 +14,7 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/gompi/gompi/internal/bootstrap/config"
 	"github.com/gompi/gompi/internal/bootstrap/control"
@@ -50,6 +51,8 @@ type communicator struct {
 	lanes      []*lane
 	trace      *trace.Writer
 	withdraw   func()
+
+	timeoutNanos atomic.Int64
 
 	gpu    atomic.Pointer[device.GPU]
 	bindMu sync.Mutex
@@ -88,6 +91,7 @@ func newCommunicator(node *mesh.Node, cfg config.Config, id mesh.GroupID, member
 		cfg: cfg, node: node, id: id, members: members, rank: rank, size: len(members), memfd: -1,
 		failed: make(chan struct{}), assembled: make(chan struct{}), neighbours: map[int]*neighbour{},
 	}
+	c.timeoutNanos.Store(int64(cfg.Timeout))
 	c.log = cfg.Log.With("group", c.name(), "rank", rank)
 	c.ctx, c.cancel = context.WithCancel(context.Background())
 	here, onHost := node.Member(node.Rank()), 0
@@ -115,6 +119,8 @@ func newCommunicator(node *mesh.Node, cfg config.Config, id mesh.GroupID, member
 }
 
 func (c *communicator) name() string { return hex.EncodeToString(c.id[:4]) }
+
+func (c *communicator) timeout() time.Duration { return time.Duration(c.timeoutNanos.Load()) }
 
 // maxTile is what the group's links can carry. A group in which no two ranks share a host has no
 // use for slots in its collectives.

@@ -137,7 +137,7 @@ func (c *communicator) timeOut(what string, v *vci) {
 			return
 		}
 		text, _ := c.whereabouts(askTime, index, awaited)
-		c.fail(fault.New(fault.ErrTimeout, "rank %d timed out after %v in %s%s", c.rank, c.cfg.Timeout, what, text), nil)
+		c.fail(fault.New(fault.ErrTimeout, "rank %d timed out after %v in %s%s", c.rank, c.timeout(), what, text), nil)
 	})
 }
 

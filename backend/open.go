@@ -66,7 +66,7 @@ func (c *communicator) assemble(ctx context.Context, parent *communicator) (err 
 		c.board.Connect(peer, mesh.Purpose{Kind: control.ForChannel})
 	}
 	c.arrive(nil)
-	timeout := time.NewTimer(c.cfg.Timeout)
+	timeout := time.NewTimer(c.timeout())
 	defer timeout.Stop()
 	var orphaned chan struct{}
 	if parent != nil {
@@ -81,7 +81,7 @@ func (c *communicator) assemble(ctx context.Context, parent *communicator) (err 
 	case <-ctx.Done():
 		return fault.New(fault.ErrAborted, "rank %d gave up making a group while it waited for %s: %w", c.rank, c.absent(neighbours), context.Cause(ctx))
 	case <-timeout.C:
-		return fault.New(fault.ErrTimeout, "rank %d timed out after %v making a group: %s never arrived", c.rank, c.cfg.Timeout, c.absent(neighbours))
+		return fault.New(fault.ErrTimeout, "rank %d timed out after %v making a group: %s never arrived", c.rank, c.timeout(), c.absent(neighbours))
 	}
 	if c.cfg.Device >= 0 {
 		gpu, err := device.Bind(c.cfg.Device)

@@ -50,6 +50,7 @@ func (c *communicator) checkRanks(ranks []int) error {
 // derive makes a communicator of some ranks, yet to be opened. Without a family it founds one.
 func (c *communicator) derive(id mesh.GroupID, ranks []int, f *family) (*communicator, error) {
 	members, cfg := c.inJob(ranks), c.cfg
+	cfg.Timeout = c.timeout()
 	if gpu := c.gpu.Load(); gpu != nil {
 		cfg.Device = gpu.Ordinal
 	}

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/bootstrap/config"
 	"github.com/gompi/gompi/internal/data/call"
 	"github.com/gompi/gompi/internal/exec/device"
 	"github.com/gompi/gompi/internal/observe/record"
@@ -48,6 +49,18 @@ func (v *View) Err() error {
 		return fault.New(fault.ErrClosed, "rank %d has given VCI %d back", v.c.rank, v.vci.index)
 	}
 	return v.c.err()
+}
+
+// Timeout is how long this rank waits for a peer that is alive but late.
+func (v *View) Timeout() time.Duration { return v.c.timeout() }
+
+// SetTimeout changes that, for the calls in flight too.
+func (v *View) SetTimeout(timeout time.Duration) error {
+	if timeout < config.ShortestTimeout {
+		return fault.Argumentf("the timeout is %v, but must be at least %v", timeout, config.ShortestTimeout)
+	}
+	v.c.timeoutNanos.Store(int64(min(timeout, config.NoTimeout)))
+	return nil
 }
 
 // Abort fails the group. The reason may be empty.

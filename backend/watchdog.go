@@ -46,7 +46,7 @@ func (c *communicator) patrol(now time.Time) {
 	if c.err() != nil {
 		return
 	}
-	strict, deserter := c.rounds.begin(now, c.cfg.Timeout), c.checkNeighbours()
+	strict, deserter := c.rounds.begin(now, c.timeout()), c.checkNeighbours()
 	if err := c.checkClosing(); err != nil {
 		c.raise(err)
 	}
@@ -62,13 +62,13 @@ func (c *communicator) patrol(now time.Time) {
 		if deserter >= 0 && quiet > 5*tick && !v.busy() {
 			c.raise(fault.New(fault.ErrPeerLost, "rank %d closed the group while rank %d waits in a replayed CUDA graph", deserter, c.rank))
 		}
-		if strict && quiet >= c.cfg.Timeout {
+		if strict && quiet >= c.timeout() {
 			c.timeOut(v.describeOldest(), v)
 		}
 	}
 	c.compareNotes(news)
 	c.transfers.with(func(e *p2p.Engine) {
-		if t := e.Overdue(now, c.cfg.Timeout); t != nil && strict {
+		if t := e.Overdue(now, c.timeout()); t != nil && strict {
 			c.timeOut("its "+t.String(), nil)
 		}
 	})

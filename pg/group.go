@@ -14,8 +14,10 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/gompi/gompi/backend"
+	"github.com/gompi/gompi/internal/bootstrap/config"
 	"github.com/gompi/gompi/internal/observe/record"
 )
 
@@ -41,6 +43,18 @@ func (g *Group) Size() int { return g.size }
 
 // Err is the failure that ended the group, or nil.
 func (g *Group) Err() error { return g.view.Err() }
+
+// NoTimeout, given to SetTimeout or WithTimeout, waits for a late peer without limit. Deaths, cut
+// links and mismatched calls are still reported.
+const NoTimeout = config.NoTimeout
+
+// Timeout is how long this rank waits for a peer that is alive but late.
+func (g *Group) Timeout() time.Duration { return g.view.Timeout() }
+
+// SetTimeout changes the timeout on this rank, for all of the group's VCIs and for the calls in
+// flight too. It sends nothing, and the first rank whose own timeout passes fails the group.
+// Groups that are made from g afterwards start with the new value.
+func (g *Group) SetTimeout(timeout time.Duration) error { return g.view.SetTimeout(timeout) }
 
 // Close finishes the calls in flight, sends included, and releases everything. It waits for
 // peers only on behalf of those calls. It returns a failure that struck a call on device buffers,

@@ -4,6 +4,7 @@ package config
 import (
 	"fmt"
 	"log/slog"
+	"math"
 	"os"
 	"time"
 )
@@ -16,6 +17,11 @@ const (
 	DefaultVCIs      = 8
 	DefaultTimeout   = 10 * time.Minute
 	DefaultHeartbeat = 10 * time.Second
+
+	// ShortestTimeout is the least timeout that a group accepts.
+	ShortestTimeout = time.Millisecond
+	// NoTimeout is 73 years: never reached, yet far enough from overflow to compute deadlines with.
+	NoTimeout = time.Duration(math.MaxInt64 / 4)
 )
 
 // Transport restricts the links that a job uses.
@@ -94,7 +100,7 @@ func load(getenv func(string) string, o Overrides, ranked bool) (Config, error) 
 		HostID:    p.setting("GOMPI_HOST_ID", override("host ID", o.HostID)).text,
 		Interface: getenv("GOMPI_INTERFACE"),
 		VCIs:      p.integer(p.setting("GOMPI_VCIS", override("VCIs", o.VCIs)), 1, MaxVCIs, DefaultVCIs),
-		Timeout:   p.duration(p.setting("GOMPI_TIMEOUT", override("timeout", o.Timeout)), time.Millisecond, DefaultTimeout),
+		Timeout:   p.duration(p.setting("GOMPI_TIMEOUT", override("timeout", o.Timeout)), ShortestTimeout, DefaultTimeout),
 		Heartbeat: p.duration(p.variable("GOMPI_HEARTBEAT"), time.Second, DefaultHeartbeat),
 		Device:    p.integer(override("device", o.Device), -1, 1<<16, -1),
 		TraceDir:  getenv("GOMPI_TRACE"),

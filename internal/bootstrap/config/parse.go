@@ -64,7 +64,7 @@ func (p *parser) duration(v value, least, unset time.Duration) time.Duration {
 		p.reject(v, "a duration of at least "+least.String()+", such as 30 (seconds), 90s or 10m")
 		return unset
 	}
-	return d
+	return min(d, NoTimeout)
 }
 
 func (p *parser) transport(v value) Transport {
