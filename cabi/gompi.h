@@ -58,6 +58,10 @@ typedef uint64_t gompi_work;  /* something in flight */
 /* Which of the numbers in gompi_options are given, since zero is a valid value of each. */
 enum gompi_given { GOMPI_GIVEN_RANK = 1, GOMPI_GIVEN_DEVICE = 2 };
 
+/* As a timeout_ms: wait for a late peer without limit. Deaths, cut links and mismatched calls are
+ * still reported. */
+#define GOMPI_NO_TIMEOUT INT64_MAX
+
 /* What is left zero comes from the environment, or has its default. */
 typedef struct gompi_options {
   uint32_t struct_size;
@@ -120,6 +124,11 @@ int gompi_abort(gompi_group group, const char *reason);
 /* Closes every open group, and aborts those that take more than five seconds. exit() does this
  * too; call it earlier if buffers in flight will be gone by then. */
 int gompi_close_all(void);
+
+/* Changes how long this rank waits for a late peer, on all of the group's VCIs and for the calls in
+ * flight too. timeout_ms is at least 1. Nothing is sent: the first rank whose own timeout passes
+ * fails the group. Groups that are made from this one afterwards start with the new value. */
+int gompi_set_timeout(gompi_group group, int64_t timeout_ms);
 
 int gompi_rank(gompi_group group, int32_t *rank);
 int gompi_size(gompi_group group, int32_t *size);

@@ -78,6 +78,11 @@ func gompiRanks(id C.gompi_group, first *C.int32_t, capacity C.int32_t) C.int {
 	})
 }
 
+//export gompiSetTimeout
+func gompiSetTimeout(id C.gompi_group, milliseconds C.int64_t) C.int {
+	return withGroup(id, func(g *group) error { return g.SetTimeout(unpackTimeout(milliseconds)) })
+}
+
 //export gompiGroupError
 func gompiGroupError(id C.gompi_group) C.int {
 	return withGroup(id, func(g *group) error { return g.Err() })

@@ -5,7 +5,6 @@ import "C"
 
 import (
 	"context"
-	"math"
 	"net"
 	"strconv"
 	"time"
@@ -76,9 +75,7 @@ func unpackOptions(packed *C.gompi_options) ([]pg.Option, error) {
 		options = append(options, pg.WithVCIs(int(packed.vcis)))
 	}
 	if packed.timeout_ms != 0 {
-		// Far enough from overflow that a deadline can be computed from it.
-		const longest = math.MaxInt64 / 4 / time.Millisecond
-		options = append(options, pg.WithTimeout(max(-1, min(time.Duration(packed.timeout_ms), longest))*time.Millisecond))
+		options = append(options, pg.WithTimeout(unpackTimeout(packed.timeout_ms)))
 	}
 	if packed.secret != nil {
 		options = append(options, pg.WithSecret(C.GoString(packed.secret)))
@@ -96,6 +93,15 @@ func unpackOptions(packed *C.gompi_options) ([]pg.Option, error) {
 		options = append(options, pg.WithAddress(host, port))
 	}
 	return options, nil
+}
+
+// unpackTimeout converts without overflow, and leaves it to package pg to refuse a value below 1.
+func unpackTimeout(milliseconds C.int64_t) time.Duration {
+	longest := pg.NoTimeout.Milliseconds()
+	if int64(milliseconds) >= longest {
+		return pg.NoTimeout
+	}
+	return time.Duration(max(int64(milliseconds), -longest)) * time.Millisecond
 }
 
 // makeGroup runs build here if work is nil, and as a task otherwise.

@@ -95,6 +95,10 @@ int gompi_size(gompi_group group, int32_t *size) { return ENTER(gompiSize(group,
 int gompi_group_error(gompi_group group) { return ENTER(gompiGroupError(group)); }
 int gompi_status(gompi_group group, char **json) { return ENTER(gompiStatus(group, json)); }
 
+int gompi_set_timeout(gompi_group group, int64_t timeout_ms) {
+  return ENTER(gompiSetTimeout(group, timeout_ms));
+}
+
 int gompi_ranks(gompi_group group, int32_t *ranks, int32_t capacity) {
   return ENTER(gompiRanks(group, ranks, capacity));
 }

@@ -236,6 +236,11 @@ class Group:
         check(self._lib.gompi_ranks(self.handle, ranks, self.size))
         return list(ranks)
 
+    def set_timeout(self, seconds: float | None) -> None:
+        """Changes this rank's timeout, for the calls in flight too. None waits without limit."""
+        milliseconds = _milliseconds(math.inf if seconds is None else seconds)
+        check(self._lib.gompi_set_timeout(self.handle, milliseconds))
+
     def error(self) -> Error | None:
         """The failure that ended the group."""
         code = self._lib.gompi_group_error(self.handle)
@@ -316,12 +321,16 @@ def _make(function: Any, *arguments: object) -> Group:
     return group
 
 
+def _milliseconds(timeout: float) -> int:
+    if not timeout > 0:
+        raise ArgumentError(f"gompi: timeout must be above 0 seconds, not {timeout}")
+    return math.ceil(min(timeout * 1000, _library.NO_TIMEOUT))
+
+
 def _options(timeout: float | None) -> _library.Options:
     options = _library.Options(struct_size=sizeof(_library.Options))
     if timeout is not None:
-        if not timeout > 0:
-            raise ArgumentError(f"gompi: timeout must be above 0 seconds, not {timeout}")
-        options.timeout_ms = math.ceil(min(timeout * 1000, 2**62))
+        options.timeout_ms = _milliseconds(timeout)
     return options
 
 

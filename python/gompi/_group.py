@@ -49,6 +49,14 @@ class Group(Operations[None, int]):
         """This rank's counters, its current and last operations, and its error if it has one."""
         return self._group.status()
 
+    def set_timeout(self, timeout: float | None) -> None:
+        """Changes how many seconds this rank waits for a late peer, for operations in flight too.
+
+        None or math.inf waits without limit; deaths and mismatches are still reported. The first
+        rank whose own timeout passes fails the group. Groups made afterwards inherit the value.
+        """
+        self._group.set_timeout(timeout)
+
     def reserve(self, stream: object = 0) -> Group:
         """Takes a VCI: the new group's operations wait for no others, and run on a CUDA stream.
 
@@ -126,8 +134,8 @@ def init(
     """Joins a job and gives the group of all its ranks, once all have called `init`.
 
     What is not given comes from the environment, as `gompi run`, torchrun, mpirun and srun leave
-    it. address is rank 0's "host:port". timeout, in seconds, bounds every wait for a peer.
-    Without a device, the first CUDA array decides.
+    it. address is rank 0's "host:port". timeout, in seconds, bounds every wait for a peer, and
+    math.inf sets no bound. Without a device, the first CUDA array decides.
     """
     return Group(
         _core.init(

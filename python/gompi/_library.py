@@ -15,6 +15,7 @@ from gompi._errors import BY_CODE, Error
 
 ABI_VERSION = 1
 PENDING = 1
+NO_TIMEOUT = 2**63 - 1
 GIVEN_RANK, GIVEN_DEVICE = 1, 2
 PATH = Path(__file__).with_name("libgompi.so")
 
@@ -45,6 +46,7 @@ _ARGUMENTS: dict[str, list[Any]] = {
     "reserve": [_HANDLE, _POINTER, _POINTER],
     "close": [_HANDLE, _POINTER],
     "abort": [_HANDLE, c_char_p],
+    "set_timeout": [_HANDLE, c_int64],
     "rank": [_HANDLE, _POINTER],
     "size": [_HANDLE, _POINTER],
     "ranks": [_HANDLE, _POINTER, c_int32],

@@ -1,5 +1,6 @@
 """Interrupts, exits, forks and lost ranks, with real signals."""
 
+import math
 import os
 import sys
 import threading
@@ -7,7 +8,7 @@ import time
 
 import numpy as np
 import pytest
-from ranks import await_mark, ctrl_c, free_port, interrupt, mark, once_inside, run
+from ranks import await_mark, ctrl_c, free_port, interrupt, mark, once_inside, run, run_command
 
 import gompi
 
@@ -163,9 +164,14 @@ def failures():
         with gompi.init() as g, pytest.raises(gompi.MismatchError) as failure:
             g.all_to_all(np.zeros(4, types[g.rank]))
         assert all(name in str(failure.value) for name in names)
-    g = gompi.init(timeout=4)
+    g = gompi.init(timeout=math.inf)
+    g.set_timeout(0.2)
+    g.set_timeout(None)
+    time.sleep(g.rank)
+    g.barrier()
     if g.rank == 0:
-        with pytest.raises(gompi.TimedOutError, match="rank 1") as failure:
+        g.set_timeout(0.3)
+        with pytest.raises(gompi.TimedOutError, match=r"after 300ms.*rank 1") as failure:
             g.barrier()
         assert isinstance(failure.value, TimeoutError)
         mark("timed out")
@@ -174,6 +180,12 @@ def failures():
 
 def test_failures_have_their_own_exceptions():
     run(failures, 2)
+
+
+def test_the_timeout_of_init_bounds_its_wait():
+    program = "import gompi; gompi.init(rank=0, size=2, timeout=0.2)"
+    [output] = run_command([sys.executable, "-c", program], 1, exits={0: 1})
+    assert "TimedOutError" in output and "200ms" in output
 
 
 def exception_in_the_block():

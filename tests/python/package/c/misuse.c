@@ -33,6 +33,7 @@ static void not_a_group(uint64_t handle) {
   BAD_HANDLE(gompi_rank(handle, &number));
   BAD_HANDLE(gompi_size(handle, &number));
   BAD_HANDLE(gompi_ranks(handle, &number, 1));
+  BAD_HANDLE(gompi_set_timeout(handle, 1));
   BAD_HANDLE(gompi_group_error(handle));
   BAD_HANDLE(gompi_status(handle, &text));
   BAD_HANDLE(gompi_reserve(handle, NULL, &group));
@@ -95,6 +96,9 @@ static void wrong_arguments(void) {
   BAD_ARGUMENT(gompi_start(world, &barrier, NULL));
   BAD_ARGUMENT(gompi_rank(world, NULL));
   BAD_ARGUMENT(gompi_ranks(world, &one, 1));
+  BAD_ARGUMENT(gompi_set_timeout(world, 0));
+  BAD_ARGUMENT(gompi_set_timeout(world, INT64_MIN));
+  OK(gompi_set_timeout(world, GOMPI_NO_TIMEOUT));
   BAD_ARGUMENT(gompi_init(NULL, NULL, NULL));
   BAD_ARGUMENT(gompi_init(&(gompi_options){.struct_size = 0}, &group, NULL));
   BAD_ARGUMENT(gompi_init(&(gompi_options){.struct_size = sizeof(gompi_options), .size = 2}, &group, NULL));
