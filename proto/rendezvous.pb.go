@@ -28,6 +28,7 @@ const (
 	Failure_CLASS_MISMATCH    Failure_Class = 1
 	Failure_CLASS_PEER_LOST   Failure_Class = 2
 	Failure_CLASS_TIMEOUT     Failure_Class = 3
+	Failure_CLASS_SYSTEM      Failure_Class = 4
 )
 
 // Enum value maps for Failure_Class.
@@ -37,12 +38,14 @@ var (
 		1: "CLASS_MISMATCH",
 		2: "CLASS_PEER_LOST",
 		3: "CLASS_TIMEOUT",
+		4: "CLASS_SYSTEM",
 	}
 	Failure_Class_value = map[string]int32{
 		"CLASS_UNSPECIFIED": 0,
 		"CLASS_MISMATCH":    1,
 		"CLASS_PEER_LOST":   2,
 		"CLASS_TIMEOUT":     3,
+		"CLASS_SYSTEM":      4,
 	}
 )
 
@@ -78,7 +81,7 @@ type Request struct {
 	// Types that are valid to be assigned to Kind:
 	//
 	//	*Request_Hello
-	//	*Request_Card
+	//	*Request_Entry
 	//	*Request_Quit
 	Kind          isRequest_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
@@ -131,10 +134,10 @@ func (x *Request) GetHello() *Hello {
 	return nil
 }
 
-func (x *Request) GetCard() *Card {
+func (x *Request) GetEntry() *Entry {
 	if x != nil {
-		if x, ok := x.Kind.(*Request_Card); ok {
-			return x.Card
+		if x, ok := x.Kind.(*Request_Entry); ok {
+			return x.Entry
 		}
 	}
 	return nil
@@ -157,8 +160,8 @@ type Request_Hello struct {
 	Hello *Hello `protobuf:"bytes,1,opt,name=hello,proto3,oneof"`
 }
 
-type Request_Card struct {
-	Card *Card `protobuf:"bytes,2,opt,name=card,proto3,oneof"`
+type Request_Entry struct {
+	Entry *Entry `protobuf:"bytes,2,opt,name=entry,proto3,oneof"`
 }
 
 type Request_Quit struct {
@@ -167,7 +170,7 @@ type Request_Quit struct {
 
 func (*Request_Hello) isRequest_Kind() {}
 
-func (*Request_Card) isRequest_Kind() {}
+func (*Request_Entry) isRequest_Kind() {}
 
 func (*Request_Quit) isRequest_Kind() {}
 
@@ -263,8 +266,11 @@ type Hello struct {
 	Transport    string                 `protobuf:"bytes,5,opt,name=transport,proto3" json:"transport,omitempty"`
 	SlotBytes    uint32                 `protobuf:"varint,6,opt,name=slot_bytes,json=slotBytes,proto3" json:"slot_bytes,omitempty"`
 	CounterStart uint32                 `protobuf:"varint,7,opt,name=counter_start,json=counterStart,proto3" json:"counter_start,omitempty"`
-	// For error messages, such as "pid 7 on node3".
+	// Error messages use this to name the process, as in "pid 7 on node3".
 	Origin        string `protobuf:"bytes,8,opt,name=origin,proto3" json:"origin,omitempty"`
+	Order         string `protobuf:"bytes,9,opt,name=order,proto3" json:"order,omitempty"`
+	Encrypt       bool   `protobuf:"varint,10,opt,name=encrypt,proto3" json:"encrypt,omitempty"`
+	NoPeerAccess  bool   `protobuf:"varint,11,opt,name=no_peer_access,json=noPeerAccess,proto3" json:"no_peer_access,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -355,33 +361,54 @@ func (x *Hello) GetOrigin() string {
 	return ""
 }
 
-// Card is what a rank tells all others in one round.
-type Card struct {
+func (x *Hello) GetOrder() string {
+	if x != nil {
+		return x.Order
+	}
+	return ""
+}
+
+func (x *Hello) GetEncrypt() bool {
+	if x != nil {
+		return x.Encrypt
+	}
+	return false
+}
+
+func (x *Hello) GetNoPeerAccess() bool {
+	if x != nil {
+		return x.NoPeerAccess
+	}
+	return false
+}
+
+// An Entry is what a rank tells all others in one round.
+type Entry struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Kind:
 	//
-	//	*Card_Identity
-	//	*Card_Machine
-	//	*Card_Endpoints
-	Kind          isCard_Kind `protobuf_oneof:"kind"`
+	//	*Entry_Identity
+	//	*Entry_Machine
+	//	*Entry_Endpoints
+	Kind          isEntry_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Card) Reset() {
-	*x = Card{}
+func (x *Entry) Reset() {
+	*x = Entry{}
 	mi := &file_rendezvous_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Card) String() string {
+func (x *Entry) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Card) ProtoMessage() {}
+func (*Entry) ProtoMessage() {}
 
-func (x *Card) ProtoReflect() protoreflect.Message {
+func (x *Entry) ProtoReflect() protoreflect.Message {
 	mi := &file_rendezvous_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -393,78 +420,78 @@ func (x *Card) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Card.ProtoReflect.Descriptor instead.
-func (*Card) Descriptor() ([]byte, []int) {
+// Deprecated: Use Entry.ProtoReflect.Descriptor instead.
+func (*Entry) Descriptor() ([]byte, []int) {
 	return file_rendezvous_proto_rawDescGZIP(), []int{3}
 }
 
-func (x *Card) GetKind() isCard_Kind {
+func (x *Entry) GetKind() isEntry_Kind {
 	if x != nil {
 		return x.Kind
 	}
 	return nil
 }
 
-func (x *Card) GetIdentity() *Identity {
+func (x *Entry) GetIdentity() *Identity {
 	if x != nil {
-		if x, ok := x.Kind.(*Card_Identity); ok {
+		if x, ok := x.Kind.(*Entry_Identity); ok {
 			return x.Identity
 		}
 	}
 	return nil
 }
 
-func (x *Card) GetMachine() uint32 {
+func (x *Entry) GetMachine() uint32 {
 	if x != nil {
-		if x, ok := x.Kind.(*Card_Machine); ok {
+		if x, ok := x.Kind.(*Entry_Machine); ok {
 			return x.Machine
 		}
 	}
 	return 0
 }
 
-func (x *Card) GetEndpoints() *Endpoints {
+func (x *Entry) GetEndpoints() *Endpoints {
 	if x != nil {
-		if x, ok := x.Kind.(*Card_Endpoints); ok {
+		if x, ok := x.Kind.(*Entry_Endpoints); ok {
 			return x.Endpoints
 		}
 	}
 	return nil
 }
 
-type isCard_Kind interface {
-	isCard_Kind()
+type isEntry_Kind interface {
+	isEntry_Kind()
 }
 
-type Card_Identity struct {
+type Entry_Identity struct {
 	Identity *Identity `protobuf:"bytes,1,opt,name=identity,proto3,oneof"`
 }
 
-type Card_Machine struct {
-	// The lowest rank whose Unix socket this rank can reach.
+type Entry_Machine struct {
+	// This is the lowest rank whose Unix socket this rank can reach.
 	Machine uint32 `protobuf:"varint,2,opt,name=machine,proto3,oneof"`
 }
 
-type Card_Endpoints struct {
+type Entry_Endpoints struct {
 	Endpoints *Endpoints `protobuf:"bytes,3,opt,name=endpoints,proto3,oneof"`
 }
 
-func (*Card_Identity) isCard_Kind() {}
+func (*Entry_Identity) isEntry_Kind() {}
 
-func (*Card_Machine) isCard_Kind() {}
+func (*Entry_Machine) isEntry_Kind() {}
 
-func (*Card_Endpoints) isCard_Kind() {}
+func (*Entry_Endpoints) isEntry_Kind() {}
 
 type Identity struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Random; names the rank's Unix socket, and greets those who connect to it.
+	// This random ID names the rank's Unix socket, and is part of the greeting on all its sockets.
 	Listener []byte `protobuf:"bytes,1,opt,name=listener,proto3" json:"listener,omitempty"`
-	// Random; shared by the ranks of one process.
+	// The ranks of one process share this random number.
 	Process  uint64 `protobuf:"fixed64,2,opt,name=process,proto3" json:"process,omitempty"`
 	Pid      uint32 `protobuf:"varint,3,opt,name=pid,proto3" json:"pid,omitempty"`
 	Hostname string `protobuf:"bytes,4,opt,name=hostname,proto3" json:"hostname,omitempty"`
 	HostId   []byte `protobuf:"bytes,5,opt,name=host_id,json=hostId,proto3" json:"host_id,omitempty"`
-	// From rank 0 only, both random: the job's name, and the salt of its key.
+	// Only rank 0 sets these two random values: the job's name and the salt of its key.
 	Job           string `protobuf:"bytes,6,opt,name=job,proto3" json:"job,omitempty"`
 	Salt          []byte `protobuf:"bytes,7,opt,name=salt,proto3" json:"salt,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -555,7 +582,9 @@ type Endpoints struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	Addresses []string               `protobuf:"bytes,1,rep,name=addresses,proto3" json:"addresses,omitempty"`
 	// The rank listens on all its addresses, not only on those listed.
-	Wildcard      bool `protobuf:"varint,2,opt,name=wildcard,proto3" json:"wildcard,omitempty"`
+	Wildcard bool `protobuf:"varint,2,opt,name=wildcard,proto3" json:"wildcard,omitempty"`
+	// If GOMPI_INTERFACE is set, this gives the position in it of each address's interface.
+	Interfaces    []uint32 `protobuf:"varint,3,rep,packed,name=interfaces,proto3" json:"interfaces,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -604,10 +633,17 @@ func (x *Endpoints) GetWildcard() bool {
 	return false
 }
 
-// Round holds every rank's card, by rank.
+func (x *Endpoints) GetInterfaces() []uint32 {
+	if x != nil {
+		return x.Interfaces
+	}
+	return nil
+}
+
+// Round holds every rank's entry, by rank.
 type Round struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
-	Cards         []*Card                `protobuf:"bytes,1,rep,name=cards,proto3" json:"cards,omitempty"`
+	Entries       []*Entry               `protobuf:"bytes,1,rep,name=entries,proto3" json:"entries,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -642,20 +678,22 @@ func (*Round) Descriptor() ([]byte, []int) {
 	return file_rendezvous_proto_rawDescGZIP(), []int{6}
 }
 
-func (x *Round) GetCards() []*Card {
+func (x *Round) GetEntries() []*Entry {
 	if x != nil {
-		return x.Cards
+		return x.Entries
 	}
 	return nil
 }
 
 // Quit is a rank's notice that it gives up.
 type Quit struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	TimedOut      bool                   `protobuf:"varint,1,opt,name=timed_out,json=timedOut,proto3" json:"timed_out,omitempty"`
-	Reason        string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	TimedOut bool                   `protobuf:"varint,1,opt,name=timed_out,json=timedOut,proto3" json:"timed_out,omitempty"`
+	Reason   string                 `protobuf:"bytes,2,opt,name=reason,proto3" json:"reason,omitempty"`
+	// After a timeout, this names the setting that gave it.
+	TimeoutSetting string `protobuf:"bytes,3,opt,name=timeout_setting,json=timeoutSetting,proto3" json:"timeout_setting,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Quit) Reset() {
@@ -698,6 +736,13 @@ func (x *Quit) GetTimedOut() bool {
 func (x *Quit) GetReason() string {
 	if x != nil {
 		return x.Reason
+	}
+	return ""
+}
+
+func (x *Quit) GetTimeoutSetting() string {
+	if x != nil {
+		return x.TimeoutSetting
 	}
 	return ""
 }
@@ -759,16 +804,16 @@ var File_rendezvous_proto protoreflect.FileDescriptor
 
 const file_rendezvous_proto_rawDesc = "" +
 	"\n" +
-	"\x10rendezvous.proto\x12\x05gompi\"}\n" +
+	"\x10rendezvous.proto\x12\x05gompi\"\x80\x01\n" +
 	"\aRequest\x12$\n" +
-	"\x05hello\x18\x01 \x01(\v2\f.gompi.HelloH\x00R\x05hello\x12!\n" +
-	"\x04card\x18\x02 \x01(\v2\v.gompi.CardH\x00R\x04card\x12!\n" +
+	"\x05hello\x18\x01 \x01(\v2\f.gompi.HelloH\x00R\x05hello\x12$\n" +
+	"\x05entry\x18\x02 \x01(\v2\f.gompi.EntryH\x00R\x05entry\x12!\n" +
 	"\x04quit\x18\x03 \x01(\v2\v.gompi.QuitH\x00R\x04quitB\x06\n" +
 	"\x04kind\"a\n" +
 	"\x05Reply\x12$\n" +
 	"\x05round\x18\x01 \x01(\v2\f.gompi.RoundH\x00R\x05round\x12*\n" +
 	"\afailure\x18\x02 \x01(\v2\x0e.gompi.FailureH\x00R\afailureB\x06\n" +
-	"\x04kind\"\xd9\x01\n" +
+	"\x04kind\"\xaf\x02\n" +
 	"\x05Hello\x12\x1a\n" +
 	"\bprotocol\x18\x01 \x01(\rR\bprotocol\x12\x12\n" +
 	"\x04rank\x18\x02 \x01(\rR\x04rank\x12\x12\n" +
@@ -778,8 +823,12 @@ const file_rendezvous_proto_rawDesc = "" +
 	"\n" +
 	"slot_bytes\x18\x06 \x01(\rR\tslotBytes\x12#\n" +
 	"\rcounter_start\x18\a \x01(\rR\fcounterStart\x12\x16\n" +
-	"\x06origin\x18\b \x01(\tR\x06origin\"\x8b\x01\n" +
-	"\x04Card\x12-\n" +
+	"\x06origin\x18\b \x01(\tR\x06origin\x12\x14\n" +
+	"\x05order\x18\t \x01(\tR\x05order\x12\x18\n" +
+	"\aencrypt\x18\n" +
+	" \x01(\bR\aencrypt\x12$\n" +
+	"\x0eno_peer_access\x18\v \x01(\bR\fnoPeerAccess\"\x8c\x01\n" +
+	"\x05Entry\x12-\n" +
 	"\bidentity\x18\x01 \x01(\v2\x0f.gompi.IdentityH\x00R\bidentity\x12\x1a\n" +
 	"\amachine\x18\x02 \x01(\rH\x00R\amachine\x120\n" +
 	"\tendpoints\x18\x03 \x01(\v2\x10.gompi.EndpointsH\x00R\tendpointsB\x06\n" +
@@ -791,23 +840,28 @@ const file_rendezvous_proto_rawDesc = "" +
 	"\bhostname\x18\x04 \x01(\tR\bhostname\x12\x17\n" +
 	"\ahost_id\x18\x05 \x01(\fR\x06hostId\x12\x10\n" +
 	"\x03job\x18\x06 \x01(\tR\x03job\x12\x12\n" +
-	"\x04salt\x18\a \x01(\fR\x04salt\"E\n" +
+	"\x04salt\x18\a \x01(\fR\x04salt\"e\n" +
 	"\tEndpoints\x12\x1c\n" +
 	"\taddresses\x18\x01 \x03(\tR\taddresses\x12\x1a\n" +
-	"\bwildcard\x18\x02 \x01(\bR\bwildcard\"*\n" +
-	"\x05Round\x12!\n" +
-	"\x05cards\x18\x01 \x03(\v2\v.gompi.CardR\x05cards\";\n" +
+	"\bwildcard\x18\x02 \x01(\bR\bwildcard\x12\x1e\n" +
+	"\n" +
+	"interfaces\x18\x03 \x03(\rR\n" +
+	"interfaces\"/\n" +
+	"\x05Round\x12&\n" +
+	"\aentries\x18\x01 \x03(\v2\f.gompi.EntryR\aentries\"d\n" +
 	"\x04Quit\x12\x1b\n" +
 	"\ttimed_out\x18\x01 \x01(\bR\btimedOut\x12\x16\n" +
-	"\x06reason\x18\x02 \x01(\tR\x06reason\"\xab\x01\n" +
+	"\x06reason\x18\x02 \x01(\tR\x06reason\x12'\n" +
+	"\x0ftimeout_setting\x18\x03 \x01(\tR\x0etimeoutSetting\"\xbd\x01\n" +
 	"\aFailure\x12*\n" +
 	"\x05class\x18\x01 \x01(\x0e2\x14.gompi.Failure.ClassR\x05class\x12\x18\n" +
-	"\amessage\x18\x02 \x01(\tR\amessage\"Z\n" +
+	"\amessage\x18\x02 \x01(\tR\amessage\"l\n" +
 	"\x05Class\x12\x15\n" +
 	"\x11CLASS_UNSPECIFIED\x10\x00\x12\x12\n" +
 	"\x0eCLASS_MISMATCH\x10\x01\x12\x13\n" +
 	"\x0fCLASS_PEER_LOST\x10\x02\x12\x11\n" +
-	"\rCLASS_TIMEOUT\x10\x0326\n" +
+	"\rCLASS_TIMEOUT\x10\x03\x12\x10\n" +
+	"\fCLASS_SYSTEM\x10\x0426\n" +
 	"\n" +
 	"Rendezvous\x12(\n" +
 	"\x04Join\x12\x0e.gompi.Request\x1a\f.gompi.Reply(\x010\x01B\x1eZ\x1cgithub.com/gompi/gompi/protob\x06proto3"
@@ -831,7 +885,7 @@ var file_rendezvous_proto_goTypes = []any{
 	(*Request)(nil),    // 1: gompi.Request
 	(*Reply)(nil),      // 2: gompi.Reply
 	(*Hello)(nil),      // 3: gompi.Hello
-	(*Card)(nil),       // 4: gompi.Card
+	(*Entry)(nil),      // 4: gompi.Entry
 	(*Identity)(nil),   // 5: gompi.Identity
 	(*Endpoints)(nil),  // 6: gompi.Endpoints
 	(*Round)(nil),      // 7: gompi.Round
@@ -840,13 +894,13 @@ var file_rendezvous_proto_goTypes = []any{
 }
 var file_rendezvous_proto_depIdxs = []int32{
 	3,  // 0: gompi.Request.hello:type_name -> gompi.Hello
-	4,  // 1: gompi.Request.card:type_name -> gompi.Card
+	4,  // 1: gompi.Request.entry:type_name -> gompi.Entry
 	8,  // 2: gompi.Request.quit:type_name -> gompi.Quit
 	7,  // 3: gompi.Reply.round:type_name -> gompi.Round
 	9,  // 4: gompi.Reply.failure:type_name -> gompi.Failure
-	5,  // 5: gompi.Card.identity:type_name -> gompi.Identity
-	6,  // 6: gompi.Card.endpoints:type_name -> gompi.Endpoints
-	4,  // 7: gompi.Round.cards:type_name -> gompi.Card
+	5,  // 5: gompi.Entry.identity:type_name -> gompi.Identity
+	6,  // 6: gompi.Entry.endpoints:type_name -> gompi.Endpoints
+	4,  // 7: gompi.Round.entries:type_name -> gompi.Entry
 	0,  // 8: gompi.Failure.class:type_name -> gompi.Failure.Class
 	1,  // 9: gompi.Rendezvous.Join:input_type -> gompi.Request
 	2,  // 10: gompi.Rendezvous.Join:output_type -> gompi.Reply
@@ -864,7 +918,7 @@ func file_rendezvous_proto_init() {
 	}
 	file_rendezvous_proto_msgTypes[0].OneofWrappers = []any{
 		(*Request_Hello)(nil),
-		(*Request_Card)(nil),
+		(*Request_Entry)(nil),
 		(*Request_Quit)(nil),
 	}
 	file_rendezvous_proto_msgTypes[1].OneofWrappers = []any{
@@ -872,9 +926,9 @@ func file_rendezvous_proto_init() {
 		(*Reply_Failure)(nil),
 	}
 	file_rendezvous_proto_msgTypes[3].OneofWrappers = []any{
-		(*Card_Identity)(nil),
-		(*Card_Machine)(nil),
-		(*Card_Endpoints)(nil),
+		(*Entry_Identity)(nil),
+		(*Entry_Machine)(nil),
+		(*Entry_Endpoints)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{

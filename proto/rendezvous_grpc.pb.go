@@ -28,8 +28,8 @@ const (
 //
 // Rendezvous is served by rank 0 while a job starts, on connections that have proved the secret.
 type RendezvousClient interface {
-	// Join is one rank's whole visit: a hello, then a fixed number of rounds. In each, every rank
-	// hands in a card and gets everyone's back. A stream that breaks early fails the job.
+	// Join carries a rank's hello and then a fixed number of rounds. In each round, every rank sends
+	// one entry and receives those of all ranks. A stream that breaks early fails the job.
 	Join(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[Request, Reply], error)
 }
 
@@ -60,8 +60,8 @@ type Rendezvous_JoinClient = grpc.BidiStreamingClient[Request, Reply]
 //
 // Rendezvous is served by rank 0 while a job starts, on connections that have proved the secret.
 type RendezvousServer interface {
-	// Join is one rank's whole visit: a hello, then a fixed number of rounds. In each, every rank
-	// hands in a card and gets everyone's back. A stream that breaks early fails the job.
+	// Join carries a rank's hello and then a fixed number of rounds. In each round, every rank sends
+	// one entry and receives those of all ranks. A stream that breaks early fails the job.
 	Join(grpc.BidiStreamingServer[Request, Reply]) error
 	mustEmbedUnimplementedRendezvousServer()
 }

@@ -42,7 +42,7 @@ func TestDoctorWithoutAGPU(t *testing.T) {
 func TestDoctorFails(t *testing.T) {
 	for setting, want := range map[string]string{
 		"GOMPI_VCIS=many":         `FAILED: GOMPI_VCIS is "many"`,
-		"GOMPI_INTERFACE=absent0": `FAILED: GOMPI_INTERFACE is "absent0"`,
+		"GOMPI_INTERFACE=absent0": `FAILED: GOMPI_INTERFACE names "absent0"`,
 	} {
 		got := finish(t, command(t, []string{setting, "CUDA_VISIBLE_DEVICES="}, "doctor"))
 		contains(t, got.stdout, want)

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"math"
 	"os"
+	"strings"
 	"time"
 )
 
@@ -22,16 +23,8 @@ const (
 	ShortestTimeout = time.Millisecond
 	// NoTimeout is 73 years: never reached, yet far enough from overflow to compute deadlines with.
 	NoTimeout = time.Duration(math.MaxInt64 / 4)
-)
-
-// Transport restricts the links that a job uses.
-type Transport string
-
-// The transports.
-const (
-	Auto Transport = "auto" // shared memory within a host, TCP beyond
-	SHM  Transport = "shm"  // one host only
-	TCP  Transport = "tcp"  // every rank acts as a host of its own
+	// longestHeartbeat keeps the keep-alive periods within the 32,767 seconds that the kernel takes.
+	longestHeartbeat = 12 * time.Hour
 )
 
 // Tuning lets tests reach corner cases with little data. Zero values mean the defaults.
@@ -43,17 +36,24 @@ type Tuning struct {
 // Config is one rank's settings.
 type Config struct {
 	Rank, Size int
-	JobRanks   []int // each rank's number in a larger job, for messages; or nil
+	JobRanks   []int // If not nil, messages use it to give each rank's number in a larger job.
 	Transport  Transport
-	HostID     string        // ranks with different values act as different hosts
-	Interface  string        // the only network interface to offer to other hosts
-	VCIs       int           // in all, VCI 0 included
-	Timeout    time.Duration // for init and for operations
-	Heartbeat  time.Duration // how long a silent host is believed to be alive
-	Device     int           // CUDA ordinal, or -1 if unset
-	TraceDir   string
-	Log        *slog.Logger // never nil
-	Tuning     Tuning
+	Order      Order
+	Encrypt    bool     // TCP connections between hosts use TLS.
+	HostID     string   // Ranks with different values act as different hosts.
+	Interfaces []string // If there are any, other hosts reach this rank only through them.
+	VCIs       int      // The count includes VCI 0.
+
+	Timeout       time.Duration // It bounds init and every wait for a peer.
+	TimeoutInCode bool          // An option gave the timeout, so GOMPI_TIMEOUT has no effect.
+	Heartbeat     time.Duration // A host that is silent for longer counts as lost.
+
+	Device       int  // It is a CUDA ordinal, or -1 if unset.
+	NoPeerAccess bool // No rank maps the device memory of another.
+
+	TraceDir string
+	Log      *slog.Logger // It is never nil.
+	Tuning   Tuning
 
 	// Rank 0 is found by Ticket if there is one, else by Launch on its own host and by Address
 	// and Port from other hosts.
@@ -64,9 +64,17 @@ type Config struct {
 	Launch  Launch
 }
 
+// TimeoutSetting names the setting that gave the timeout, for an error that advises raising it.
+func (c *Config) TimeoutSetting() string {
+	if c.TimeoutInCode {
+		return "the timeout given in code (such as torch's timeout=)"
+	}
+	return "GOMPI_TIMEOUT"
+}
+
 // Overrides are settings given in code. Where a field is not nil its variable is not read.
 type Overrides struct {
-	Rank, Size *int // both or neither
+	Rank, Size *int // Set both or neither.
 	JobRanks   []int
 	Address    *string
 	Port       *int
@@ -82,7 +90,7 @@ type Overrides struct {
 // Default gives the settings of a rank in an empty environment.
 func Default(rank, size int) Config {
 	return Config{
-		Rank: rank, Size: size, Transport: Auto, VCIs: DefaultVCIs, Timeout: DefaultTimeout,
+		Rank: rank, Size: size, Transport: Auto, Order: OrderAuto, VCIs: DefaultVCIs, Timeout: DefaultTimeout,
 		Heartbeat: DefaultHeartbeat, Device: -1, Log: newLogger(slog.LevelError),
 	}
 }
@@ -94,20 +102,28 @@ func Load(o Overrides) (Config, error) { return load(os.Getenv, o, true) }
 func LoadUnranked(o Overrides) (Config, error) { return load(os.Getenv, o, false) }
 
 func load(getenv func(string) string, o Overrides, ranked bool) (Config, error) {
-	p := &parser{getenv: getenv}
+	p := &parser{getenv: func(name string) string { return strings.TrimSpace(getenv(name)) }}
 	c := Config{
-		Transport: p.transport(p.setting("GOMPI_TRANSPORT", override("transport", o.Transport))),
-		HostID:    p.setting("GOMPI_HOST_ID", override("host ID", o.HostID)).text,
-		Interface: getenv("GOMPI_INTERFACE"),
-		VCIs:      p.integer(p.setting("GOMPI_VCIS", override("VCIs", o.VCIs)), 1, MaxVCIs, DefaultVCIs),
-		Timeout:   p.duration(p.setting("GOMPI_TIMEOUT", override("timeout", o.Timeout)), ShortestTimeout, DefaultTimeout),
-		Heartbeat: p.duration(p.variable("GOMPI_HEARTBEAT"), time.Second, DefaultHeartbeat),
-		Device:    p.integer(override("device", o.Device), -1, 1<<16, -1),
-		TraceDir:  getenv("GOMPI_TRACE"),
-		Log:       p.logger(p.variable("GOMPI_LOG")),
-		Tuning:    p.tuning(p.variable("GOMPI_TEST_TUNING")),
-		Ticket:    override("ticket", o.Ticket).text,
-		Secret:    p.setting("GOMPI_SECRET", override("secret", o.Secret)).text,
+		Transport:     choose(p, p.setting("GOMPI_TRANSPORT", override("transport", o.Transport)), Auto, SHM, TCP, SHMOFI, OFI),
+		Order:         choose(p, p.variable("GOMPI_ORDER"), OrderAuto, OrderRank, OrderAny),
+		Encrypt:       choose(p, p.variable("GOMPI_ENCRYPT"), "off", "on") == "on",
+		HostID:        p.setting("GOMPI_HOST_ID", override("host ID", o.HostID)).text,
+		Interfaces:    list(p.variable("GOMPI_INTERFACE")),
+		VCIs:          p.integer(p.setting("GOMPI_VCIS", override("VCIs", o.VCIs)), 1, MaxVCIs, DefaultVCIs),
+		Timeout:       p.duration(p.setting("GOMPI_TIMEOUT", override("timeout", o.Timeout)), ShortestTimeout, DefaultTimeout),
+		TimeoutInCode: o.Timeout != nil,
+		Heartbeat:     min(p.duration(p.variable("GOMPI_HEARTBEAT"), time.Second, DefaultHeartbeat), longestHeartbeat),
+		Device:        p.integer(override("device", o.Device), -1, 1<<16, -1),
+		NoPeerAccess:  choose(p, p.variable("GOMPI_P2P"), "auto", "off") == "off",
+		TraceDir:      p.variable("GOMPI_TRACE").text,
+		Log:           p.logger(p.variable("GOMPI_LOG")),
+		Tuning:        p.tuning(p.variable("GOMPI_TEST_TUNING")),
+		Ticket:        override("ticket", o.Ticket).text,
+		Secret:        p.setting("GOMPI_SECRET", override("secret", o.Secret)).text,
+	}
+	if c.Encrypt && c.Transport.UsesLibfabric() {
+		p.fail("GOMPI_ENCRYPT is on, but the transport is %s, and gompi cannot encrypt what libfabric carries: "+
+			"set GOMPI_TRANSPORT to auto, or GOMPI_ENCRYPT to off", c.Transport)
 	}
 	if o.Ticket != nil && c.Ticket == "" {
 		p.fail("the ticket is empty: pass the string that rank 0 got from NewTicket")
@@ -130,7 +146,7 @@ func override[T any](name string, v *T) value {
 	if v == nil {
 		return value{}
 	}
-	return value{source: "the " + name + " option", text: fmt.Sprint(*v)}
+	return value{source: "the " + name + " option", text: strings.TrimSpace(fmt.Sprint(*v))}
 }
 
 func newLogger(level slog.Level) *slog.Logger {

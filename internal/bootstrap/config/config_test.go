@@ -37,15 +37,15 @@ func TestDefaults(t *testing.T) {
 
 func TestEveryVariable(t *testing.T) {
 	got, err := load(env(`RANK=2 WORLD_SIZE=3 MASTER_ADDR=[fd00::1] MASTER_PORT=99 GOMPI_TRANSPORT=TCP GOMPI_HOST_ID=h
-		GOMPI_INTERFACE=ib0 GOMPI_VCIS=64 GOMPI_TIMEOUT=1.5 GOMPI_HEARTBEAT=1m GOMPI_TRACE=/t GOMPI_LOG=off GOMPI_SECRET=s
-		GOMPI_TEST_TUNING=slot=256,counter=4294967290`), Overrides{}, true)
+		GOMPI_INTERFACE=ib0,ib1 GOMPI_VCIS=64 GOMPI_TIMEOUT=1.5 GOMPI_HEARTBEAT=1m GOMPI_TRACE=/t GOMPI_LOG=off GOMPI_SECRET=s
+		GOMPI_TEST_TUNING=slot=256,counter=4294967290 GOMPI_ORDER=rank GOMPI_ENCRYPT=on GOMPI_P2P=off`), Overrides{}, true)
 	if err != nil {
 		t.Fatal(err)
 	}
 	want := Config{
-		Rank: 2, Size: 3, Address: "fd00::1", Port: 99, Transport: TCP, HostID: "h", Interface: "ib0", VCIs: 64,
+		Rank: 2, Size: 3, Address: "fd00::1", Port: 99, Transport: TCP, HostID: "h", Interfaces: []string{"ib0", "ib1"}, VCIs: 64,
 		Timeout: 1500 * time.Millisecond, Heartbeat: time.Minute, TraceDir: "/t", Log: got.Log, Secret: "s",
-		Tuning: Tuning{256, 4294967290}, Device: -1,
+		Tuning: Tuning{256, 4294967290}, Device: -1, Order: OrderRank, Encrypt: true, NoPeerAccess: true,
 	}
 	if !reflect.DeepEqual(got, want) || got.Log.Enabled(t.Context(), slog.LevelError) {
 		t.Errorf("got %+v, want %+v", got, want)
@@ -54,7 +54,8 @@ func TestEveryVariable(t *testing.T) {
 
 func TestMalformedVariableIsNamed(t *testing.T) {
 	for word := range strings.FieldsSeq(`RANK=x RANK=-1 RANK=2 RANK= WORLD_SIZE=0 WORLD_SIZE=4097 WORLD_SIZE= MASTER_PORT=65536
-		MASTER_ADDR=host:1 GOMPI_TRANSPORT=udp GOMPI_VCIS=0 GOMPI_VCIS=65 GOMPI_TIMEOUT=0 GOMPI_TIMEOUT=soon GOMPI_TIMEOUT=inf
+		MASTER_ADDR=host:1 GOMPI_TRANSPORT=udp GOMPI_VCIS=0 GOMPI_VCIS=65 GOMPI_TIMEOUT=0 GOMPI_TIMEOUT=soon GOMPI_TIMEOUT=nan
+		GOMPI_TIMEOUT=-inf GOMPI_TIMEOUT=-99999999999h GOMPI_ORDER=ring GOMPI_ENCRYPT=maybe GOMPI_P2P=on
 		GOMPI_HEARTBEAT=10ms GOMPI_LOG=loud GOMPI_TEST_TUNING=slot GOMPI_TEST_TUNING=counter=4294967296`) {
 		name, _, _ := strings.Cut(word, "=")
 		_, err := load(env("RANK=0 WORLD_SIZE=2 "+word), Overrides{}, true)
@@ -73,7 +74,7 @@ func TestOverridesHideTheirVariables(t *testing.T) {
 	got, err := load(junk, o, true)
 	want := Config{
 		Rank: 1, Size: 4, Address: "node", VCIs: 2, Timeout: time.Hour, Transport: SHM, Device: 3, HostID: "h",
-		Heartbeat: DefaultHeartbeat, Log: got.Log,
+		Heartbeat: DefaultHeartbeat, Log: got.Log, Order: OrderAuto, TimeoutInCode: true,
 	}
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, %v, want %+v", got, err, want)

@@ -4,14 +4,17 @@ import (
 	"log/slog"
 	"math"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
+	"unicode"
 
 	"github.com/gompi/gompi/internal/base/fault"
 )
 
-// value is a setting's text and where it came from. Empty text means unset.
+// value is a setting's text, without the white space around it, and where it came from. Empty text
+// means that the setting is unset.
 type value struct{ source, text string }
 
 // parser turns values into settings and keeps the first error.
@@ -43,7 +46,7 @@ func (p *parser) integer(v value, least, most, unset int) int {
 	if v.text == "" {
 		return unset
 	}
-	n, err := strconv.Atoi(strings.TrimSpace(v.text))
+	n, err := strconv.Atoi(v.text)
 	if err != nil || n < least || n > most {
 		p.reject(v, "a whole number from "+strconv.Itoa(least)+" to "+strconv.Itoa(most))
 		return unset
@@ -55,31 +58,45 @@ func (p *parser) duration(v value, least, unset time.Duration) time.Duration {
 	if v.text == "" {
 		return unset
 	}
-	text := strings.TrimSpace(v.text)
-	if _, err := strconv.ParseFloat(text, 64); err == nil {
-		text += "s"
-	}
-	d, err := time.ParseDuration(text)
-	if err != nil || d < least {
-		p.reject(v, "a duration of at least "+least.String()+", such as 30 (seconds), 90s or 10m")
+	d, ok := ParseDuration(v.text)
+	if !ok || d < least {
+		p.reject(v, "a duration of at least "+least.String()+", such as 30 (seconds), 90s or 10m, or else none")
 		return unset
 	}
-	return min(d, NoTimeout)
+	return d
 }
 
-func (p *parser) transport(v value) Transport {
-	switch t := Transport(strings.ToLower(v.text)); t {
-	case Auto, SHM, TCP:
-		return t
-	case "":
-	default:
-		p.reject(v, "auto, shm or tcp")
+// compact removes the white space from text and puts it in lower case.
+func compact(text string) string { return strings.ToLower(strings.Join(strings.Fields(text), "")) }
+
+// choose reads one of several words. The first is the default.
+func choose[T ~string](p *parser, v value, words ...T) T {
+	word := T(compact(v.text))
+	if slices.Contains(words, word) {
+		return word
 	}
-	return Auto
+	if word != "" {
+		want := string(words[0])
+		for _, other := range words[1 : len(words)-1] {
+			want += ", " + string(other)
+		}
+		p.reject(v, want+" or "+string(words[len(words)-1]))
+	}
+	return words[0]
+}
+
+// list reads names that commas or white space separate, and leaves out repetitions.
+func list(v value) (names []string) {
+	for name := range strings.FieldsFuncSeq(v.text, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
+		if !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names
 }
 
 func (p *parser) address(v value) string {
-	host := strings.TrimSpace(v.text)
+	host := v.text
 	if strings.HasPrefix(host, "[") && strings.HasSuffix(host, "]") {
 		host = host[1 : len(host)-1]
 	}
@@ -90,7 +107,7 @@ func (p *parser) address(v value) string {
 }
 
 func (p *parser) logger(v value) *slog.Logger {
-	switch strings.ToLower(v.text) {
+	switch choose(p, v, "error", "warn", "info", "debug", "off") {
 	case "off":
 		return slog.New(slog.DiscardHandler)
 	case "debug":
@@ -99,9 +116,6 @@ func (p *parser) logger(v value) *slog.Logger {
 		return newLogger(slog.LevelInfo)
 	case "warn":
 		return newLogger(slog.LevelWarn)
-	case "error", "":
-	default:
-		p.reject(v, "error, warn, info, debug or off")
 	}
 	return newLogger(slog.LevelError)
 }
@@ -110,7 +124,7 @@ func (p *parser) tuning(v value) (t Tuning) {
 	if v.text == "" {
 		return t
 	}
-	for field := range strings.SplitSeq(v.text, ",") {
+	for field := range strings.SplitSeq(compact(v.text), ",") {
 		key, text, _ := strings.Cut(field, "=")
 		n, err := strconv.ParseUint(text, 10, 32)
 		switch {

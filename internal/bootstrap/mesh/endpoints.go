@@ -19,14 +19,14 @@ func (j *joiner) exchangeEndpoints(ctx context.Context) error {
 	if err != nil {
 		return fault.New(fault.Class(err), "rank %d cannot listen for other hosts: %s", j.rank, fault.Text(err))
 	}
-	cards, err := j.session.Exchange(ctx, &proto.Card{Kind: &proto.Card_Endpoints{Endpoints: mine}})
+	entries, err := j.session.Exchange(ctx, &proto.Entry{Kind: &proto.Entry_Endpoints{Endpoints: mine}})
 	if err != nil || j.hosts == 1 {
 		return err
 	}
 	own := route.OwnAddresses()
-	for rank, card := range cards {
+	for rank, entry := range entries {
 		p := &j.peers[rank]
-		for _, text := range card.GetEndpoints().GetAddresses() {
+		for _, text := range entry.GetEndpoints().GetAddresses() {
 			address, err := netip.ParseAddrPort(text)
 			if err != nil {
 				return j.malformed()
@@ -36,7 +36,7 @@ func (j *joiner) exchangeEndpoints(ctx context.Context) error {
 		if len(p.addresses) == 0 {
 			return j.malformed()
 		}
-		j.orderAddresses(p, card.GetEndpoints().GetWildcard(), own)
+		j.orderAddresses(p, entry.GetEndpoints().GetWildcard(), own)
 	}
 	return nil
 }
@@ -52,11 +52,12 @@ func (j *joiner) listenTCP() (*proto.Endpoints, error) {
 		}
 		return j.listenOn(loopbacks[1:])
 	}
-	offer, err := route.Offer(j.cfg.Interface)
+	byInterface, err := route.Offer(j.cfg.Interfaces)
 	if err != nil {
 		return nil, err
 	}
-	if j.cfg.Interface != "" {
+	offer := slices.Concat(byInterface...)
+	if len(j.cfg.Interfaces) > 0 {
 		return j.listenOn(offer)
 	}
 

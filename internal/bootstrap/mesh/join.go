@@ -25,8 +25,8 @@ import (
 func Join(ctx context.Context, cfg config.Config) (node *Node, err error) {
 	ctx, cancel := context.WithTimeout(ctx, cfg.Timeout)
 	defer cancel()
-	if cfg.Interface != "" {
-		if _, err := route.Offer(cfg.Interface); err != nil {
+	if len(cfg.Interfaces) > 0 {
+		if _, err := route.Offer(cfg.Interfaces); err != nil {
 			return nil, err
 		}
 	}
@@ -67,8 +67,8 @@ func (j *joiner) introduce(ctx context.Context) error {
 	if err != nil {
 		return fault.New(fault.ErrSystem, "rank %d cannot listen: %w", j.cfg.Rank, err)
 	}
-	cards, err := j.session.Exchange(ctx, &proto.Card{Kind: &proto.Card_Identity{Identity: j.identity(id)}})
-	if err == nil && slices.ContainsFunc(cards, func(c *proto.Card) bool { return len(c.GetIdentity().GetListener()) != len(id) }) {
+	entries, err := j.session.Exchange(ctx, &proto.Entry{Kind: &proto.Entry_Identity{Identity: j.identity(id)}})
+	if err == nil && slices.ContainsFunc(entries, func(c *proto.Entry) bool { return len(c.GetIdentity().GetListener()) != len(id) }) {
 		err = j.malformed()
 	}
 	if err != nil {
@@ -76,14 +76,14 @@ func (j *joiner) introduce(ctx context.Context) error {
 		return err
 	}
 
-	first := cards[0].GetIdentity()
+	first := entries[0].GetIdentity()
 	n := &Node{
-		rank: j.cfg.Rank, job: first.GetJob(), heartbeat: j.cfg.Heartbeat, peers: make([]peer, len(cards)),
+		rank: j.cfg.Rank, job: first.GetJob(), heartbeat: j.cfg.Heartbeat, peers: make([]peer, len(entries)),
 		// The salt gives each job its own key. In a job without a secret, it is the secret.
 		key: auth.DeriveKey(j.session.Secret, first.GetSalt()),
 	}
-	for rank, card := range cards {
-		who := card.GetIdentity()
+	for rank, entry := range entries {
+		who := entry.GetIdentity()
 		n.peers[rank].Member = Member{SameProcess: who.GetProcess() == forksafe.Process, PID: int(who.GetPid()), Hostname: who.GetHostname()}
 		n.peers[rank].listener = auth.ID(who.GetListener())
 		j.hostIDs = append(j.hostIDs, string(who.GetHostId()))
@@ -110,7 +110,7 @@ func (j *joiner) identity(listener auth.ID) *proto.Identity {
 }
 
 func (j *joiner) malformed() error {
-	return fault.New(fault.ErrMismatch, "rank %d got a malformed card in init: use the same version of gompi on all ranks", j.cfg.Rank)
+	return fault.New(fault.ErrMismatch, "rank %d got a malformed entry in init: use the same version of gompi on all ranks", j.cfg.Rank)
 }
 
 func (j *joiner) findHosts(ctx context.Context) error {
@@ -118,7 +118,7 @@ func (j *joiner) findHosts(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	cards, err := j.session.Exchange(ctx, &proto.Card{Kind: &proto.Card_Machine{Machine: uint32(machine)}})
+	entries, err := j.session.Exchange(ctx, &proto.Entry{Kind: &proto.Entry_Machine{Machine: uint32(machine)}})
 	if err != nil {
 		return err
 	}
@@ -127,12 +127,12 @@ func (j *joiner) findHosts(ctx context.Context) error {
 		hostID  string
 	}
 	hosts := map[place]int{}
-	for rank, card := range cards {
+	for rank, entry := range entries {
 		p := &j.peers[rank]
-		p.machine = int(card.GetMachine())
+		p.machine = int(entry.GetMachine())
 		at := place{p.machine, j.hostIDs[rank]}
 		host, known := hosts[at]
-		if !known || j.cfg.Transport == config.TCP {
+		if !known || j.cfg.Transport.SeparatesRanks() {
 			host, hosts[at] = j.hosts, j.hosts
 			j.hosts++
 		}

@@ -24,6 +24,8 @@ func TestHosts(t *testing.T) {
 		"one host": {func(*config.Config) {}, []int{0, 0, 0}},
 		"secret":   {func(c *config.Config) { c.Secret = "s" }, []int{0, 0}},
 		"tcp":      {overTCP, []int{0, 1, 2}},
+		"ofi":      {func(c *config.Config) { c.Transport = config.OFI }, []int{0, 1}},
+		"shm+ofi":  {func(c *config.Config) { c.Transport = config.SHMOFI }, []int{0, 0}},
 		"host IDs": {func(c *config.Config) { c.HostID = []string{"z", "", "z", "a", ""}[c.Rank] }, []int{0, 1, 0, 2, 1}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -127,13 +129,16 @@ func TestTwoJobsAtOnce(t *testing.T) {
 
 func TestDisagreementReachesEveryRank(t *testing.T) {
 	for phrase, edit := range map[string]func(*config.Config){
-		"4 on rank 2":                  func(c *config.Config) { c.Size = 4 },
-		"(GOMPI_VCIS) is 8":            func(c *config.Config) { c.VCIs = 3 },
-		"but tcp on rank 2":            overTCP,
-		"but 256 on rank 2":            func(c *config.Config) { c.Tuning.SlotBytes = 256 },
-		"but 7 on rank 2":              func(c *config.Config) { c.Tuning.CounterStart = 7 },
-		"two processes claim rank 1 (": func(c *config.Config) { c.Rank = 1 },
-		"two processes claim rank 0 (": func(c *config.Config) { c.Rank = 0 },
+		"4 on rank 2":                    func(c *config.Config) { c.Size = 4 },
+		"(GOMPI_VCIS) is 8":              func(c *config.Config) { c.VCIs = 3 },
+		"but tcp on rank 2":              overTCP,
+		"(GOMPI_ORDER) is auto on rank":  func(c *config.Config) { c.Order = config.OrderAny },
+		"(GOMPI_ENCRYPT) is off on rank": func(c *config.Config) { c.Encrypt = true },
+		"(GOMPI_P2P) is auto on rank":    func(c *config.Config) { c.NoPeerAccess = true },
+		"but 256 on rank 2":              func(c *config.Config) { c.Tuning.SlotBytes = 256 },
+		"but 7 on rank 2":                func(c *config.Config) { c.Tuning.CounterStart = 7 },
+		"two processes claim rank 1 (":   func(c *config.Config) { c.Rank = 1 },
+		"two processes claim rank 0 (":   func(c *config.Config) { c.Rank = 0 },
 	} {
 		t.Run(phrase, func(t *testing.T) {
 			t.Parallel()
@@ -202,7 +207,7 @@ func TestSettingsThatCannotWork(t *testing.T) {
 		"MASTER_PORT is not set": func(c *config.Config) { c.Launch.ID = "" },
 		"MASTER_ADDR is not set": func(c *config.Config) { c.Launch.SeveralHosts = true },
 		"set GOMPI_SECRET":       func(c *config.Config) { c.Launch.SeveralHosts, c.Address, c.Port = true, "node0", 1 },
-		"GOMPI_INTERFACE":        func(c *config.Config) { c.Interface = "no-such" },
+		"GOMPI_INTERFACE":        func(c *config.Config) { c.Interfaces = []string{"lo", "no-such"} },
 		"ticket is malformed":    func(c *config.Config) { c.Ticket = "gompi1,00" },
 	} {
 		_, errs := tryJoin(t.Context(), job(2, edit))

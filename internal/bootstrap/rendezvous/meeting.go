@@ -22,7 +22,7 @@ type meeting struct {
 	first    *proto.Hello // what the others are compared with
 	expected int          // the greatest size that anyone claimed
 	guests   map[uint32]*guest
-	cards    map[uint32]*proto.Card // of the current round
+	entries  map[uint32]*proto.Entry // of the current round
 	round    int
 	failure  *proto.Failure
 }
@@ -35,7 +35,7 @@ type guest struct {
 func newMeeting(closeDoor func()) *meeting {
 	m := &meeting{
 		full: make(chan struct{}), decided: make(chan struct{}),
-		guests: map[uint32]*guest{}, cards: map[uint32]*proto.Card{},
+		guests: map[uint32]*guest{}, entries: map[uint32]*proto.Entry{},
 	}
 	m.closeDoor = sync.OnceFunc(func() {
 		closeDoor()
@@ -81,6 +81,11 @@ func (m *meeting) arrive(hello *proto.Hello) (*guest, bool) {
 	return g, m.failure == nil
 }
 
+var (
+	onOff   = map[bool]string{true: "on", false: "off"}
+	offAuto = map[bool]string{true: "off", false: "auto"}
+)
+
 func disagreement(a, b *proto.Hello) string {
 	if b.GetRank() >= b.GetSize() || b.GetSize() > config.MaxRanks {
 		return fmt.Sprintf("%s claims to be rank %d of %d", b.GetOrigin(), b.GetRank(), b.GetSize())
@@ -98,6 +103,9 @@ func disagreement(a, b *proto.Hello) string {
 	compare("the number of ranks (WORLD_SIZE)", a.GetSize(), b.GetSize())
 	compare("the number of VCIs (GOMPI_VCIS)", a.GetVcis(), b.GetVcis())
 	compare("the transport (GOMPI_TRANSPORT)", a.GetTransport(), b.GetTransport())
+	compare("the order of reductions (GOMPI_ORDER)", a.GetOrder(), b.GetOrder())
+	compare("encryption (GOMPI_ENCRYPT)", onOff[a.GetEncrypt()], onOff[b.GetEncrypt()])
+	compare("peer access between GPUs (GOMPI_P2P)", offAuto[a.GetNoPeerAccess()], offAuto[b.GetNoPeerAccess()])
 	compare("the slot size (GOMPI_TEST_TUNING)", a.GetSlotBytes(), b.GetSlotBytes())
 	compare("the first counter (GOMPI_TEST_TUNING)", a.GetCounterStart(), b.GetCounterStart())
 	if found == nil {
@@ -106,21 +114,21 @@ func disagreement(a, b *proto.Hello) string {
 	return strings.Join(found, ", and ") + "; all ranks must agree"
 }
 
-// handIn takes a rank's card, and ends the round if it is the last.
-func (m *meeting) handIn(rank uint32, card *proto.Card) {
+// handIn takes a rank's entry, and ends the round if it is the last.
+func (m *meeting) handIn(rank uint32, entry *proto.Entry) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if m.over() {
 		return
 	}
-	if m.cards[rank] = card; len(m.cards) < m.expected {
+	if m.entries[rank] = entry; len(m.entries) < m.expected {
 		return
 	}
-	round := &proto.Round{Cards: make([]*proto.Card, m.expected)}
-	for rank, card := range m.cards {
-		round.Cards[rank] = card
+	round := &proto.Round{Entries: make([]*proto.Entry, m.expected)}
+	for rank, entry := range m.entries {
+		round.Entries[rank] = entry
 	}
-	clear(m.cards)
+	clear(m.entries)
 	m.broadcast(&reply{message: &proto.Reply{Kind: &proto.Reply_Round{Round: round}}})
 	if m.round++; m.round == rounds {
 		close(m.decided)
@@ -172,7 +180,7 @@ func (m *meeting) laggards() string {
 	if absent := m.ranksWhere(func(rank uint32) bool { return m.guests[rank] == nil }); absent != nil {
 		return listRanks(absent) + " never arrived; check that every rank was started, or raise GOMPI_TIMEOUT"
 	}
-	silent := m.ranksWhere(func(rank uint32) bool { return m.cards[rank] == nil })
+	silent := m.ranksWhere(func(rank uint32) bool { return m.entries[rank] == nil })
 	return listRanks(silent) + " arrived and then fell silent"
 }
 

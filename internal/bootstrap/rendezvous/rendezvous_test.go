@@ -63,12 +63,12 @@ func TestLargestJob(t *testing.T) {
 	}
 	for range rounds {
 		for rank := range uint32(config.MaxRanks) {
-			m.handIn(rank, &proto.Card{Kind: &proto.Card_Machine{Machine: rank}})
+			m.handIn(rank, &proto.Entry{Kind: &proto.Entry_Machine{Machine: rank}})
 		}
 		shared := <-m.guests[0].replies
-		for rank, card := range shared.message.GetRound().GetCards() {
-			if int(card.GetMachine()) != rank || rank > 0 && <-m.guests[uint32(rank)].replies != shared {
-				t.Fatalf("rank %d has card %v, or a reply of its own", rank, card)
+		for rank, entry := range shared.message.GetRound().GetEntries() {
+			if int(entry.GetMachine()) != rank || rank > 0 && <-m.guests[uint32(rank)].replies != shared {
+				t.Fatalf("rank %d has entry %v, or a reply of its own", rank, entry)
 			}
 		}
 	}
@@ -97,7 +97,7 @@ func FuzzHello(f *testing.F) {
 				t.Fatalf("%v: seated is %v", &h, seated)
 			}
 			if seated {
-				m.handIn(h.GetRank(), &proto.Card{})
+				m.handIn(h.GetRank(), &proto.Entry{})
 			}
 		}
 	})

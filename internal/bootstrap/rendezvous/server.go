@@ -131,11 +131,11 @@ func (s *server) Join(stream proto.Rendezvous_JoinServer) error {
 func (s *server) listen(rank uint32, stream proto.Rendezvous_JoinServer) {
 	for {
 		request, err := stream.Recv()
-		if err != nil || request.GetCard() == nil {
+		if err != nil || request.GetEntry() == nil {
 			s.meeting.quit(rank, request.GetQuit())
 			return
 		}
-		s.meeting.handIn(rank, request.GetCard())
+		s.meeting.handIn(rank, request.GetEntry())
 	}
 }
 

@@ -1,6 +1,6 @@
 // Package rendezvous brings a job's ranks together at a gRPC service inside rank 0.
 //
-// A rank finds the service (venue.go and search.go, or ticket.go), says hello, and exchanges cards
+// A rank finds the service (venue.go and search.go, or ticket.go), says hello, and exchanges entries
 // with all others a fixed number of times (session.go). The service checks that the ranks agree
 // and tells all of them of any failure (meeting.go); it is gone once the job has started
 // (server.go).
@@ -31,7 +31,7 @@ import (
 
 const (
 	// protocol must change whenever anything that ranks send each other does, links included.
-	protocol = 3
+	protocol = 4
 	// rounds is the number of times that a rank calls Exchange.
 	rounds = 3
 	// lastWords bounds the wait for the other side to hear of a failure. It leaves a cancelled init
@@ -44,7 +44,7 @@ const (
 
 // A Session is one rank's visit to the rendezvous. It is not safe for concurrent use.
 type Session struct {
-	// Secret is what admitted the rank. It is empty if its user did; cards are then private.
+	// Secret is what admitted the rank. It is empty if its user did; entries are then private.
 	Secret []byte
 	// Local and Remote are the ends of the connection to rank 0, if that is on another machine.
 	Local, Remote netip.Addr
@@ -156,6 +156,7 @@ func newHello(cfg config.Config) *proto.Hello {
 	return &proto.Hello{
 		Protocol: protocol, Rank: uint32(cfg.Rank), Size: uint32(cfg.Size), Vcis: uint32(cfg.VCIs),
 		Transport: string(cfg.Transport), SlotBytes: uint32(cfg.Tuning.SlotBytes), CounterStart: cfg.Tuning.CounterStart,
+		Order: string(cfg.Order), Encrypt: cfg.Encrypt, NoPeerAccess: cfg.NoPeerAccess,
 		Origin: printable(fmt.Sprintf("pid %d on %s", os.Getpid(), hostname)),
 	}
 }
@@ -165,18 +166,18 @@ func printable(text string) string {
 	return strings.ToValidUTF8(text[:min(len(text), maxRequestBytes/2)], "?")
 }
 
-// Exchange hands in this rank's card and returns every rank's. A job starts with three of these.
-func (s *Session) Exchange(ctx context.Context, card *proto.Card) ([]*proto.Card, error) {
+// Exchange hands in this rank's entry and returns every rank's. A job starts with three of these.
+func (s *Session) Exchange(ctx context.Context, entry *proto.Entry) ([]*proto.Entry, error) {
 	if s.request == nil {
-		return []*proto.Card{card}, nil
+		return []*proto.Entry{entry}, nil
 	}
-	s.request <- &proto.Request{Kind: &proto.Request_Card{Card: card}}
+	s.request <- &proto.Request{Kind: &proto.Request_Entry{Entry: entry}}
 	select {
 	case reply := <-s.reply:
-		if cards := reply.GetRound().GetCards(); len(cards) == s.cfg.Size {
+		if entries := reply.GetRound().GetEntries(); len(entries) == s.cfg.Size {
 			s.round++
 			s.ended = s.round == rounds
-			return cards, nil
+			return entries, nil
 		}
 		s.ended = true
 		return nil, s.failure(reply.GetFailure())

@@ -43,7 +43,7 @@ var hosted sync.Map
 func NewTicket(cfg config.Config) (string, error) {
 	t := ticket{id: auth.NewID()}
 	rand.Read(t.secret[:])
-	offer, err := route.Offer(cfg.Interface)
+	offer, err := route.Offer(cfg.Interfaces)
 	if err != nil {
 		return "", err
 	}
@@ -60,11 +60,11 @@ func NewTicket(cfg config.Config) (string, error) {
 		}
 		listeners = append(listeners, remote)
 		t.port = remote.Addr().(*net.TCPAddr).Port
-		if cfg.Address != "" && cfg.Interface == "" {
+		if cfg.Address != "" && len(cfg.Interfaces) == 0 {
 			t.hosts = append(t.hosts, cfg.Address)
 		}
-		for _, addr := range offer {
-			if !slices.Contains(t.hosts, addr.String()) {
+		for _, addr := range slices.Concat(offer...) {
+			if len(t.hosts) < maxTicketHosts && !slices.Contains(t.hosts, addr.String()) {
 				t.hosts = append(t.hosts, addr.String())
 			}
 		}

@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"slices"
@@ -18,6 +17,7 @@ import (
 	"github.com/gompi/gompi/cmd/gompi/internal/bench"
 	"github.com/gompi/gompi/internal/base/fault"
 	"github.com/gompi/gompi/internal/bootstrap/config"
+	"github.com/gompi/gompi/internal/bootstrap/route"
 	"github.com/gompi/gompi/internal/nvidia/cuda"
 )
 
@@ -42,7 +42,7 @@ func settings() (s Section, cfg config.Config, valid bool) {
 	s.Title = "Settings"
 	for _, entry := range slices.Sorted(slices.Values(os.Environ())) {
 		switch name, value, _ := strings.Cut(entry, "="); {
-		case value == "":
+		case strings.TrimSpace(value) == "":
 		case name == "GOMPI_SECRET":
 			s.add(name, "set, and not shown")
 		case strings.HasPrefix(name, "GOMPI_"), strings.HasPrefix(name, "MASTER_"), name == "CUDA_VISIBLE_DEVICES":
@@ -57,10 +57,8 @@ func settings() (s Section, cfg config.Config, valid bool) {
 		s.fail("environment", fault.Text(err))
 		return s, cfg, false
 	}
-	if cfg.Interface != "" {
-		if _, err := net.InterfaceByName(cfg.Interface); err != nil {
-			s.fail("environment", fmt.Sprintf("GOMPI_INTERFACE is %q, which is none of the interfaces above", cfg.Interface))
-		}
+	if _, err := route.Offer(cfg.Interfaces); err != nil {
+		s.fail("environment", fault.Text(err))
 	}
 	return s, cfg, true
 }
@@ -84,8 +82,8 @@ func paths(cfg config.Config, devices []cuda.Info) Section {
 	s.add("device memory", "%s", device)
 
 	across := "TCP, from the address that reaches MASTER_ADDR, since GOMPI_INTERFACE is not set"
-	if cfg.Interface != "" {
-		across = "TCP on " + cfg.Interface + ", since GOMPI_INTERFACE names it"
+	if len(cfg.Interfaces) > 0 {
+		across = "TCP on " + strings.Join(cfg.Interfaces, " and ") + ", as GOMPI_INTERFACE says"
 	}
 	if cfg.Secret == "" {
 		across += "; outside PyTorch, set GOMPI_SECRET first"
