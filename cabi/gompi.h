@@ -83,7 +83,7 @@ typedef struct gompi_options {
  * be waited for or cancelled; group may then be NULL, and gompi_work_group gives the result.
  * Issue nothing else on the parent until that work has finished. */
 
-/* Joins a job. options may be NULL. */
+/* Joins a job. options may be NULL. Each call reads the environment as it is then. */
 int gompi_init(const gompi_options *options, gompi_group *group, gompi_work *work);
 
 /* For ranks that already have a private way to talk. Rank 0 makes a ticket and hands it to the

@@ -44,8 +44,9 @@ func gompiTicket(packed *C.gompi_options, result **C.char) C.int {
 }
 
 func unpackOptions(packed *C.gompi_options) ([]pg.Option, error) {
+	options := []pg.Option{withCurrentEnvironment()}
 	if packed == nil {
-		return nil, nil
+		return options, nil
 	}
 	if err := checkStruct("gompi_options", packed, packed.struct_size); err != nil {
 		return nil, err
@@ -53,7 +54,6 @@ func unpackOptions(packed *C.gompi_options) ([]pg.Option, error) {
 	if packed.given&^(C.GOMPI_GIVEN_RANK|C.GOMPI_GIVEN_DEVICE) != 0 {
 		return nil, badArgument("given is %#x, which is not a sum of gompi_given", packed.given)
 	}
-	var options []pg.Option
 	if packed.given&C.GOMPI_GIVEN_RANK != 0 {
 		options = append(options, pg.WithRank(int(packed.rank), int(packed.size)))
 	} else if packed.rank != 0 || packed.size != 0 || packed.job_ranks != nil {

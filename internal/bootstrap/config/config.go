@@ -85,6 +85,14 @@ type Overrides struct {
 	VCIs       *int
 	Transport  *string
 	HostID     *string
+	Getenv     func(string) string // Reads the environment; nil stands for os.Getenv.
+}
+
+func (o Overrides) environment() func(string) string {
+	if o.Getenv == nil {
+		return os.Getenv
+	}
+	return o.Getenv
 }
 
 // Default gives the settings of a rank in an empty environment.
@@ -96,10 +104,10 @@ func Default(rank, size int) Config {
 }
 
 // Load reads a rank's settings from the overrides and the environment.
-func Load(o Overrides) (Config, error) { return load(os.Getenv, o, true) }
+func Load(o Overrides) (Config, error) { return load(o.environment(), o, true) }
 
 // LoadUnranked is Load for a process that need not be a rank: Size is 0 if nothing gives it.
-func LoadUnranked(o Overrides) (Config, error) { return load(os.Getenv, o, false) }
+func LoadUnranked(o Overrides) (Config, error) { return load(o.environment(), o, false) }
 
 func load(getenv func(string) string, o Overrides, ranked bool) (Config, error) {
 	p := &parser{getenv: func(name string) string { return strings.TrimSpace(getenv(name)) }}
