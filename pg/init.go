@@ -13,7 +13,8 @@ import (
 
 // Init joins a job and returns the group of all its ranks, once all have called Init. They may
 // do so in any order. Settings come from the environment, as torchrun, mpirun, mpiexec, srun and
-// `gompi run` leave it, and options override them. ctx bounds Init alone, not the group.
+// `gompi run` leave it, and options override them. If nothing speaks of a job, the process is rank
+// 0 of 1. ctx bounds Init alone, not the group.
 func Init(ctx context.Context, options ...Option) (*Group, error) {
 	cfg, err := config.Load(overrides(options))
 	if err != nil {

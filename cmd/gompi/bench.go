@@ -98,7 +98,11 @@ func (f *benchFlags) settle(args []string, given func(flag string) bool) error {
 	case f.plot != "" && !strings.HasSuffix(strings.ToLower(f.plot), ".svg"):
 		return fault.Argumentf("--plot writes SVG, so %q must end in .svg", f.plot)
 	}
-	f.Test, f.Memory, f.Check, f.Blocking = args[0], args[1:], f.check > 0, f.blocking > 0
+	f.Test, f.Type, f.Op = strings.ToLower(strings.TrimSpace(args[0])), strings.ToLower(f.Type), strings.ToLower(f.Op)
+	f.Check, f.Blocking = f.check > 0, f.blocking > 0
+	for _, memory := range args[1:] {
+		f.Memory = append(f.Memory, strings.ToUpper(strings.TrimSpace(memory)))
+	}
 	if f.gpus == 1 {
 		f.Memory = []string{"D"}
 	}
@@ -153,7 +157,7 @@ func (f *benchFlags) join(ctx context.Context, stdout io.Writer) (err error) {
 	if err := f.Validate(0); err != nil {
 		return err
 	}
-	if settings, err := config.LoadUnranked(config.Overrides{}); err == nil && settings.Size == 0 {
+	if settings, err := config.Load(config.Overrides{}); err == nil && settings.Launch.Absent {
 		return fault.Argumentf("no launcher started this process as a rank: add -n 2 to start two ranks here")
 	}
 	g, err := pg.Init(ctx)

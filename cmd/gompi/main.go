@@ -28,7 +28,11 @@ func main() {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fault.Argumentf("%v; see `%s --help`", err, cmd.CommandPath())
 	})
+	cobra.EnableCaseInsensitive = true
 	root.AddCommand(runCommand(), benchCommand(), doctorCommand(), statusCommand())
+	for _, cmd := range root.Commands() {
+		readLikeSettings(cmd)
+	}
 	root.InitDefaultHelpCmd()
 	help, _, _ := root.Find([]string{"help"})
 	help.Args = func(_ *cobra.Command, topic []string) error {

@@ -164,3 +164,8 @@ func TestAMistakeGetsOneLine(t *testing.T) {
 		}
 	}
 }
+
+func TestArgumentsIgnoreSpacesAndLetterCase(t *testing.T) {
+	contains(t, succeed(t, nil, "Run", "-n", " 2 ", "--grace", "5", "--no-label=TRUE ", "echo", "ran"), "ran\nran\n")
+	contains(t, succeed(t, nil, "bench", " All_Reduce", "h ", "-n", "1", "-e", " 8 ", "-d", " Double", "-o", "ALL "), "double", "prod")
+}

@@ -3,6 +3,7 @@ package main
 import (
 	"io"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -35,7 +36,7 @@ blocked, and need no setting. For a job in a container, run this in the containe
 			}
 			pids := make([]int, len(args))
 			for i, arg := range args {
-				if pids[i], _ = strconv.Atoi(arg); pids[i] <= 0 {
+				if pids[i], _ = strconv.Atoi(strings.TrimSpace(arg)); pids[i] <= 0 {
 					return fault.Argumentf("%q is not a process ID", arg)
 				}
 			}

@@ -55,6 +55,16 @@ func TestMPICH(t *testing.T) {
 	twoJobs(t, nil, findMPI(t, "GOMPI_TEST_MPICH", "HYDRA", "mpiexec", "mpiexec.mpich"))
 }
 
+func TestPrterun(t *testing.T) {
+	twoJobs(t, nil, findMPI(t, "GOMPI_TEST_OPENMPI", "PRRTE", "prterun"), "--allow-run-as-root", "--map-by", ":oversubscribe")
+}
+
+func TestMPICHWithAPMIPort(t *testing.T) {
+	twoJobs(t, nil, findMPI(t, "GOMPI_TEST_MPICH", "HYDRA", "mpiexec", "mpiexec.mpich"), "-pmi-port")
+}
+
+func TestNoLauncher(t *testing.T) { wantFinished(t, 1, start(t, here{}, nil, self(t))) }
+
 func TestSlurmVariables(t *testing.T) {
 	var steps [2][]*process
 	for rank := range 3 {

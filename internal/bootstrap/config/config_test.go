@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/testkit/expect"
 )
 
 // env makes an environment of NAME=value words; the last of a name wins.
@@ -103,7 +104,12 @@ func TestInnermostLauncherWins(t *testing.T) {
 		rank, size int
 		launch     Launch
 	}{
-		{batch, 0, 16, Launch{ID: "srun 7.", SeveralHosts: true}},
+		{batch + " SLURM_STEP_ID=0", 0, 16, Launch{ID: "srun 7.0", SeveralHosts: true}},
+		{batch + " SLURM_NTASKS=1 SLURM_NNODES=1", 0, 1, Launch{ID: "srun 7.", OneHost: true}},
+		{srun + " PMIX_RANK=5 PMIX_NAMESPACE=slurm.pmix.7.1", 5, 6, Launch{ID: "srun 7.1", OneHost: true}},
+		{srun + " PMI_RANK=5 PMI_SIZE=6 SLURM_STEP_NUM_NODES=2", 5, 6, Launch{ID: pmiID(env("")), SeveralHosts: true}},
+		{"", 0, 1, Launch{Absent: true}},
+		{"SLURM_JOB_ID=7 SLURM_PROCID=0 GOMPI_SECRET=s", 0, 1, Launch{Absent: true}},
 		{srun + exports, 5, 6, Launch{ID: "srun 7.1", OneHost: true}},
 		{srun + mpirun, 3, 4, Launch{ID: "mpirun n", SeveralHosts: true}},
 		{srun + mpirun + torch, 1, 2, Launch{ID: "torchrun r", OneHost: true}},
@@ -119,10 +125,26 @@ func TestInnermostLauncherWins(t *testing.T) {
 	}
 }
 
-func TestNoLauncher(t *testing.T) {
-	if _, err := load(env(""), Overrides{}, true); !errors.Is(err, fault.ErrArgument) || !strings.Contains(err.Error(), "torchrun") {
-		t.Errorf("got %v", err)
+func TestPartOfAJobIsNotTakenForNone(t *testing.T) {
+	for variables, phrase := range map[string]string{
+		"SLURM_PROCID=0 SLURM_NTASKS=4":                          "start the program with srun",
+		"SLURM_PROCID=0 SLURM_NTASKS=4 SLURM_STEP_ID=4294967290": "start the program with srun",
+		"SLURM_PROCID=1 SLURM_STEP_ID=0":                         "SLURM_NTASKS is not",
+		"MASTER_ADDR=node MASTER_PORT=1":                         "MASTER_ADDR is set",
+		"LOCAL_RANK=1":                                           "LOCAL_RANK is set",
+		"PALS_RANKID=1":                                          "PALS_RANKID is set",
+	} {
+		_, err := load(env(variables), Overrides{}, true)
+		expect.Error(t, err, fault.ErrArgument, phrase)
+		if _, err := load(env(variables), Overrides{}, false); err != nil {
+			t.Errorf("%s: %v, though no rank is needed", variables, err)
+		}
+		if _, err := load(env(variables), Overrides{Rank: new(1), Size: new(4)}, true); err != nil {
+			t.Errorf("%s: %v, though the rank is given", variables, err)
+		}
 	}
+	_, err := load(env(""), Overrides{Ticket: new("t")}, true)
+	expect.Error(t, err, fault.ErrArgument, "RANK and WORLD_SIZE are not set")
 	if got, err := load(env(""), Overrides{}, false); err != nil || got.Size != 0 {
 		t.Errorf("got size %d, %v when no rank is needed", got.Size, err)
 	}

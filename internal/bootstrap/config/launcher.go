@@ -15,6 +15,8 @@ type Launch struct {
 	ID string
 	// Neither of these is set if the launcher does not say where the ranks are.
 	OneHost, SeveralHosts bool
+	// Absent means that nothing speaks of a job, so that the process is rank 0 of 1.
+	Absent bool
 }
 
 // launcher names the variables that one launcher sets.
@@ -23,51 +25,38 @@ type launcher struct {
 	id                           func(getenv func(string) string) string
 }
 
-// launchers is ordered from the innermost to the outermost, as they nest in practice: torchrun
-// runs under mpirun or srun, and mpirun runs within a Slurm allocation.
-var launchers = []launcher{
-	{"RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "", torchrunID},
-	{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "", openMPIID},
-	{"PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS", "", pmiID},
-	{"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "", "SLURM_STEP_NUM_NODES", slurmID},
-	{"SLURM_PROCID", "SLURM_NTASKS", "", "SLURM_NNODES", slurmID},
-}
+var (
+	torchrun  = launcher{"RANK", "WORLD_SIZE", "LOCAL_WORLD_SIZE", "", torchrunID}
+	openMPI   = launcher{"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "", openMPIID}
+	hydra     = launcher{"PMI_RANK", "PMI_SIZE", "MPI_LOCALNRANKS", "", pmiID}
+	slurmStep = launcher{"SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "", "SLURM_STEP_NUM_NODES", slurmID}
+	slurmJob  = launcher{"SLURM_PROCID", "SLURM_NTASKS", "", "SLURM_NNODES", slurmID}
+)
 
-// place finds this process's place in its job.
-func (p *parser) place(o Overrides, required bool) (rank, size int, launch Launch) {
-	l, found := p.launcher()
-	rankValue, sizeValue := override("rank", o.Rank), override("size", o.Size)
-	if o.Rank == nil {
-		if !found {
-			if required {
-				p.failUnlaunched()
-			}
-			return 0, 0, Launch{}
-		}
-		rankValue, sizeValue = p.variable(l.rank), p.variable(l.size)
-	}
-	size = p.integer(sizeValue, 1, MaxRanks, 1)
-	rank = p.integer(rankValue, 0, size-1, 0)
-
-	// A group of another size than the launcher's is not the job that the launcher describes.
-	if found && p.hint(l.size) == size {
-		launch.ID = l.id(p.getenv)
-		if local := p.hint(l.localSize); local > 0 {
-			launch.OneHost, launch.SeveralHosts = local >= size, local < size
-		} else if hosts := p.hint(l.hosts); hosts > 0 {
-			launch.OneHost, launch.SeveralHosts = hosts == 1, hosts > 1
-		}
-	}
-	return rank, size, launch
-}
-
-func (p *parser) launcher() (launcher, bool) {
-	for _, l := range launchers {
+// launcher gives the first of the candidates whose rank and size are both set.
+func (p *parser) launcher(candidates ...*launcher) *launcher {
+	for _, l := range candidates {
 		if p.getenv(l.rank) != "" && p.getenv(l.size) != "" {
-			return l, true
+			return l
 		}
 	}
-	return launcher{}, false
+	return nil
+}
+
+// describe gives what a launcher's variables say about its job, which has size ranks.
+func (p *parser) describe(l *launcher, size int) Launch {
+	launch := Launch{ID: l.id(p.getenv)}
+	hosts := p.hint(l.hosts)
+	if l == &hydra && p.hint(slurmStep.size) == size {
+		// When srun sets the PMI variables, only its own say where the ranks are.
+		hosts = p.hint(slurmStep.hosts)
+	}
+	if local := p.hint(l.localSize); local > 0 {
+		launch.OneHost, launch.SeveralHosts = local >= size, local < size
+	} else if hosts > 0 {
+		launch.OneHost, launch.SeveralHosts = hosts == 1, hosts > 1
+	}
+	return launch
 }
 
 // hint reads a number that gompi can do without: it is 0 if missing or malformed.
@@ -76,17 +65,16 @@ func (p *parser) hint(name string) int {
 	return max(n, 0)
 }
 
-func (p *parser) failUnlaunched() {
-	for _, l := range launchers {
-		if p.getenv(l.rank) != "" {
-			p.fail("%s is set but %s is not: set both", l.rank, l.size)
-		}
+// inSlurmStep reports whether srun started this process. A batch script and the shell of salloc
+// have the variables of task 0 too, but no step number or else a reserved one.
+func (p *parser) inSlurmStep() bool {
+	const firstReserved = 0xfffffff0
+	step := cmp.Or(p.getenv("SLURM_STEP_ID"), p.getenv("SLURM_STEPID"))
+	if step == "" {
+		return p.getenv(slurmStep.size) != ""
 	}
-	if p.getenv("WORLD_SIZE") != "" {
-		p.fail("WORLD_SIZE is set but RANK is not: set both")
-	}
-	p.fail("RANK and WORLD_SIZE are not set: start the program with `gompi run -n N --`, torchrun, " +
-		"mpirun, mpiexec or srun, or give the rank and size as options")
+	number, err := strconv.ParseUint(step, 10, 32)
+	return err == nil && number < firstReserved
 }
 
 // torchrunID leaves out the restart count, which the agents of one job need not agree on.

@@ -1,7 +1,7 @@
-// Package launch starts the ranks of a job on this host and sees them to their end.
+// Package launch starts the ranks of a job on this host and supervises them until they exit.
 //
 // Each rank leads a process group, so that a signal reaches its children too, and reaches them
-// once. orphans.go has the means by which nothing outlives the job.
+// once. orphans.go makes sure that no process outlives the job.
 package launch
 
 import (
@@ -10,7 +10,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"net"
 	"os"
 	"os/exec"
 	"runtime"
@@ -19,6 +18,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gompi/gompi/internal/bootstrap/route"
 )
 
 // Job is a program to run as several ranks.
@@ -48,16 +49,18 @@ func Run(job Job) (err error) {
 	if err != nil {
 		return unstartable(job.Command[0], err)
 	}
-	shared, err := environment(job.Ranks)
+	port, reservation, err := reservePort()
 	if err != nil {
 		return err
 	}
+	defer func() { _ = reservation.Close() }()
+	shared := environment(job.Ranks, port)
 	// The kernel sends the parent-death signal when the thread that forked ends.
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 
 	s := newSupervisor(job)
-	defer func() { err = cmp.Or(s.close(), err) }() // ranks that lose their output die of it
+	defer func() { err = cmp.Or(s.close(), err) }() // A failure to write the output is the cause of any other.
 	for rank := range job.Ranks {
 		env := append(shared[:len(shared):len(shared)], "RANK="+strconv.Itoa(rank), "LOCAL_RANK="+strconv.Itoa(rank))
 		if err := s.start(rank, &exec.Cmd{Path: program, Args: job.Command, Env: env}); err != nil {
@@ -68,23 +71,18 @@ func Run(job Job) (err error) {
 }
 
 // environment is what all ranks share. Of two entries with one name, os/exec keeps the later.
-func environment(ranks int) ([]string, error) {
-	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
-	if err != nil {
-		return nil, fmt.Errorf("cannot find a free port on loopback: %w", err)
-	}
-	_, port, _ := net.SplitHostPort(listener.Addr().String())
+func environment(ranks, port int) []string {
 	defaults := []string{
-		"PYTHONUNBUFFERED=1", // a rank's output is a pipe, which Python would fill before it writes
+		"PYTHONUNBUFFERED=1", // A rank's output is a pipe, for which Python would buffer it.
 		"OMP_NUM_THREADS=" + strconv.Itoa(max(1, runtime.GOMAXPROCS(0)/ranks)),
 	}
 	return append(append(defaults, os.Environ()...),
 		"WORLD_SIZE="+strconv.Itoa(ranks), "LOCAL_WORLD_SIZE="+strconv.Itoa(ranks),
-		"MASTER_ADDR=127.0.0.1", "MASTER_PORT="+port, "GOMPI_SECRET="+rand.Text(),
-	), listener.Close()
+		"MASTER_ADDR=127.0.0.1", "MASTER_PORT="+strconv.Itoa(port), "GOMPI_SECRET="+rand.Text(),
+	)
 }
 
-// unstartable uses the exit codes that shells have for the same troubles.
+// unstartable uses the exit codes that shells have for the same failures.
 func unstartable(program string, err error) error {
 	code := 126
 	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
@@ -93,7 +91,10 @@ func unstartable(program string, err error) error {
 	for errors.Unwrap(err) != nil {
 		err = errors.Unwrap(err)
 	}
-	return &Failure{code, fmt.Sprintf("cannot run %q: %v", program, err)}
+	if errors.Is(err, syscall.EAGAIN) {
+		err = fmt.Errorf("this user has too many processes; raise ulimit -u or the container's limit (%w)", err)
+	}
+	return &Failure{code, fmt.Sprintf("cannot run %q: %v", program, route.Advise(err))}
 }
 
 // failure describes how a rank ended, or is nil if it ended well.

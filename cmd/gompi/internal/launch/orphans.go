@@ -18,43 +18,43 @@ import (
 // guard that is stopped when the launcher dies gets SIGHUP from the kernel.
 const guardScript = `trap '' HUP; while read -r line; do groups=$line; done; [ -z "$groups" ] || kill -s KILL -- $groups`
 
-// orphanage keeps the ranks' descendants from outliving the job, in two ways. The launcher
+// A reaper keeps the ranks' descendants from outliving the job, in two ways. The launcher
 // adopts those that lose their parent, even in another session, and kills them at the end. For
 // the case that the launcher is itself killed, a guard process waits for a pipe to close.
-type orphanage struct {
-	// bystanders were children before the job began, such as a shell's process substitution.
-	bystanders []int
-	guardInput io.WriteCloser // nil on a system with no shell
+type reaper struct {
+	// The inherited children were there before the job began, such as a shell's process substitution.
+	inherited  []int
+	guardInput io.WriteCloser // It is nil on a system with no shell.
 }
 
-func openOrphanage() *orphanage {
-	o := &orphanage{bystanders: children()}
+func newReaper() *reaper {
+	r := &reaper{inherited: children()}
 	_ = unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 	guard := &exec.Cmd{Path: "/bin/sh", Args: []string{"gompi-guard", "-c", guardScript}, SysProcAttr: &syscall.SysProcAttr{Setpgid: true}}
 	if pipe, err := guard.StdinPipe(); err == nil && guard.Start() == nil {
-		o.guardInput = pipe
+		r.guardInput = pipe
 	}
-	return o
+	return r
 }
 
 // guard replaces the list of process groups that die with the launcher.
-func (o *orphanage) guard(groups []int) {
-	if o.guardInput == nil {
+func (r *reaper) guard(groups []int) {
+	if r.guardInput == nil {
 		return
 	}
 	var line []byte
 	for _, group := range groups {
 		line = fmt.Appendf(line, "-%d ", group)
 	}
-	_, _ = o.guardInput.Write(append(line, '\n'))
+	_, _ = r.guardInput.Write(append(line, '\n'))
 }
 
 // close kills and reaps every descendant, the guard included, a generation at a time.
-func (o *orphanage) close() {
+func (r *reaper) close() {
 	for {
 		var killed []int
 		for _, pid := range children() {
-			if !slices.Contains(o.bystanders, pid) && syscall.Kill(pid, syscall.SIGKILL) == nil {
+			if !slices.Contains(r.inherited, pid) && syscall.Kill(pid, syscall.SIGKILL) == nil {
 				killed = append(killed, pid)
 			}
 		}
@@ -65,16 +65,16 @@ func (o *orphanage) close() {
 			_, _ = syscall.Wait4(pid, nil, 0, nil)
 		}
 	}
-	if o.guardInput != nil {
-		o.guard(nil)
-		_ = o.guardInput.Close()
+	if r.guardInput != nil {
+		r.guard(nil)
+		_ = r.guardInput.Close()
 	}
 }
 
 func children() []int {
 	self := strconv.Itoa(os.Getpid())
 	if link, _ := os.Readlink("/proc/self"); link != self {
-		return nil // this /proc numbers the processes of another namespace
+		return nil // This /proc numbers the processes of another namespace.
 	}
 	var pids []int
 	entries, _ := os.ReadDir("/proc")

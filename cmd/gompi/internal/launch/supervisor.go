@@ -9,19 +9,21 @@ import (
 	"strconv"
 	"syscall"
 	"time"
+
+	"github.com/gompi/gompi/internal/bootstrap/route"
 )
 
 // supervisor is the state of a running job. One goroutine owns it, and that one never writes
 // output, so a full pipe cannot keep a signal from being forwarded.
 type supervisor struct {
 	job            Job
-	running        map[int]int // rank by process ID
-	groups         []int       // process groups that still have members
+	running        map[int]int // It gives the rank of each process ID.
+	groups         []int       // These process groups still have members.
 	signals, exits chan os.Signal
-	orphanage      *orphanage
+	reaper         *reaper
 	console        *console
-	failure        error            // the first
-	deadline       <-chan time.Time // nil until the ranks are asked to exit
+	failure        error            // Only the first failure is kept.
+	deadline       <-chan time.Time // It is nil until the ranks are asked to exit.
 }
 
 func newSupervisor(job Job) *supervisor {
@@ -32,13 +34,13 @@ func newSupervisor(job Job) *supervisor {
 	signal.Notify(s.exits, syscall.SIGCHLD)
 	signal.Notify(s.signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2,
 		syscall.SIGTSTP, syscall.SIGCONT)
-	// Caught for good, since output goes on after the ranks end. A relay that has lost its reader
+	// SIGPIPE stays caught after the job, since output goes on after the ranks end. A relay that has lost its reader
 	// passes that on by closing its pipe. Ignoring the signal would make the ranks ignore it too.
 	signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
-	if !signal.Ignored(syscall.SIGHUP) { // under nohup the ranks inherit that
+	if !signal.Ignored(syscall.SIGHUP) { // Under nohup, the ranks inherit that it is ignored.
 		signal.Notify(s.signals, syscall.SIGHUP)
 	}
-	s.orphanage = openOrphanage()
+	s.reaper = newReaper()
 	return s
 }
 
@@ -50,12 +52,12 @@ func (s *supervisor) start(rank int, cmd *exec.Cmd) error {
 	}
 	stdout, err := s.console.relay(os.Stdout, stdoutLabel)
 	if err != nil {
-		return fmt.Errorf("cannot start rank %d: %w", rank, err)
+		return fmt.Errorf("cannot start rank %d: %w", rank, route.Advise(err))
 	}
 	defer func() { _ = stdout.Close() }()
 	stderr, err := s.console.relay(os.Stderr, label)
 	if err != nil {
-		return fmt.Errorf("cannot start rank %d: %w", rank, err)
+		return fmt.Errorf("cannot start rank %d: %w", rank, route.Advise(err))
 	}
 	defer func() { _ = stderr.Close() }()
 
@@ -69,8 +71,8 @@ func (s *supervisor) start(rank int, cmd *exec.Cmd) error {
 	}
 	s.running[cmd.Process.Pid] = rank
 	s.groups = append(s.groups, cmd.Process.Pid)
-	s.orphanage.guard(s.groups)
-	return cmd.Process.Release() // reap waits for any child
+	s.reaper.guard(s.groups)
+	return cmd.Process.Release() // The exit status is collected by reap.
 }
 
 func (s *supervisor) wait() error {
@@ -101,9 +103,9 @@ func (s *supervisor) reap() {
 		}
 		delete(s.running, pid)
 	}
-	// The number of an empty group may be given to a stranger.
+	// The number of an empty group may be given to an unrelated process.
 	s.groups = slices.DeleteFunc(s.groups, func(group int) bool { return syscall.Kill(-group, 0) != nil })
-	s.orphanage.guard(s.groups)
+	s.reaper.guard(s.groups)
 	if s.failure != nil && !s.job.KeepGoing && s.deadline == nil {
 		s.stop(syscall.SIGTERM)
 	}
@@ -124,7 +126,7 @@ func (s *supervisor) forward(sig syscall.Signal) {
 // stop asks the ranks to exit, and starts the grace period if it is the first to ask.
 func (s *supervisor) stop(sig syscall.Signal) {
 	s.signal(sig)
-	s.signal(syscall.SIGCONT) // a stopped rank would not notice
+	s.signal(syscall.SIGCONT) // A stopped rank would not see the signal.
 	if s.deadline == nil {
 		s.deadline = time.After(s.job.Grace)
 	}
@@ -136,14 +138,14 @@ func (s *supervisor) signal(sig syscall.Signal) {
 	}
 	for pid := range s.running {
 		if group, err := syscall.Getpgid(pid); err == nil && group != pid {
-			_ = syscall.Kill(pid, sig) // the rank has left its group
+			_ = syscall.Kill(pid, sig) // The rank has left its process group.
 		}
 	}
 }
 
 func (s *supervisor) close() error {
 	s.signal(syscall.SIGKILL)
-	s.orphanage.close()
+	s.reaper.close()
 	signal.Stop(s.exits)
 	signal.Stop(s.signals)
 	return s.console.drain()
