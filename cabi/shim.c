@@ -1,5 +1,5 @@
-/* The functions of gompi.h. Each turns a forked child away before it enters Go: the child has
- * none of the runtime's threads, and would hang there. */
+/* The functions of gompi.h. Each refuses a call from a forked child before it enters Go: the
+ * child has none of the runtime's threads, and would hang there. */
 #include "shim.h"
 
 #include <pthread.h>
@@ -41,7 +41,7 @@ const char *gompi_last_error(void) {
 
 int gompi_abi_version(void) { return GOMPI_ABI_VERSION; }
 
-static void close_at_exit(void) {
+void shim_close_at_exit(void) {
   /* Go dies if it is preempted on a thread whose signal stack has been taken away, which Python's
    * faulthandler does as the interpreter ends. */
   static char spare[1 << 16];
@@ -52,10 +52,10 @@ static void close_at_exit(void) {
   gompi_close_all();
 }
 
-static void register_exit_handler(void) { atexit(close_at_exit); }
+static void register_exit_handler(void) { atexit(shim_close_at_exit); }
 
 int gompi_init(const gompi_options *options, gompi_group *group, gompi_work *work) {
-  /* Registered late so as to run early, before the handlers of libraries set up by now. */
+  /* Exit handlers run in reverse order, so this one precedes those of the libraries loaded so far. */
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, register_exit_handler);
   return ENTER(gompiInit((gompi_options *)options, group, work));

@@ -1,26 +1,24 @@
-"""Groups, works and the packed call: what the array API and the torch adapter stand on.
+"""Groups, works and the packed call, which the array API and the torch backend are built on.
 
-Memory is plain numbers here. A call crosses into the library once.
-Waits release the GIL and come back every SLICE_MS for signals; an exception that interrupts one
-cancels what it waited for, so the buffers are the caller's again. The library itself refuses
-calls from a forked child.
+Memory is given as addresses here, and each call enters the library once. Waits release the GIL and
+let signal handlers run. Ctrl-C cancels the call that is waited for; after any other exception it
+finishes in the background. The library itself refuses calls from a forked child.
 """
 
 from __future__ import annotations
 
+import contextlib
 import json
 import math
 import struct
 import sys
-import time
 from array import array
-from collections import deque
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_char_p, c_int32, c_int64, c_uint64, sizeof
 from itertools import starmap
 from typing import Any
 
-from gompi import _library
+from gompi import _arguments, _in_flight, _library
 from gompi._errors import ArgumentError, ClosedError, Error, ForkedError
 from gompi._library import PENDING, check, error
 
@@ -38,18 +36,15 @@ Buffer = tuple[int, int, int]
 """Address, number of elements and type. Where a call takes a list of them, they are joined."""
 NONE: Buffer = (0, 0, 0)
 
-SLICE_MS = 50
-# How a call is submitted.
-BLOCK = SLICE_MS  # as gompi_do; gives None, but a finished Work for a receive from ANY_RANK
-START = -1  # as gompi_start; always gives a Work
+BLOCK = _in_flight.SLICE_MS
+"""The mode of gompi_do. It gives None or a finished Work, and the Work if the peer is ANY_RANK."""
+START = -1
+"""The mode of gompi_start. It always gives a Work."""
 
 _BUFFER = "Qqi4x"
-_CALL = struct.Struct(f"=IiiiQ{_BUFFER}{_BUFFER}diiQqQqQ")  # a gompi_call
+_CALL = struct.Struct(f"=IiiiQ{_BUFFER}{_BUFFER}diiQqQqQ")  # The layout of gompi_call.
 _pack, _CALL_SIZE = _CALL.pack, _CALL.size
 _pack_buffer = struct.Struct(f"={_BUFFER}").pack
-
-_kept: dict[int, object] = {}  # by work handle: what owns the memory of a call in flight
-_dropped: deque[int] = deque()  # works in flight whose Work is gone
 
 
 class Work:
@@ -60,27 +55,18 @@ class Work:
     def __init__(self, handle: int, keep: object = None) -> None:
         self._lib = _library.load()
         self._handle = handle
-        _kept[handle] = keep
-        if _dropped:
-            _release_dropped()
+        if keep is not None:
+            _in_flight.kept[handle] = keep
+        if _in_flight.dropped:
+            _in_flight.release_dropped()
 
     def wait(self, timeout: float | None = None) -> bool:
         """Raises the call's error. Gives False if it is still in flight after timeout seconds."""
-        wait_for, handle = self._lib.gompi_work_wait_for, self._handle
-        try:
-            if timeout is None:
-                while (code := wait_for(handle, SLICE_MS)) == PENDING:
-                    pass
-            else:
-                deadline = time.monotonic() + timeout
-                while (code := wait_for(handle, _slice_until(deadline))) == PENDING:
-                    if time.monotonic() >= deadline:
-                        return False
-        except BaseException:
-            self.cancel()
-            raise
+        code = _in_flight.wait(self._handle, timeout)
+        if code == PENDING:
+            return False
         failure = error(code) if code else None
-        _kept[handle] = None
+        _in_flight.kept.pop(self._handle, None)
         if failure:
             raise failure
         return True
@@ -117,38 +103,19 @@ class Work:
         return Group(handle.value) if handle.value else None
 
     def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
-        if exiting():  # every group has been closed by now, and Go may no longer be entered
+        # At exit, a later finalizer may still wait for the call. The handle is missing if a signal
+        # handler raised in __init__.
+        if exiting() or not (handle := getattr(self, "_handle", 0)):
             return
-        handle = self._handle
-        if _kept.get(handle) is not None and self._lib.gompi_work_poll(handle) == PENDING:
-            _dropped.append(handle)
+        if handle in _in_flight.kept and self._lib.gompi_work_poll(handle) == PENDING:
+            _in_flight.dropped.append(handle)
         else:
             self._lib.gompi_work_free(handle)
-            _kept.pop(handle, None)
-
-
-def _slice_until(deadline: float) -> int:
-    return math.ceil(max(0.0, min(SLICE_MS, (deadline - time.monotonic()) * 1000)))
-
-
-def _release_dropped() -> None:
-    """Lets go of dropped works that have finished. Two still in flight end the search."""
-    lib, in_flight = _library.load(), 0
-    while in_flight < 2:
-        try:
-            handle = _dropped.popleft()
-        except IndexError:
-            return
-        if lib.gompi_work_poll(handle) == PENDING:
-            _dropped.append(handle)
-            in_flight += 1
-        else:
-            lib.gompi_work_free(handle)
-            del _kept[handle]
+            _in_flight.kept.pop(handle, None)
 
 
 def settle(result: int, mode: int, keep: object) -> Work:
-    """Deals with a submit's result other than 0: an error code, negated, or a work."""
+    """Handles a submit's result other than 0, which is a negated error code or a work handle."""
     if result < 0:
         raise error(-result)
     work = Work(result, keep)
@@ -163,11 +130,12 @@ _Submit = Callable[..., Work | None]
 class Group:
     """Owns a group handle. When collected it closes the group in the background."""
 
-    __slots__ = ("__weakref__", "_lib", "_parent", "_submit", "handle", "rank", "size")
+    __slots__ = ("__weakref__", "_lib", "_making", "_parent", "_submit", "handle", "rank", "size")
 
     def __init__(self, handle: int, parent: Group | None = None) -> None:
         self._lib = _library.load()
-        self._parent = parent  # a reserved VCI lasts only as long as its parent
+        self._parent = parent  # A reserved VCI lasts only as long as its parent.
+        self._making: Work | None = None  # An interrupted call that still makes a group.
         self._submit: _Submit = _library.builtin("gompi_py_submit_packed", handle, settle)
         self.handle = handle
         rank, size = c_int32(), c_int32()
@@ -195,7 +163,7 @@ class Group:
         type_name: str = "",
     ) -> Work | None:
         """Submits a gompi_call. In mode BLOCK a Work that comes back has already finished."""
-        lists: list[array[int]] = []  # what the packed call points to
+        lists: list[array[int]] = []  # These own the memory that the packed call points to.
         try:
             in_address, in_count, in_type = (
                 _join(source, lists) if isinstance(source, list) else source
@@ -221,14 +189,31 @@ class Group:
         return Group(handle.value, self)
 
     def new_group(self, ranks: Sequence[int]) -> Group:
-        return _make(self._lib.gompi_new_group, self.handle, *_ranks(ranks))
+        group = self._derive(self._lib.gompi_new_group, *_ranks("ranks", ranks))
+        assert group is not None
+        return group
 
     def shrink(self, exclude: Sequence[int] = ()) -> Group:
-        return _make(self._lib.gompi_shrink, self.handle, *_ranks(exclude))
+        group = self._derive(self._lib.gompi_shrink, *_ranks("exclude", exclude))
+        assert group is not None
+        return group
 
     def split(self, color: int, key: int) -> Group | None:
-        color, key = _int32("color", color), _int32("key", key)
-        return _begin(self._lib.gompi_split, self.handle, color, key, None).group()
+        color, key = _arguments.integer("color", color), _arguments.integer("key", key)
+        return self._derive(self._lib.gompi_split, color, key)
+
+    def _derive(self, function: Any, *arguments: object) -> Group | None:
+        # Ranks pair their new groups up by order, so an interrupted one must be made first.
+        if interrupted := self._making:
+            with contextlib.suppress(Error):
+                interrupted.wait()
+            self._making = None
+        work = _begin(function, self.handle, *arguments, None)
+        try:
+            return work.group()
+        except BaseException:
+            self._making = None if work.poll() else work
+            raise
 
     def ranks(self) -> list[int]:
         """Each rank's number in the group that `init` returned."""
@@ -266,12 +251,15 @@ class Group:
         except (ClosedError, ForkedError):
             return
         try:
-            work.wait()
+            # The peers may never join a call that a signal handler left in order to exit.
+            if not work.wait(_in_flight.EXIT_SECONDS if _in_flight.exiting_from_a_wait() else None):
+                work.cancel()
         finally:
-            _release_dropped()
+            self._making = None
+            _in_flight.release_dropped()
 
     def __del__(self, exiting: Callable[[], bool] = sys.is_finalizing) -> None:
-        if exiting():
+        if exiting():  # A later finalizer may still use the group, and the exit closes it.
             return
         work = c_uint64()
         if not self._lib.gompi_close(self.handle, byref(work)):
@@ -295,16 +283,8 @@ def _text(text: str, lists: list[array[int]]) -> int:
     return lists[-1].buffer_info()[0]
 
 
-def _int32(name: str, value: int) -> int:
-    """ctypes would wrap a number that is too large."""
-    try:
-        return int(struct.unpack("i", struct.pack("i", value))[0])
-    except struct.error:
-        raise ArgumentError(f"gompi: {name} must be a 32-bit integer, not {value!r}") from None
-
-
-def _ranks(ranks: Sequence[int]) -> tuple[Any, int]:
-    values = [_int32("a rank", rank) for rank in ranks]
+def _ranks(name: str, ranks: Sequence[int]) -> tuple[Any, int]:
+    values = _arguments.integers(name, ranks)
     return (c_int32 * len(values))(*values), len(values)
 
 
@@ -315,16 +295,10 @@ def _begin(function: Any, *arguments: object) -> Work:
     return Work(handle.value)
 
 
-def _make(function: Any, *arguments: object) -> Group:
-    group = _begin(function, *arguments, None).group()
-    assert group is not None
-    return group
-
-
 def _milliseconds(timeout: float) -> int:
-    if not timeout > 0:
+    if (seconds := _arguments.seconds("timeout", timeout)) <= 0:
         raise ArgumentError(f"gompi: timeout must be above 0 seconds, not {timeout}")
-    return math.ceil(min(timeout * 1000, _library.NO_TIMEOUT))
+    return math.ceil(min(seconds * 1000, _library.NO_TIMEOUT))
 
 
 def _options(timeout: float | None) -> _library.Options:
@@ -350,22 +324,31 @@ def init(
     options = _options(timeout)
     if rank is not None and size is not None:
         options.given |= _library.GIVEN_RANK
-        options.rank, options.size = _int32("rank", rank), _int32("size", size)
+        options.rank = _arguments.integer("rank", rank)
+        options.size = _arguments.integer("size", size)
         if len(job_ranks) == size:
-            options.job_ranks = _ranks(job_ranks)[0]
+            options.job_ranks = _ranks("job_ranks", job_ranks)[0]
     elif rank is not None or size is not None:
         raise ArgumentError("gompi: give both rank and size, or neither")
     if device is not None:
         options.given |= _library.GIVEN_DEVICE
-        options.device = _int32("device", device)
+        options.device = _arguments.integer("device", device)
     if vcis is not None:
-        options.vcis = _int32("vcis", vcis)
+        options.vcis = _arguments.integer("vcis", vcis)
         if vcis < 1:
             raise ArgumentError(f"gompi: vcis must be at least 1, not {vcis}")
     for name, text in (("address", address), ("secret", secret), ("ticket", ticket)):
         if text is not None:
-            setattr(options, name, text.encode())
-    return _make(_library.load().gompi_init, byref(options))
+            setattr(options, name, _arguments.text(name, text))
+    _in_flight.set_up()
+    work = _begin(_library.load().gompi_init, byref(options), None)
+    try:
+        group = work.group()
+    except BaseException:
+        work.cancel()  # It would keep the port and this rank's place from a second attempt.
+        raise
+    assert group is not None
+    return group
 
 
 def new_ticket(host: str | None = None, timeout: float | None = None) -> str:

@@ -3,7 +3,17 @@
 from __future__ import annotations
 
 import ctypes
-from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint64, c_void_p
+from ctypes import (
+    POINTER,
+    c_char_p,
+    c_int32,
+    c_int64,
+    c_uint8,
+    c_uint16,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+)
 from typing import Any
 
 from gompi._errors import ArgumentError
@@ -27,7 +37,8 @@ class _Tensor(ctypes.Structure):
 
 class _VersionedTensor(ctypes.Structure):
     _fields_ = (
-        ("version", c_uint64),
+        ("major", c_uint32),
+        ("minor", c_uint32),
         ("manager", c_void_p),
         ("deleter", c_void_p),
         ("flags", c_uint64),
@@ -36,8 +47,8 @@ class _VersionedTensor(ctypes.Structure):
 
 
 _READ_ONLY, _COPIED = 1, 2
-_HOST_DEVICES = (1, 3)  # CPU, and memory pinned by CUDA
-_CUDA_DEVICES = (2, 13)  # CUDA, and managed memory
+_HOST_DEVICES = (1, 3)  # These are the CPU and memory pinned by CUDA.
+_CUDA_DEVICES = (2, 13)  # These are CUDA device memory and managed memory.
 _LEGACY_STREAM, _NO_ORDERING = 1, -1
 _KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
 _NAMES = {(4, 2): "bfloat16", (10, 1): "float8_e4m3fn", (12, 1): "float8_e5m2"}
@@ -50,7 +61,15 @@ _capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, ctypes.py_object, c_char_p)(
 )
 
 
-def is_on_device(array: Any) -> bool:
+def offered_by(array: Any) -> bool:
+    return hasattr(array, "__dlpack__") and hasattr(array, "__dlpack_device__")
+
+
+def offered_on_cuda(array: Any) -> bool:
+    return offered_by(array) and int(array.__dlpack_device__()[0]) in _CUDA_DEVICES
+
+
+def _is_on_device(array: Any) -> bool:
     device_type = int(array.__dlpack_device__()[0])
     if device_type not in _HOST_DEVICES + _CUDA_DEVICES:
         raise ArgumentError(f"it is on DLPack device type {device_type}, neither host nor CUDA")
@@ -58,29 +77,34 @@ def is_on_device(array: Any) -> bool:
 
 
 def _type_name(array: Any, tensor: _Tensor) -> str:
-    """Without torch's prefix, so that a type has one name in all libraries."""
+    """Leaves out torch's prefix, so that a type has one name in all libraries."""
     fallback = f"DLPack type {tensor.code} of {tensor.lanes} x {tensor.bits} bits"
     return str(getattr(array, "dtype", fallback)).removeprefix("torch.")
 
 
 def view(array: Any, stream: int | None = None) -> View:
-    """stream is the one that the array is ready on. If that is not known, it is made the default.
+    """stream is where the array is ready. Without one, the array is ordered on the default stream.
 
     The capsule is never marked as consumed, so dropping the view runs the producer's deleter.
     """
-    on_device = is_on_device(array)
+    on_device = _is_on_device(array)
     options = {"stream": _LEGACY_STREAM if stream is None else _NO_ORDERING} if on_device else {}
     try:
         capsule = array.__dlpack__(max_version=(1, 0), **options)
-    except TypeError:  # from before DLPack 1.0
+    except TypeError:  # The library is older than DLPack 1.0.
         capsule = array.__dlpack__(**options)
     name = _capsule_name(capsule)
     pointer, flags = _capsule_pointer(capsule, name), 0
     if name == b"dltensor_versioned":
         versioned = _VersionedTensor.from_address(pointer)
+        if versioned.major != 1:  # Another major version may have another layout.
+            version = f"{versioned.major}.{versioned.minor}"
+            raise ArgumentError(f"its library gave DLPack {version}, but gompi reads only 1.x")
         tensor, flags = versioned.tensor, versioned.flags
-    else:
+    elif name == b"dltensor":
         tensor = _Tensor.from_address(pointer)
+    else:
+        raise ArgumentError(f"its __dlpack__ gave a capsule named {name!r}, not an unused tensor")
 
     itemsize, spare_bits = divmod(tensor.bits * tensor.lanes, 8)
     if spare_bits:

@@ -26,7 +26,7 @@ class TimedOutError(Error, TimeoutError):
 
 
 class AbortedError(Error):
-    """Some rank aborted the group, or was interrupted in a call."""
+    """Some rank aborted the group, or cancelled a call, as Ctrl-C does."""
 
 
 class ResourceError(Error):
@@ -55,10 +55,10 @@ BY_CODE: dict[int, type[Error]] = {
     8: ResourceError,
     9: CudaError,
     10: StaleTicketError,
-    11: ClosedError,  # the only wrong handle that Python can hold is a closed group's
+    11: ClosedError,  # The only stale handle that Python can hold is a closed group's.
     12: ForkedError,
 }
 
 for _class in (Error, *BY_CODE.values()):
-    if _class is not StaleTicketError:  # which only the torch adapter meets
-        _class.__module__ = "gompi"  # the name that tracebacks show
+    if _class is not StaleTicketError:  # Only the torch backend sees this one.
+        _class.__module__ = "gompi"  # Tracebacks show this name.

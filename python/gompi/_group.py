@@ -8,9 +8,10 @@ from traceback import format_exception_only
 from types import TracebackType
 from typing import Any
 
-from gompi import _core
+from gompi import _arguments, _core
 from gompi._errors import Error
 from gompi._operations import Operations
+from gompi._order import CopyBacks
 from gompi._streams import stream_handle
 from gompi._work import Work
 
@@ -31,8 +32,9 @@ class Group(Operations[None, int]):
     """The async forms: `work = g.start.all_reduce(array)` returns at once."""
 
     def __init__(self, group: _core.Group, stream: int | None = None) -> None:
-        super().__init__(group, _core.BLOCK, stream)
-        self.start = Operations(group, _core.START, stream)
+        self._copy_backs = CopyBacks()
+        super().__init__(group, _core.BLOCK, stream, self._copy_backs)
+        self.start = Operations(group, _core.START, stream, self._copy_backs)
         self.rank, self.size = group.rank, group.size
         self._group = group
         self._reserved = stream is not None
@@ -95,10 +97,11 @@ class Group(Operations[None, int]):
     def close(self) -> None:
         """Finishes the operations in flight.
 
-        It raises a failure that struck device arrays or has not been raised yet, except the loss
-        of a rank that no operation needed.
+        It raises the group's failure if that affected an operation on device arrays or has not
+        been raised yet. The loss of a rank that no operation needed is not raised.
         """
         self._group.close()
+        self._copy_backs.finish_completed()
 
     def __enter__(self) -> Group:
         return self
@@ -112,15 +115,16 @@ class Group(Operations[None, int]):
         if exception is None or isinstance(exception, (SystemExit, GeneratorExit)):
             self.close()
             return
-        # What is in flight may never be matched now. A reserved VCI shares its parent's fate, and
-        # the exception may yet be handled inside the parent's block.
+        # The peers may never match the operations in flight now. Aborting a reserved VCI would
+        # abort its parent too, whose block may yet handle the exception.
         with contextlib.suppress(Error):
             if not self._reserved or isinstance(exception, KeyboardInterrupt):
-                # A launcher may end this rank, once a peer has failed, before it prints anything.
+                # The peers get the reason, since a launcher may kill this rank before it prints it.
                 self.abort("".join(format_exception_only(exception)).strip())
             self.close()
 
 
+@_arguments.keywords_only
 def init(
     *,
     rank: int | None = None,

@@ -3,7 +3,6 @@
 Loading starts the Go runtime, which does not survive fork, so it is put off until first use.
 """
 
-import atexit
 import ctypes
 import functools
 from collections.abc import Callable
@@ -94,15 +93,15 @@ def _definition(symbol: str, doc: str | None) -> int:
     if doc:
         definition.name, definition.doc = doc.partition("(")[0].encode(), doc.encode()
         definition.flags |= _METH_KEYWORDS
-    ctypes.pythonapi.Py_IncRef(py_object(definition))  # its functions may outlive this module
+    ctypes.pythonapi.Py_IncRef(py_object(definition))  # Functions may outlive the module.
     return ctypes.addressof(definition)
 
 
 def builtin(symbol: str, *context: object, doc: str | None = None) -> Callable[..., Any]:
     """An entry point of cabi/python.h as a built-in function, with context as its self.
 
-    One for users has a doc, which begins with its signature, and takes keywords. The others do not
-    even count their arguments.
+    A function that users call has a doc, which begins with its signature, and takes keywords. The
+    internal ones do not check the number of their arguments.
     """
     function: Callable[..., Any] = _new_function(_definition(symbol, doc), context, None)
     return function
@@ -125,10 +124,3 @@ def take_text(pointer: c_char_p) -> str:
     text = (pointer.value or b"").decode()
     ctypes.CDLL(None).free(pointer)
     return text
-
-
-@atexit.register
-def _close_all() -> None:
-    # The library's own exit handler would run only after Python has freed the buffers in flight.
-    if load.cache_info().currsize:
-        load().gompi_close_all()

@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Generic, Literal, TypeVar, cast
 
 from gompi import _core
-from gompi._shortcut import shortcuts
+from gompi._fast_path import fast_methods
+from gompi._order import CopyBacks
 from gompi._submit import Submitter
 
 Array = object
@@ -20,15 +21,18 @@ Received = TypeVar("Received")
 
 
 class Operations(Generic[Result, Received]):
-    """Shapes do not matter: an array is its elements in row-major order, and a list of arrays is
-    theirs end to end, in one round. counts gives each rank's number of elements where they
-    differ. With scale, "sum" multiplies each contribution by it first.
+    """Shapes do not matter: an array stands for its elements in row-major order, and a list of
+    arrays is treated as their concatenation. counts gives each rank's number of elements where
+    they differ. With scale, "sum" multiplies each contribution by it first.
     """
 
-    def __init__(self, group: _core.Group, mode: int, stream: int | None) -> None:
-        self._submit: Callable[..., Result] = Submitter(group, mode, stream).submit
-        # Bound to a copy, since a cycle would keep a dropped group open until it is collected.
-        vars(self).update(shortcuts(copy.copy(self), group, mode))
+    def __init__(
+        self, group: _core.Group, mode: int, stream: int | None, copy_backs: CopyBacks
+    ) -> None:
+        self._submit: Callable[..., Result] = Submitter(group, mode, stream, copy_backs).submit
+        # The methods are bound to a copy, since a reference cycle would keep a dropped group open
+        # until the garbage collector runs.
+        vars(self).update(fast_methods(copy.copy(self), group, mode, copy_backs))
 
     def barrier(self) -> Result:
         """Finishes once every rank has called it."""

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+import array as array_module
+import atexit
 import ctypes
+import functools
+import mmap
 import re
 import sys
+from collections import ChainMap
 from collections.abc import Callable, Mapping
 from ctypes import c_int, c_void_p, py_object
 from typing import Any
@@ -19,33 +24,88 @@ _OBJECTS = "it holds Python objects; serialise them, with pickle for example, an
 _SWAPPED = "its byte order is not this machine's; convert it with astype(dtype.newbyteorder('='))"
 
 
+_REFUSALS = BufferError, RuntimeError, TypeError, ValueError
+
+BUFFER_TYPES: set[type] = {bytes, bytearray, memoryview, array_module.array, mmap.mmap}
+"""The types for which `prefers_buffer` is always true. NumPy's is added when it is first seen."""
+
+_LIBRARIES = "numpy", "torch", "cupy", "jax"
+_modules: Mapping[str, Any] = sys.modules
+
+
+@atexit.register
+def _remember_libraries() -> None:
+    # Python empties sys.modules before it runs the finalizers of globals, which may pass arrays.
+    global _modules
+    remembered = {name: sys.modules[name] for name in _LIBRARIES if name in sys.modules}
+    _modules = ChainMap(remembered, sys.modules)
+
+
+def prefers_buffer(array: Any) -> bool:
+    """Whether the fast path in C may use the buffer protocol, because `view_of` has no better one.
+
+    The protocols for CUDA memory come first, since only they can order the call on a stream.
+    """
+    if type(array) is getattr(_modules.get("numpy"), "ndarray", None):
+        BUFFER_TYPES.add(type(array))
+        return True
+    if _is_instance(array, "torch", "Tensor") or _is_instance(array, "jax", "Array"):
+        return False
+    try:
+        return not hasattr(array, "__cuda_array_interface__") and (
+            _is_instance(array, "numpy", "ndarray") or not _dlpack.offered_on_cuda(array)
+        )
+    except _REFUSALS:
+        return False
+
+
 def view_of(array: Any) -> View:
     """Raises ArgumentError with a reason, in which "it" is the array."""
     try:
         if _is_instance(array, "torch", "Tensor"):
             return _from_torch(array)
-        if (interface := getattr(array, "__cuda_array_interface__", None)) is not None:
-            return _from_interface(array, interface, on_device=True)
-        if _is_instance(array, "numpy", "ndarray"):  # has types that the buffer protocol lacks
-            return _from_interface(array, array.__array_interface__, on_device=False)
         try:
-            memory = memoryview(array)
-        except TypeError:
-            if hasattr(array, "__dlpack__"):
-                return _dlpack.view(array)
-            raise ArgumentError(
-                f"it is of type {type(array).__name__}, which has none of the buffer protocol, "
-                "DLPack and __cuda_array_interface__"
-            ) from None
-        return _from_memory(memory)
+            view = _from_any(array)
+        except ArgumentError:
+            raise
+        except _REFUSALS:  # Only DLPack can describe some types, such as JAX's bfloat16.
+            if not _dlpack.offered_by(array):
+                raise
+            view = _dlpack.view(array)
     except ArgumentError:
         raise
-    except (BufferError, RuntimeError, ValueError) as refusal:
+    except _REFUSALS as refusal:
         raise ArgumentError(f"its library would not share it: {refusal}") from refusal
+    if _is_instance(array, "jax", "Array"):  # It is immutable, though its DLPack does not say so.
+        view.readonly = True
+    return view
+
+
+def _from_any(array: Any) -> View:
+    if (interface := getattr(array, "__cuda_array_interface__", None)) is not None:
+        view = _from_interface(array, interface, on_device=True)
+        if "stream" not in interface and _dlpack.offered_on_cuda(array):
+            # Before version 3 the interface had no stream, and only DLPack can order the call.
+            view.owner = array, _dlpack.view(array)
+        return view
+    if _is_instance(array, "numpy", "ndarray"):  # It has types that the buffer protocol lacks.
+        return _from_interface(array, array.__array_interface__, on_device=False)
+    if _dlpack.offered_on_cuda(array):
+        return _dlpack.view(array)
+    try:
+        memory = memoryview(array)
+    except TypeError:
+        if _dlpack.offered_by(array):
+            raise
+        raise ArgumentError(
+            f"it is of type {type(array).__name__}, which has none of the buffer protocol, "
+            "DLPack and __cuda_array_interface__"
+        ) from None
+    return _from_memory(memory)
 
 
 def copier(array: Any) -> Callable[[], Any] | None:
-    """What makes a dense copy that `array[...] = copy` takes back, if the library is known.
+    """Gives a function that makes a dense copy for `assign` to put back, if the library is known.
 
     On a GPU both copies run on the stream that the array's View names.
     """
@@ -60,7 +120,8 @@ def assign(array: Any, copy: Any) -> None:
     if _is_instance(array, "torch", "Tensor"):
         array = array.detach()
     elif _is_instance(array, "numpy", "ndarray"):
-        array = sys.modules["numpy"].asarray(array)  # a masked array would heed and change its mask
+        # Assigning to a masked array would obey and change its mask.
+        array = _modules["numpy"].asarray(array)
     array[...] = copy
 
 
@@ -74,14 +135,14 @@ def has_padding(array: Any) -> bool:
 
 def _is_instance(array: object, module: str, name: str) -> bool:
     """Imports nothing: a library that is not loaded has made no array."""
-    return isinstance(array, getattr(sys.modules.get(module), name, ()))
+    return isinstance(array, getattr(_modules.get(module), name, ()))
 
 
 def _from_torch(tensor: Any) -> View:
     # Its __cuda_array_interface__ has neither the stream nor all of the types.
     if tensor.is_neg():
         raise ArgumentError("it is a negated view; call resolve_neg() on it")
-    cuda = sys.modules["torch"].cuda
+    cuda = _modules["torch"].cuda
     if not tensor.is_cuda:
         return _dlpack.view(tensor.detach())
     with cuda.device(tensor.device):
@@ -98,7 +159,10 @@ def _from_interface(array: Any, interface: Mapping[str, Any], on_device: bool) -
         raise ArgumentError("it has a mask; pass its data and its mask separately")
     itemsize = int(typestr[2:].partition("[")[0]) * (4 if typestr[1] == "U" else 1)
     element = TYPES.get((typestr[1], itemsize), 0)
-    name = "" if element else _type_name(typestr if dtype is None else dtype)
+    name = ""
+    if not element:
+        name_of = _numpy_type_name if _is_instance(dtype, "numpy", "dtype") else _type_name
+        name = name_of(typestr if dtype is None else dtype)
     element = element or TYPES_BY_NAME.get(name, 0)
     address, readonly = interface["data"]
     stream = interface.get("stream")
@@ -117,7 +181,7 @@ def _from_interface(array: Any, interface: Mapping[str, Any], on_device: bool) -
 
 
 def _type_name(dtype: Any) -> str:
-    """The same for equal dtypes, which str is not for records."""
+    """Gives equal dtypes the same name, which str does not do for records."""
     if getattr(dtype, "subdtype", None):
         return f"{_type_name(dtype.base)}{dtype.shape}"
     if not getattr(dtype, "names", None):
@@ -127,6 +191,9 @@ def _type_name(dtype: Any) -> str:
     )
     return f"record of {dtype.itemsize} bytes ({', '.join(fields)})"
 
+
+# NumPy imports a module to name a type, which is slow, and impossible while Python shuts down.
+_numpy_type_name = functools.lru_cache(256)(_type_name)
 
 _FORMAT_KINDS = {
     **dict.fromkeys("bhilqn", "i"),
@@ -138,7 +205,7 @@ _FORMAT_KINDS = {
 
 
 def _from_memory(memory: memoryview) -> View:
-    codes = re.sub(r":[^:]*:", "", memory.format).replace("!", ">")  # less the names of fields
+    codes = re.sub(r":[^:]*:", "", memory.format).replace("!", ">")  # Drop the fields' names.
     if "O" in codes:
         raise ArgumentError(_OBJECTS)
     if _FOREIGN_ORDER in codes:
@@ -159,9 +226,9 @@ def _from_memory(memory: memoryview) -> View:
 
 
 def _format_name(codes: str) -> str:
-    """The same for equal records, whose prefixes and codes for longs change with alignment."""
+    """Gives equal records the same name, though their formats change with alignment."""
     native, name = True, "format "
-    for part in re.findall(r":[^:]*:|.", codes):  # a field's name, or a character
+    for part in re.findall(r":[^:]*:|.", codes):  # Each part is a field's name or a character.
         if part in "@^=<>":
             native = part in "@^"
         elif part in "lL":
@@ -172,7 +239,7 @@ def _format_name(codes: str) -> str:
     return name
 
 
-_PyBuffer = c_void_p * 10  # a Py_buffer, whose first field is the address
+_PyBuffer = c_void_p * 10  # The first field of a Py_buffer is the address.
 _STRIDED = 0x18
 _get_buffer = ctypes.PYFUNCTYPE(c_int, py_object, c_void_p, c_int)(
     ("PyObject_GetBuffer", ctypes.pythonapi)

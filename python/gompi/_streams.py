@@ -10,9 +10,10 @@ from contextlib import ExitStack, contextmanager
 from ctypes import byref, c_char_p, c_int, c_void_p
 from typing import Any
 
+from gompi._arguments import shown
 from gompi._errors import ArgumentError, CudaError
 
-_LEGACY = 1  # CU_STREAM_LEGACY, which gompi calls 0
+_LEGACY = 1  # This is CU_STREAM_LEGACY, which gompi calls 0.
 _EVENT_DISABLE_TIMING = 2
 _NON_BLOCKING = 1
 _HIGH_PRIORITY = -1
@@ -37,7 +38,9 @@ def stream_handle(stream: Any) -> int:
     except TypeError:
         number = -1
     if not 0 <= number < 2**64:
-        raise ArgumentError(f"gompi: {stream!r} is neither a CUDA stream nor the handle of one")
+        raise ArgumentError(
+            f"gompi: stream must be a CUDA stream or its handle, not {shown(stream)}"
+        )
     return 0 if number == _LEGACY else number
 
 
@@ -59,12 +62,13 @@ def follow(stream: int, earlier: int) -> None:
 
 @contextmanager
 def managing(device: int) -> Iterator[None]:
-    """Enters a device's context, in the mode in which no call spoils a graph's capture."""
+    """Enters a device's context, in the capture mode in which no call invalidates a capture."""
     context, mode = c_void_p(), c_int(_CAPTURE_MODE_RELAXED)
     with ExitStack() as undo:
         _call("cuThreadExchangeStreamCaptureMode", byref(mode))
         undo.callback(_call, "cuThreadExchangeStreamCaptureMode", byref(mode))
-        _call("cuDevicePrimaryCtxRetain", byref(context), device)  # for good, like its streams
+        # The context is never released, because the streams made in it are never destroyed.
+        _call("cuDevicePrimaryCtxRetain", byref(context), device)
         _call("cuCtxPushCurrent_v2", context)
         undo.callback(_call, "cuCtxPopCurrent_v2", byref(context))
         yield

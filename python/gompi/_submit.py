@@ -5,15 +5,26 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from gompi import _core
-from gompi._core import ALL_REDUCE, ALL_TO_ALL, BROADCAST, GATHER, RECV, REDUCE, SCATTER, SEND
+from gompi import _arguments, _core
+from gompi._core import (
+    ALL_REDUCE,
+    ALL_TO_ALL,
+    BARRIER,
+    BROADCAST,
+    GATHER,
+    RECV,
+    REDUCE,
+    SCATTER,
+    SEND,
+)
 from gompi._errors import ArgumentError
-from gompi._operand import Operand, scaled
+from gompi._operand import Operand
+from gompi._order import CopyBacks, HostCollective, await_writers
 from gompi._streams import follow
+from gompi._view import View
 from gompi._work import Work
 
 OPS = {
-    None: 0,
     "sum": _core.SUM,
     "product": _core.PRODUCT,
     "min": _core.MIN,
@@ -27,6 +38,7 @@ NAMES = (
     *("", "barrier", "all_reduce", "reduce", "broadcast", "all_gather", "reduce_scatter"),
     *("all_to_all", "gather", "scatter", "send", "recv"),
 )
+_REDUCTIONS = ALL_REDUCE, REDUCE, _core.REDUCE_SCATTER
 
 
 class Submitter:
@@ -35,11 +47,14 @@ class Submitter:
     A blocking receive gives its source instead. rank is the root or the peer.
     """
 
-    __slots__ = ("_group", "_mode", "_stream")
+    __slots__ = ("_copy_backs", "_group", "_mode", "_prefixes", "_stream")
 
-    def __init__(self, group: _core.Group, mode: int, stream: int | None) -> None:
-        self._group, self._mode = group, mode
-        self._stream = stream  # of a reserved VCI
+    def __init__(
+        self, group: _core.Group, mode: int, stream: int | None, copy_backs: CopyBacks
+    ) -> None:
+        self._group, self._mode, self._copy_backs = group, mode, copy_backs
+        self._stream = stream  # Only a reserved VCI has one.
+        self._prefixes = [f"gompi: {name} on rank {group.rank}: " for name in NAMES]
 
     def submit(
         self,
@@ -54,10 +69,22 @@ class Submitter:
         in_counts: Sequence[int] | None = None,
         out_counts: Sequence[int] | None = None,
     ) -> Any:
-        operator = self._operator(kind, op, scale)
+        prefix, transfer = self._prefixes[kind], kind in (SEND, RECV)
+        operator = self._operator(kind, op, scale) if kind in _REDUCTIONS else 0
+        rank = _arguments.integer("peer" if transfer else "root", rank, prefix=prefix)
+        tag = _arguments.integer("tag", tag, prefix=prefix)
+        scale = 1.0 if scale is None else _arguments.real("scale", scale, prefix=prefix)
+        if self._copy_backs.unwritten:
+            self._copy_backs.finish_completed()
         source, target, written = self._operands(kind, operator != 0, rank, array, out)
         views = [view for view in target.views + source.views if view.size]
         on_device = bool(views) and all(view.on_device for view in views)
+        unit = source.unit or target.unit
+        if unit > 1 and kind == ALL_TO_ALL and in_counts is None:
+            self._check_whole_blocks(source)
+        in_counts = self._counts(kind, "counts", in_counts, unit)
+        out_name = "out_counts" if kind == ALL_TO_ALL else "counts"
+        out_counts = self._counts(kind, out_name, out_counts, unit)
 
         # The call runs on one stream, after whatever produced each of its arrays.
         streams = list(dict.fromkeys(view.stream or 0 for view in views if view.on_device))
@@ -65,28 +92,24 @@ class Submitter:
         for earlier in streams:
             follow(stream, earlier)
 
-        # A library frees memory in the order of its own stream. For any other, and for copies,
-        # a work has to keep the arrays alive.
-        self_ordered = not written.copies and all(view.stream == stream for view in views)
-        blocking, transfer = self._mode != _core.START, kind in (SEND, RECV)
-        unit = source.unit or target.unit
-        if unit > 1 and kind == ALL_TO_ALL and in_counts is None:
-            self._check_whole_blocks(source)
+        # Copying results back needs a work. So does a call on any stream but the array's own,
+        # because the array's library frees memory in the order of that stream alone.
+        needs_work = written.copies or (on_device and any(v.stream != stream for v in views))
         try:
             work = self._group.call(
-                _core.START if on_device and not self_ordered else self._mode,
+                _core.START if needs_work else self._mode,
                 kind,
                 operator,
                 source.buffer(),
                 target.buffer(),
                 stream,
                 0 if transfer else rank,
-                views,
-                scale=1.0 if scale is None else scale,
+                views if transfer or on_device else HostCollective(views, written.views),
+                scale=scale,
                 peer=rank if transfer else 0,
                 tag=tag,
-                in_counts=scaled(in_counts, unit),
-                out_counts=scaled(out_counts, unit),
+                in_counts=in_counts,
+                out_counts=out_counts,
                 type_name=(source.views or target.views)[0].type_name if unit else "",
             )
         except ArgumentError as reason:
@@ -94,18 +117,27 @@ class Submitter:
                 reason.args = (f"{reason} (gompi counts this type in bytes, {unit} an element)",)
             raise
 
+        blocking = self._mode != _core.START
         if on_device and work and (blocking or not transfer):
             for later in streams if self._stream is None else [stream]:
                 if transfer or later != stream:
                     work.order(later)
             written.put_back(work, then=stream)
+        if work and written.copies and (blocking or not transfer):
+            # Recorded before the wait, so that the result arrives even if that is interrupted.
+            self._copy_backs.add(work, written, collective=not transfer)
         if not blocking:
             assert work is not None
-            return Work(work, written)
-        written.put_back(None)
+            return Work(work, written, self._copy_backs)
+        try:
+            if work and (written.copies or (kind == RECV and rank == _core.ANY_RANK)):
+                work.wait()
+                written.put_back(None)
+        finally:
+            if self._copy_backs.unwritten:
+                self._copy_backs.finish_completed()
         if kind == RECV and rank == _core.ANY_RANK:
             assert work is not None
-            work.wait()
             return work.source()
         return rank if kind == RECV else None
 
@@ -113,39 +145,69 @@ class Submitter:
         """The library sees only bytes, and would cut through an element."""
         count, ranks = sum(view.size for view in source.views), self._group.size
         if count % ranks:
-            raise self._complaint(ALL_TO_ALL, f"{count} elements are not {ranks} equal blocks")
+            raise self._error(ALL_TO_ALL, f"{count} elements are not {ranks} equal blocks")
 
-    def _operator(self, kind: int, op: str | None, scale: float | None) -> int:
-        if op not in OPS:
-            names = ", ".join(repr(name) for name in OPS if name)
-            raise self._complaint(kind, f"op is {op!r}, which is none of {names}")
-        if scale is not None and op != "sum":
-            raise self._complaint(kind, f"scale goes with op 'sum', not {op!r}")
-        return OPS[op] if scale is None else _core.PREMUL_SUM
+    def _operator(self, kind: int, op: object, scale: float | None) -> int:
+        operator = OPS.get(op.strip().lower()) if isinstance(op, str) else None
+        if operator is None:
+            names = ", ".join(map(repr, OPS))
+            hint = "" if isinstance(op, str) else "; the other arguments go by keyword, as in out=y"
+            raise self._error(kind, f"op is {_arguments.shown(op)}, which is none of {names}{hint}")
+        if scale is not None and operator != _core.SUM:
+            raise self._error(kind, f"scale goes with op 'sum', not {op!r}")
+        return operator if scale is None else _core.PREMUL_SUM
+
+    def _counts(self, kind: int, name: str, counts: object, unit: int) -> list[int] | None:
+        """Converts counts of the arrays' elements into counts of gompi's."""
+        if counts is None:
+            return None
+        if not (numbers := _arguments.integers(name, counts, 64, self._prefixes[kind])):
+            raise self._error(kind, f"{name} is empty; it needs a number for each rank")
+        return [number * unit for number in numbers]
 
     def _operands(
         self, kind: int, reduced: bool, root: int, array: Any, out: Any
     ) -> tuple[Operand, Operand, Operand]:
         """The input, the output, and whichever of them gets the result."""
         in_place = out is None and kind in (ALL_REDUCE, REDUCE, BROADCAST, ALL_TO_ALL)
+        uses_array = kind not in (BARRIER, RECV)
+        uses_out = kind not in (BARRIER, SEND) and not in_place
         if self._group.rank == root:
             overwritten = in_place and kind != BROADCAST
         else:
             overwritten = in_place and kind != REDUCE
             if kind in (REDUCE, GATHER):
-                out = None
+                out, uses_out = None, False
             elif kind == SCATTER or (kind == BROADCAST and not in_place):
-                array = None
-        side = "array"
+                array, uses_array = None, False
+        if kind == BROADCAST and array is None and out is not None:
+            uses_array = False  # The root then sends out.
+        if (uses_array and array is None) or (uses_out and out is None):
+            name = "array" if uses_array and array is None else "out"
+            raise self._error(kind, f"{name} is missing: this rank needs an array there, not None")
+        prepare = _leave_unordered if kind in (SEND, RECV) else self._follow_earlier_collectives
+        name = "array"
         try:
-            source = Operand(array, written=overwritten, reduced=reduced)
-            side = "output"
-            target = Operand(out, written=True, reduced=reduced)
+            source = Operand(array, prepare, written=overwritten, reduced=reduced)
+            name = "out"
+            target = Operand(out, prepare, written=True, reduced=reduced)
         except ArgumentError as reason:
-            raise self._complaint(kind, f"cannot use the {side}: {reason}") from reason.__cause__
+            raise self._error(kind, f"cannot use {name}: {reason}") from reason.__cause__
         if source.views and target.views and source.views[0].type_name != target.views[0].type_name:
-            raise self._complaint(kind, "the array and the output have different types")
+            raise self._error(kind, "array and out have different types")
         return source, target, source if in_place else target
 
-    def _complaint(self, kind: int, text: str) -> ArgumentError:
-        return ArgumentError(f"gompi: {NAMES[kind]} on rank {self._group.rank}: {text}")
+    def _follow_earlier_collectives(self, view: View, copied: bool) -> None:
+        if self._copy_backs.unwritten:
+            self._copy_backs.finish_overlapping(view)
+        if copied:
+            await_writers(view)
+            if view.on_device and self._stream is not None:
+                follow(view.stream or 0, self._stream)
+
+    def _error(self, kind: int, text: str) -> ArgumentError:
+        return ArgumentError(self._prefixes[kind] + text)
+
+
+def _leave_unordered(view: View, copied: bool) -> None:
+    """Sends and receives have no order with respect to collectives."""

@@ -13,14 +13,14 @@ from gompi import _core
 class View:
     address: int
     shape: Sequence[int]
-    strides: Sequence[int] | None  # in bytes; None for row-major order without gaps
+    strides: Sequence[int] | None  # In bytes. None means row-major order without gaps.
     itemsize: int
-    type: int  # 0 for one that gompi can move but not reduce
-    type_name: str  # of such a type, and empty for any other
+    type: int  # It is 0 for a type that gompi can move but not reduce.
+    type_name: str  # It is empty unless type is 0.
     readonly: bool
-    owner: object  # keeps the memory alive and in place
+    owner: object  # It keeps the memory alive and in place.
     on_device: bool = False
-    stream: int | None = None  # the CUDA stream that the array's library is using, if it says
+    stream: int | None = None  # The CUDA stream that the array's library uses, if that is known.
 
     @property
     def size(self) -> int:
@@ -34,11 +34,6 @@ class View:
     @property
     def dense(self) -> bool:
         return not self._split()[1]
-
-    @property
-    def repeats(self) -> bool:
-        """Whether several indices name one element, as after broadcasting."""
-        return any(stride == 0 for _, stride in self._split()[1])
 
     def parts(self) -> list[_core.Buffer]:
         """The runs of adjacent elements, in row-major order."""
@@ -60,7 +55,7 @@ class View:
         return run, axes
 
 
-# By NumPy's letter for the kind, and the width in bytes.
+# The keys are NumPy's letter for the kind of element, and the width in bytes.
 TYPES = {
     ("b", 1): _core.BOOL,
     ("i", 1): _core.INT8,
@@ -78,7 +73,7 @@ TYPES = {
     ("c", 16): _core.COMPLEX128,
 }
 
-# The types that have no such letter.
+# These types have no such letter.
 TYPES_BY_NAME = {
     "bfloat16": _core.BFLOAT16,
     "float8_e4m3fn": _core.FLOAT8_E4M3,

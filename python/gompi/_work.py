@@ -2,33 +2,37 @@
 
 from __future__ import annotations
 
-from gompi import _core
+from gompi import _arguments, _core
 from gompi._operand import Operand
+from gompi._order import CopyBacks
 from gompi._streams import stream_handle
 
 
 class Work:
     """An operation from `Group.start`. It finishes, and keeps its arrays alive, without help."""
 
-    __slots__ = ("_out", "_work")
+    __slots__ = ("_copy_backs", "_out", "_work")
 
-    def __init__(self, work: _core.Work, out: Operand | None = None) -> None:
+    def __init__(self, work: _core.Work, out: Operand | None, copy_backs: CopyBacks) -> None:
         self._work = work
         self._out = out
+        self._copy_backs = copy_backs
 
     def wait(self, timeout: float | None = None) -> bool:
         """Blocks until the operation has finished, on the GPU too, and raises its error.
 
         Gives False if it is still in flight after timeout seconds. Ctrl-C cancels it.
         """
-        if not self._work.wait(timeout):
+        if not self._work.wait(None if timeout is None else _arguments.seconds("timeout", timeout)):
             return False
+        if self._copy_backs.unwritten:
+            self._copy_backs.finish_completed()
         if self._out:
             self._out.put_back(None)
         return True
 
     def done(self) -> bool:
-        """`wait` without blocking."""
+        """Says whether the operation has finished, without blocking, and raises its error."""
         return self._work.poll() and self.wait()
 
     def cancel(self) -> None:
@@ -38,6 +42,7 @@ class Work:
         or is a receive into host memory that no message has matched.
         """
         self._work.cancel()
+        self._copy_backs.finish_completed()  # It must not write to an array later.
 
     def order(self, stream: object) -> None:
         """Makes a CUDA stream wait for an operation on device arrays. The host does not wait."""

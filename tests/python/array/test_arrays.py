@@ -1,4 +1,4 @@
-"""Unusual arrays: those that work, and those that are refused in words."""
+"""Unusual arrays: those that work, and those that are refused with a reason."""
 
 import array
 import ctypes
@@ -32,6 +32,10 @@ def layouts():
         out = np.empty(6)
         g.all_gather(np.broadcast_to(g.rank + 0.5, 3), out)
         assert out.tolist() == [0.5] * 3 + [1.5] * 3
+
+        out = np.empty(12)
+        g.all_gather(np.lib.stride_tricks.sliding_window_view(np.arange(4.0) + g.rank, 2), out)
+        assert out.tolist() == [0, 1, 1, 2, 2, 3, 1, 2, 2, 3, 3, 4]
 
         unaligned = np.frombuffer(bytearray(41), np.float64, offset=1)
         unaligned[:] = np.arange(5) + g.rank
@@ -138,6 +142,7 @@ def refusals():
     frozen.flags.writeable = False
     swapped = x.astype(x.dtype.newbyteorder())
     repeated = np.lib.stride_tricks.as_strided(x, (4,), (0,))
+    windows = np.lib.stride_tricks.sliding_window_view(x, 2, writeable=True)
     cases = [
         ("read-only", lambda: g.all_reduce(frozen)),
         ("read-only", lambda: g.start.all_reduce(x, out=frozen)),
@@ -148,6 +153,11 @@ def refusals():
         ("Python objects", lambda: g.broadcast(memoryview(np.zeros(2, "i4,O")))),
         ("moved but not reduced", lambda: g.all_reduce(np.zeros(2, "S4"))),
         ("share memory", lambda: g.all_reduce(repeated)),
+        ("share memory", lambda: g.all_reduce(windows)),
+        ("share memory", lambda: g.recv(memoryview(windows))),
+        ("share memory", lambda: g.all_gather(np.ones(3), windows[::-1])),
+        ("arrays overlap", lambda: g.all_reduce([x[::2], x[2:]])),
+        ("overlap", lambda: g.all_reduce([x[:3], x[1:]])),
         ("of type float", lambda: g.all_reduce([1.0, 2.0])),
         ("empty list", lambda: g.all_reduce([])),
         ("missing", lambda: g.all_reduce(None)),
@@ -162,13 +172,16 @@ def refusals():
         ("BAND", lambda: g.all_reduce(x, "band")),
         ("scale goes with", lambda: g.all_reduce(x, "max", scale=2)),
         ("root 2", lambda: g.broadcast(x, root=2)),
-        ("in range", lambda: g.broadcast(x, root=2**32)),
-        ("in range", lambda: g.send(x, "one")),
+        ("root must be a 32-bit integer", lambda: g.broadcast(x, root=2**32)),
+        ("peer must be an integer", lambda: g.send(x, "one")),
         ("tag -1", lambda: g.send(x, 0, tag=-1)),
         ("overlap", lambda: g.all_reduce(x[:3], out=x[1:])),
         ("7 elements", lambda: g.all_gather(x, np.ones(7))),
         ("3 counts for 2", lambda: g.all_gather(x, np.ones(8), counts=[4, 4, 0])),
-        ("must be integers", lambda: g.all_gather(x, np.ones(8), counts=[4.0, 4.0])),
+        (
+            "each of counts must be an integer",
+            lambda: g.all_gather(x, np.ones(8), counts=[4.0, 4.0]),
+        ),
         ("CUDA stream", lambda: g.reserve("fast")),
         ("32-bit", lambda: g.new_group([2**32])),
         ("both rank and size", lambda: gompi.init(rank=0)),

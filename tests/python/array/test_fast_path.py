@@ -1,4 +1,4 @@
-"""The built-in functions that stand before the methods behave as the methods do."""
+"""The built-in functions that replace the methods behave as the methods do."""
 
 import functools
 import gc
@@ -17,11 +17,11 @@ from gompi._submit import NAMES, Submitter
 def described():
     with gompi.init() as g:
         for name in NAMES[1:]:
-            method, shortcut = getattr(type(g), name), getattr(g, name)
+            method, fast = getattr(type(g), name), getattr(g, name)
             _, *declared = inspect.signature(method).parameters.values()
-            shown = list(inspect.signature(shortcut).parameters.values())
+            shown = list(inspect.signature(fast).parameters.values())
             assert shown == [p.replace(annotation=p.empty) for p in declared]
-            assert (shortcut.__name__, shortcut.__doc__) == (name, inspect.getdoc(method))
+            assert (fast.__name__, fast.__doc__) == (name, inspect.getdoc(method))
 
 
 def test_help_shows_each_methods_signature_and_text():
@@ -29,7 +29,7 @@ def test_help_shows_each_methods_signature_and_text():
 
 
 def spelled():
-    del Submitter._operands  # so that a call which reached the Python method would fail
+    del Submitter._operands  # A call that reaches the Python method now fails.
     with gompi.init() as g:
         mine, out, peer = np.array([g.rank + 2.0]), np.zeros(1), 1 - g.rank
         for call, expected in (
@@ -60,7 +60,9 @@ def misspelled():
             (lambda: g.all_reduce(), "missing 1 required"),
             (lambda: g.send(x), "'peer'"),
             (lambda: g.all_gather(out=x), "'array'"),
-            (lambda: g.broadcast(x, 0), "positional"),
+            (lambda: g.broadcast(x, 0), "positional.*root=, out= by keyword"),
+            (lambda: g.start.send(x, 0, 7), "array, peer by position, and tag= by keyword"),
+            (lambda: gompi.init(0, 1), "rank=, size="),
             (lambda: g.barrier(x), "positional"),
             (lambda: g.all_reduce(x, root=0), "unexpected keyword"),
             (lambda: g.all_reduce(x, counts=None), "unexpected keyword"),
@@ -69,12 +71,12 @@ def misspelled():
             with pytest.raises(TypeError, match=words):
                 call()
         for root in (2**32, 2**70, 0.0, None):
-            with pytest.raises(gompi.ArgumentError, match="not a number in range"):
+            with pytest.raises(gompi.ArgumentError, match="root must be"):
                 g.broadcast(x, root=root)
         g.all_reduce(x)
 
 
-def test_a_wrong_spelling_gets_the_methods_own_complaint():
+def test_a_wrong_spelling_gets_the_methods_own_error():
     run(misspelled, 1)
 
 

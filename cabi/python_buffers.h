@@ -1,0 +1,46 @@
+/* The buffers that arrays have exported for one call of the array API. Not installed. */
+#ifndef GOMPI_PYTHON_BUFFERS_H
+#define GOMPI_PYTHON_BUFFERS_H
+
+#include "python.h"
+
+/* The exports of one argument, which is None, an array or a list of arrays. The memory of an export
+ * is valid only until it is released, so these very exports are held until the call has finished. */
+struct operand {
+  ssize_t length; /* The number of exports held. */
+  Py_buffer single;
+  Py_buffer *views; /* In place of single, for a list. */
+  gompi_buffer *parts;
+};
+
+struct operands {
+  struct operand in, out;
+  int result_is_in; /* The call writes to in. */
+  int collective;
+};
+
+/* How to tell whether an array is read through the buffer protocol. See _protocols.py. */
+struct buffer_policy {
+  PyObject *types;     /* A set of the types that always are. */
+  PyObject *predicate; /* Decides for an array of any other type. */
+};
+
+enum exported { RAISED = -1, DECLINED, EXPORTED };
+
+static inline void operands_prepare(struct operands *held) {
+  held->in.length = held->out.length = 0;
+  held->in.views = held->out.views = NULL;
+  held->in.parts = held->out.parts = NULL;
+}
+
+/* Describes None, a dense array or a list of them. DECLINED may leave an exception to be cleared. */
+GOMPI_PRIVATE enum exported operand_export(const struct buffer_policy *policy, PyObject *object,
+                                           int written, struct operand *held, gompi_buffer *buffer);
+
+GOMPI_PRIVATE void operands_release(struct operands *held);
+
+/* Moves the exports into a capsule, which releases them when it is freed. Returns NULL, with the
+ * exports left where they were, if there is no memory. */
+GOMPI_PRIVATE PyObject *operands_move_to_capsule(struct operands *held);
+
+#endif
