@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from queue import SimpleQueue
@@ -19,6 +20,7 @@ Job = Callable[[], object]
 
 _threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 _crews: weakref.WeakSet[_Crew] = weakref.WeakSet()
+_exiting = threading.Event()  # Once it is set, callers complete their own futures.
 
 
 def promise(outcome: Job) -> tuple[Future[Any], Job]:
@@ -129,7 +131,7 @@ class Completer:
         self._crew = _Crew()
 
     def submit(self, wait: Job, then: Job = lambda: None) -> None:
-        if self._crew.includes_caller():
+        if self._crew.includes_caller() or _exiting.is_set():
             with contextlib.suppress(Exception):
                 wait()  # here, so that a chain of callbacks stays within the fence
             then()
@@ -149,7 +151,7 @@ class Completer:
             return
         try:
             self._crew.drain()
-        except BaseException:
+        except KeyboardInterrupt:
             self._abort()
             raise
         self.fenced = False
@@ -166,9 +168,18 @@ class Completer:
 @atexit.register
 def _stop_threads() -> None:
     # A daemon thread that is inside torch's C++ when the interpreter ends aborts the process.
-    if threads := [thread for thread in _threads if thread.is_alive()]:
+    _exiting.set()
+    for crew in _crews:
+        crew.dismiss()
+    # Later exit handlers may need the groups, so they are closed only to end a thread's wait.
+    if not _join_threads():
         _library.load().gompi_close_all()
-        for crew in _crews:
-            crew.dismiss()
-        for thread in threads:
-            thread.join(timeout=1)
+        _join_threads()
+
+
+def _join_threads() -> bool:
+    """Whether they all end within a second."""
+    deadline = time.monotonic() + 1
+    for thread in (threads := list(_threads)):
+        thread.join(max(0, deadline - time.monotonic()))
+    return not any(thread.is_alive() for thread in threads)
