@@ -29,11 +29,11 @@ func Init(ctx context.Context, options ...Option) (*Group, error) {
 
 // NewTicket starts a rendezvous in this process, on a free port and with a fresh secret. The
 // process that will be rank 0 calls it and hands the ticket to the others by any private means;
-// then all, rank 0 too, call Init with WithTicket. A ticket serves one job, and lapses if rank 0
+// then all, rank 0 too, call Init with WithTicket. A ticket serves one job, and expires if rank 0
 // has not used it within the timeout.
 //
-// The rendezvous is closed to other hosts if the address is loopback or the launcher put all
-// ranks on this host.
+// The rendezvous is closed to other hosts if the launcher put all ranks on this host, or if it
+// does not say where they are and the address is loopback.
 func NewTicket(options ...Option) (string, error) {
 	cfg, err := config.LoadUnranked(overrides(options))
 	if err != nil {

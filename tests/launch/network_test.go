@@ -126,6 +126,20 @@ func TestSeveralHostsNeedASecret(t *testing.T) {
 	}
 }
 
+func TestLoopbackAddressOnRankZero(t *testing.T) {
+	a, b, _ := threeHosts(t)
+	launched := []string{port, "LOCAL_WORLD_SIZE=1", "MASTER_ADDR=localhost"}
+	wantFinished(t, 2, startRank(t, a, 0, 2, append(launched, secret)...), startRank(t, b, 1, 2, append(launched, secret, "MASTER_ADDR="+a.IPv4)...))
+	wantFinished(t, 2, startWithTicket(t, []place{a, b}, launched...)...)
+
+	// Here no launcher says that there are other hosts.
+	env := []string{port, secret, "GOMPI_TIMEOUT=1", "MASTER_ADDR=localhost"}
+	first, second, third := startRank(t, a, 0, 3, env...), startRank(t, b, 1, 3, env...), startRank(t, b, 2, 3, append(env, "MASTER_ADDR="+a.IPv4)...)
+	first.wantFailure("since MASTER_ADDR is localhost")
+	second.wantFailure("started on this host")
+	third.wantFailure("not a loopback one")
+}
+
 func TestFailureListsWhatWasTried(t *testing.T) {
 	a, b, _ := threeHosts(t)
 	b.SetHosts(a.IPv4 + " alpha\n10.77.0.3 alpha")

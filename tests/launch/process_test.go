@@ -31,7 +31,7 @@ func (here) Command(ctx context.Context, program string, args ...string) *exec.C
 type process struct {
 	t     *testing.T
 	pid   int
-	input io.Closer
+	input io.WriteCloser
 	ended chan struct{}
 	err   error
 

@@ -34,6 +34,9 @@ func program(ctx context.Context, mode string) error {
 	if mode == "web" || mode == "mute" {
 		return squat(mode)
 	}
+	if mode == "flows" {
+		return dialFlows(ctx)
+	}
 	options, err := ticketOption()
 	if err != nil {
 		return err
@@ -50,6 +53,10 @@ func program(ctx context.Context, mode string) error {
 		if os.Getenv("TORCHELASTIC_RESTART_COUNT") == "0" {
 			return errors.New("on purpose")
 		}
+	case "many groups":
+		if err := makeGroups(ctx, g); err != nil {
+			return err
+		}
 	case "busy", "idle":
 		if err := runUntilInputEnds(ctx, g, mode == "idle" && g.Rank() != 0); err != nil {
 			return err
@@ -59,6 +66,23 @@ func program(ctx context.Context, mode string) error {
 		return err
 	}
 	fmt.Printf("rank %d of %d finished\n", g.Rank(), g.Size())
+	return nil
+}
+
+// makeGroups waits for its input to end, and then keeps several groups open at once.
+func makeGroups(ctx context.Context, g *pg.Group) error {
+	fmt.Println("running")
+	_, _ = io.Copy(io.Discard, os.Stdin)
+	for range 8 {
+		group, err := g.NewGroup(ctx, []int{0, 1})
+		if err != nil {
+			return err
+		}
+		defer func() { _ = group.Close() }()
+		if _, err := sum(ctx, group, false); err != nil {
+			return err
+		}
+	}
 	return nil
 }
 

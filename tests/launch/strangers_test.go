@@ -96,6 +96,22 @@ func TestStrangersDoNotDisturbAJob(t *testing.T) {
 	wantFinished(t, 2, first, second)
 }
 
+func TestIdleConnectionsLeaveDescriptorsForNewGroups(t *testing.T) {
+	env := localJob("GOMPI_TRANSPORT=tcp", "WORLD_SIZE=2", modeVariable+"=many groups")
+	var ranks []*process
+	for rank := range 2 {
+		ranks = append(ranks, start(t, here{}, append(env, fmt.Sprint("RANK=", rank)), "sh", "-c", `ulimit -n 256; exec "$0"`, self(t)))
+	}
+	for _, p := range ranks {
+		p.await("running")
+		pester(t, p)
+	}
+	for _, p := range ranks {
+		_ = p.input.Close()
+	}
+	wantFinished(t, 2, ranks...)
+}
+
 func TestOneHostOpensNoPort(t *testing.T) {
 	for _, ticket := range []string{"", "new"} {
 		p := startRank(t, here{}, 0, 2, localJob(secret, "MASTER_ADDR=alpha", "LOCAL_WORLD_SIZE=2", "LAUNCH_TEST_TICKET="+ticket)...)

@@ -22,8 +22,8 @@ var ours = Credentials{ID: NamedID("test"), Key: []byte("the secret")}
 
 func dialer(c Credentials) Dialer { return Dialer{Credentials: c, Heartbeat: time.Minute} }
 
-// openGate gives the address of a gate that says "in" to those it admits, and their number.
-func openGate(t *testing.T, c Credentials, network string) (string, *atomic.Int32) {
+// startAcceptor gives the address of an Acceptor that says "in" to those it admits, and their number.
+func startAcceptor(t *testing.T, c Credentials, network string, policy TLSPolicy) (string, *atomic.Int32) {
 	address := "127.0.0.1:0"
 	if network == "unix" {
 		address = NewID().Socket()
@@ -33,12 +33,12 @@ func openGate(t *testing.T, c Credentials, network string) (string, *atomic.Int3
 		t.Fatal(err)
 	}
 	var count atomic.Int32
-	g := NewGate(c, slog.New(slog.DiscardHandler), func(conn net.Conn) {
+	g := NewAcceptor(AcceptorConfig{Credentials: c, TLS: policy, Log: slog.New(slog.DiscardHandler), Admit: func(conn net.Conn) {
 		count.Add(1)
 		_, _ = io.WriteString(conn, "in")
 		_ = conn.Close()
-	})
-	g.Guard(l)
+	}})
+	g.Serve(l)
 	t.Cleanup(func() {
 		g.Close()
 		g.Wait()
@@ -70,24 +70,24 @@ func connect(t *testing.T, address string) net.Conn {
 func TestWhoIsAdmitted(t *testing.T) {
 	keyless := Credentials{ID: ours.ID}
 	for name, test := range map[string]struct {
-		network       string
-		gate, visitor Credentials
-		want          error
+		network           string
+		acceptor, dialler Credentials
+		want              error
 	}{
-		"key on TCP":     {"tcp", ours, ours, nil},
-		"key on Unix":    {"unix", ours, ours, nil},
-		"same user":      {"unix", keyless, keyless, nil},
-		"no key on TCP":  {"tcp", keyless, keyless, ErrRejected},
-		"user is no key": {"unix", ours, keyless, ErrRejected},
-		"wrong key":      {"tcp", ours, Credentials{ours.ID, []byte("a guess")}, ErrRejected},
-		"another gate":   {"tcp", ours, Credentials{NewID(), ours.Key}, ErrStranger},
+		"key on TCP":       {"tcp", ours, ours, nil},
+		"key on Unix":      {"unix", ours, ours, nil},
+		"same user":        {"unix", keyless, keyless, nil},
+		"no key on TCP":    {"tcp", keyless, keyless, ErrRejected},
+		"user is no key":   {"unix", ours, keyless, ErrRejected},
+		"wrong key":        {"tcp", ours, Credentials{ours.ID, []byte("a guess")}, ErrRejected},
+		"another acceptor": {"tcp", ours, Credentials{NewID(), ours.Key}, ErrOtherListener},
 	} {
-		address, count := openGate(t, test.gate, test.network)
-		if err := enter(t, dialer(test.visitor), test.network, address); !errors.Is(err, test.want) {
+		address, count := startAcceptor(t, test.acceptor, test.network, TLSRefused)
+		if err := enter(t, dialer(test.dialler), test.network, address); !errors.Is(err, test.want) {
 			t.Errorf("%s: got %v, want %v", name, err, test.want)
 		}
 		if (count.Load() == 1) != (test.want == nil) {
-			t.Errorf("%s: the gate admitted %d", name, count.Load())
+			t.Errorf("%s: the acceptor admitted %d", name, count.Load())
 		}
 	}
 }
@@ -103,9 +103,9 @@ func (c *tapped) Write(p []byte) (int, error) {
 func (c *tapped) Read(p []byte) (int, error) { return io.TeeReader(c.Conn, &c.all).Read(p) }
 
 func TestRecordingIsOfNoUse(t *testing.T) {
-	address, count := openGate(t, ours, "tcp")
+	address, count := startAcceptor(t, ours, "tcp", TLSRefused)
 	tap := &tapped{Conn: connect(t, address)}
-	if err := dialer(ours).handshake(tap); err != nil {
+	if _, err := dialer(ours).handshake(tap, false); err != nil {
 		t.Fatal(err)
 	}
 	_, _ = io.Copy(io.Discard, tap)
@@ -116,12 +116,12 @@ func TestRecordingIsOfNoUse(t *testing.T) {
 	_, _ = replay.Write(tap.sent.Bytes())
 	_, _ = io.Copy(io.Discard, replay)
 	if count.Load() != 1 {
-		t.Errorf("the gate admitted %d, want only the first", count.Load())
+		t.Errorf("the acceptor admitted %d, want only the first", count.Load())
 	}
 }
 
 func TestIdleConnectionsMakeRoom(t *testing.T) {
-	address, count := openGate(t, ours, "tcp")
+	address, count := startAcceptor(t, ours, "tcp", TLSRefused)
 	idle := make([]net.Conn, 3*maxPending)
 	for i := range idle {
 		idle[i] = connect(t, address)
@@ -137,7 +137,7 @@ func TestIdleConnectionsMakeRoom(t *testing.T) {
 	}
 }
 
-// serveRaw runs answer on each connection to a listener that is no Gate.
+// serveRaw runs answer on each connection to a listener that is no Acceptor.
 func serveRaw(t *testing.T, answer func(net.Conn)) string {
 	l, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
@@ -157,8 +157,8 @@ func serveRaw(t *testing.T, answer func(net.Conn)) string {
 func TestDroppedDiallerStartsOver(t *testing.T) {
 	drops := 2 * maxHangUps
 	address := serveRaw(t, func(conn net.Conn) {
-		if verdict, err := ours.challenge(conn); err == nil && drops == 0 {
-			_, _ = conn.Write(append(verdict, "in"...))
+		if _, result, err := ours.challenge(conn, TLSRefused); err == nil && drops == 0 {
+			_, _ = conn.Write(append(result, "in"...))
 		}
 		drops--
 	})
@@ -175,8 +175,8 @@ func TestOtherServersAreRecognised(t *testing.T) {
 		_, _ = io.Copy(io.Discard, conn)
 	})
 	for address, want := range map[string]error{
-		web.Listener.Addr().String():   ErrStranger,
-		serveRaw(t, func(net.Conn) {}): ErrStranger,
+		web.Listener.Addr().String():   ErrOtherListener,
+		serveRaw(t, func(net.Conn) {}): ErrOtherListener,
 		impostor:                       ErrRejected,
 	} {
 		if err := enter(t, dialer(ours), "tcp", address); !errors.Is(err, want) {
@@ -192,7 +192,7 @@ func TestQuietDiallerSendsNothingUngreeted(t *testing.T) {
 		heard <- n
 	})
 	d := dialer(ours)
-	d.Quiet, d.Patience = true, time.Second
+	d.Quiet, d.GreetingTimeout = true, time.Second
 	if err := enter(t, d, "tcp", address); !errors.Is(err, ErrSilent) {
 		t.Errorf("got %v", err)
 	}
@@ -203,20 +203,21 @@ func TestQuietDiallerSendsNothingUngreeted(t *testing.T) {
 
 func FuzzHandshake(f *testing.F) {
 	f.Add([]byte("GET / HTTP/1.1\r\n\r\n"))
+	f.Add([]byte(tlsMagic + "\x16\x03\x01\x00\x04\x01\x00\x00\x00"))
 	f.Add(append([]byte(magic), make([]byte, 64)...))
 	f.Add(slices.Concat([]byte(magic), ours.ID[:], []byte("sixteen byte one"), []byte{admitted}, make([]byte, 64)))
 	f.Fuzz(func(t *testing.T, input []byte) {
-		peer := func() io.ReadWriter {
-			return struct {
+		peer := func() net.Conn {
+			return &recordConn{transport: struct {
 				io.Reader
 				io.Writer
-			}{bytes.NewReader(input), io.Discard}
+			}{bytes.NewReader(input), io.Discard}}
 		}
-		if _, err := ours.challenge(peer()); err == nil {
+		if _, _, err := ours.challenge(peer(), TLSOptional); err == nil {
 			t.Error("a dialler without the key was admitted")
 		}
 		conn := peer()
-		if nonce, err := ours.readGreeting(conn); err == nil && ours.respond(conn, "", nonce) == nil {
+		if nonce, err := ours.readGreeting(conn); err == nil && ours.respond(conn, "", nonce, nil) == nil {
 			t.Error("a listener without the key was believed")
 		}
 	})

@@ -2,87 +2,58 @@
 //
 //	listener: magic, its ID, a nonce
 //	dialler:  magic, a nonce, HMAC(key, "dialler", ID, both nonces)
-//	listener: a verdict, HMAC(key, "listener", ID, both nonces)
+//	listener: a result, HMAC(key, "listener", ID, both nonces)
 //
-// Every message has a fixed length, so a stranger cannot make either side allocate. The dialler
-// proves itself first, so connecting yields nothing to guess a weak key against.
+// Every message has a fixed length, so an unknown peer cannot make either side allocate. The
+// dialler proves itself first, so connecting yields nothing to guess a weak key against.
+//
+// A dialler that encrypts sends tlsMagic in place of magic, and the two sides then start TLS 1.3.
+// The rest of the exchange goes inside it, and both HMACs also cover the session's channel binding.
+// So someone who relays between two TLS sessions of their own cannot pass on the proofs.
 package auth
 
 import (
 	"crypto/hmac"
 	"crypto/rand"
 	"crypto/sha256"
-	"encoding/hex"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
 	"net"
-	"os"
 	"slices"
 
-	"golang.org/x/sys/unix"
+	"github.com/gompi/gompi/internal/bootstrap/route"
 )
 
-// magic ends in a blank line, which makes servers of text protocols answer or hang up at once.
-const magic = "gompi/1\r\n\r\n"
+// Both end in a blank line, which makes servers of text protocols answer or hang up at once.
+const (
+	magic    = "gompi/1\r\n\r\n"
+	tlsMagic = "gompi/s\r\n\r\n"
+)
 
 const (
 	nonceBytes = 16
 	admitted   = 1
 )
 
-// noRoom in place of its nonce is how a listener says that it cannot keep the connection.
-var noRoom [nonceBytes]byte
+// exhaustedNonce in place of its nonce is how a listener says that it cannot keep the connection.
+var exhaustedNonce [nonceBytes]byte
 
-// Why a handshake fails.
+// These errors say why a handshake failed.
 var (
-	ErrStranger  = errors.New("something else listens there")
-	ErrSilent    = errors.New("connected, but got no greeting")
-	ErrRejected  = errors.New("the secrets differ")
-	ErrUser      = errors.New("it belongs to another user")
-	ErrExhausted = errors.New("the listener is out of descriptors; raise its ulimit -n")
+	ErrOtherListener = errors.New("something else listens there")
+	ErrSilent        = errors.New("connected, but got no greeting")
+	ErrRejected      = errors.New("the secrets differ")
+	ErrUser          = errors.New("it belongs to another user")
+	ErrExhausted     = errors.New("the listener is out of descriptors; raise its ulimit -n")
+	ErrAltered       = errors.New("the encrypted data was altered on its way")
 	// errDropped means that the right listener hung up in mid-handshake: it is worth another try.
 	errDropped = errors.New("the handshake was cut short")
 )
 
-// An ID tells a listener from whatever else may own its address. It is not secret.
-type ID [16]byte
-
-// NewID makes a random ID.
-func NewID() (id ID) {
-	rand.Read(id[:])
-	return id
-}
-
-// NamedID derives an ID from a name that both sides know.
-func NamedID(name string) ID {
-	sum := sha256.Sum256([]byte(name))
-	return ID(sum[:len(ID{})])
-}
-
-// Socket is the abstract Unix socket that goes with the ID. It is no file, so none is left behind.
-func (id ID) Socket() string { return "@gompi/" + hex.EncodeToString(id[:]) }
-
-// Credentials are what a listener and its diallers share. With an empty Key the kernel vouches
-// instead: only a Unix socket with the same user at both ends will do.
-type Credentials struct {
-	ID  ID
-	Key []byte
-}
-
-// DeriveKey makes a key that only those who know both secret and salt can compute.
-func DeriveKey(secret, salt []byte) []byte { return sign(secret, []byte("key"), salt) }
-
-func sign(key []byte, parts ...[]byte) []byte {
-	mac := hmac.New(sha256.New, key)
-	for _, part := range parts {
-		mac.Write(part)
-	}
-	return mac.Sum(nil)
-}
-
-func (c Credentials) proof(role string, listenerNonce, diallerNonce []byte) []byte {
-	return sign(c.Key, []byte(role), c.ID[:], listenerNonce, diallerNonce)
+func (c Credentials) proof(role string, listenerNonce, diallerNonce, binding []byte) []byte {
+	return sign(c.Key, []byte(role), c.ID[:], listenerNonce, diallerNonce, binding)
 }
 
 func newNonce() []byte {
@@ -96,92 +67,99 @@ func (c Credentials) greet(conn io.Writer, nonce []byte) error {
 	return err
 }
 
-// challenge is the listener's side. It returns the last message, to send once it has made room.
-func (c Credentials) challenge(conn io.ReadWriter) (verdict []byte, err error) {
+// challenge is the listener's side. It returns the connection to go on with, and the last message,
+// which the caller sends on that.
+func (c Credentials) challenge(conn net.Conn, policy TLSPolicy) (_ net.Conn, result []byte, err error) {
 	nonce := newNonce()
 	if err := c.greet(conn, nonce); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	if err := expect(conn, []byte(magic)); err != nil {
-		return nil, err
+	opening, err := expect(conn, magic, tlsMagic)
+	if err != nil {
+		return nil, nil, err
+	}
+	allowed := policy.admits(conn, opening == tlsMagic)
+	var binding []byte
+	if opening == tlsMagic {
+		if !allowed {
+			_, _ = conn.Write(make([]byte, 1+sha256.Size))
+			return nil, nil, ErrRejected
+		}
+		if conn, binding, err = startTLS(conn, tls.Server, serverConfig); err != nil {
+			return nil, nil, err
+		}
 	}
 	var response [nonceBytes + sha256.Size]byte
 	if _, err := io.ReadFull(conn, response[:]); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	theirs, proof := response[:nonceBytes], response[nonceBytes:]
-	if !hmac.Equal(proof, c.proof("dialler", nonce, theirs)) || c.checkUser(conn) != nil {
+	if !allowed || !hmac.Equal(proof, c.proof("dialler", nonce, theirs, binding)) || c.checkUser(conn) != nil {
 		_, _ = conn.Write(make([]byte, 1+sha256.Size))
-		return nil, ErrRejected
+		return nil, nil, ErrRejected
 	}
-	return append([]byte{admitted}, c.proof("listener", nonce, theirs)...), nil
+	return conn, append([]byte{admitted}, c.proof("listener", nonce, theirs, binding)...), nil
 }
 
 // readGreeting begins the dialler's side, and returns the listener's nonce.
 func (c Credentials) readGreeting(conn io.Reader) ([]byte, error) {
-	if err := expect(conn, slices.Concat([]byte(magic), c.ID[:])); err != nil {
+	if _, err := expect(conn, magic+string(c.ID[:])); err != nil {
 		return nil, err
 	}
 	nonce := make([]byte, nonceBytes)
 	if _, err := io.ReadFull(conn, nonce); err != nil {
 		return nil, err
 	}
-	if [nonceBytes]byte(nonce) == noRoom {
+	if [nonceBytes]byte(nonce) == exhaustedNonce {
 		return nil, ErrExhausted
 	}
 	return nonce, nil
 }
 
-// respond ends the dialler's side. unsent is the part of magic that has yet to go out.
-func (c Credentials) respond(conn io.ReadWriter, unsent string, theirs []byte) error {
+// respond ends the dialler's side. unsent is the part of magic that has yet to go out, and binding
+// is nil without TLS.
+func (c Credentials) respond(conn io.ReadWriter, unsent string, theirs, binding []byte) error {
 	if err := c.checkUser(conn); err != nil {
 		return err
 	}
 	nonce := newNonce()
-	var verdict [1 + sha256.Size]byte
-	_, err := conn.Write(slices.Concat([]byte(unsent), nonce, c.proof("dialler", theirs, nonce)))
+	var result [1 + sha256.Size]byte
+	_, err := conn.Write(slices.Concat([]byte(unsent), nonce, c.proof("dialler", theirs, nonce, binding)))
 	if err == nil {
-		_, err = io.ReadFull(conn, verdict[:])
+		_, err = io.ReadFull(conn, result[:])
 	}
 	if err != nil {
-		return fmt.Errorf("%w: %w", errDropped, err)
+		return interruptedHandshake(err)
 	}
-	if verdict[0] != admitted || !hmac.Equal(verdict[1:], c.proof("listener", theirs, nonce)) {
+	if result[0] != admitted || !hmac.Equal(result[1:], c.proof("listener", theirs, nonce, binding)) {
 		return ErrRejected
 	}
 	return nil
 }
 
-// expect reads exactly want, and gives up at the first byte that differs.
-func expect(r io.Reader, want []byte) error {
-	got := make([]byte, len(want))
-	for have := 0; have < len(want); {
-		n, err := r.Read(got[have:])
-		if have += n; !slices.Equal(got[:have], want[:have]) {
-			return ErrStranger
-		}
-		if err != nil && have < len(want) {
-			return err
-		}
-	}
-	return nil
-}
-
-func (c Credentials) checkUser(conn any) error {
-	if len(c.Key) > 0 {
-		return nil
-	}
-	socket, ok := conn.(*net.UnixConn)
-	if !ok {
-		return ErrRejected
-	}
-	var peer *unix.Ucred
-	err := control(socket, func(fd int) (err error) {
-		peer, err = unix.GetsockoptUcred(fd, unix.SOL_SOCKET, unix.SO_PEERCRED)
+// interruptedHandshake classifies an error that came after the right listener's greeting.
+func interruptedHandshake(err error) error {
+	switch {
+	case route.Shortage(err):
 		return err
-	})
-	if err == nil && int(peer.Uid) != os.Geteuid() {
-		return fmt.Errorf("%w (uid %d)", ErrUser, peer.Uid)
+	case Altered(err):
+		return fmt.Errorf("%w: %w", ErrAltered, err)
 	}
-	return err
+	return fmt.Errorf("%w: %w", errDropped, err)
+}
+
+// expect reads one of several texts of the same length. It gives up as soon as none can follow.
+func expect(r io.Reader, texts ...string) (string, error) {
+	got := make([]byte, len(texts[0]))
+	for have := 0; have < len(got); {
+		n, err := r.Read(got[have:])
+		have += n
+		if !slices.ContainsFunc(texts, func(text string) bool { return text[:have] == string(got[:have]) }) {
+			return "", ErrOtherListener
+		}
+		if err != nil && have < len(got) {
+			return "", err
+		}
+	}
+	return string(got), nil
 }

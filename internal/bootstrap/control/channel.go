@@ -16,6 +16,7 @@ import (
 
 	"github.com/gompi/gompi/internal/base/fault"
 	"github.com/gompi/gompi/internal/base/forksafe"
+	"github.com/gompi/gompi/internal/bootstrap/auth"
 )
 
 const (
@@ -53,8 +54,8 @@ type Channel struct {
 
 // NewChannel takes over conn.
 func NewChannel(conn net.Conn) *Channel {
-	c := &Channel{conn: conn, forget: forksafe.Hold(conn.(syscall.Conn)), outbox: make(chan []byte, outboxDepth)}
-	if socket, ok := conn.(*net.TCPConn); ok {
+	c := &Channel{conn: conn, forget: forksafe.Hold(auth.Socket(conn)), outbox: make(chan []byte, outboxDepth)}
+	if socket, ok := auth.Socket(conn).(*net.TCPConn); ok {
 		// The kernel answers these even for a process that is stopped, which is slow and not dead.
 		_ = socket.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: time.Second, Interval: time.Second, Count: math.MaxInt8})
 	}
@@ -154,7 +155,11 @@ func (c *Channel) Send(m *Message) bool {
 // writeNow gives the kernel what it takes without waiting. On a crowded host the writer goroutine
 // might not run before this process exits.
 func (c *Channel) writeNow(frame []byte) (written int) {
-	if raw, err := c.conn.(syscall.Conn).SyscallConn(); err == nil {
+	socket, plain := c.conn.(syscall.Conn)
+	if !plain {
+		return 0 // Only the TLS session may write to its socket.
+	}
+	if raw, err := socket.SyscallConn(); err == nil {
 		_ = raw.Control(func(fd uintptr) {
 			written, _ = unix.SendmsgN(int(fd), frame, nil, nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
 		})
@@ -171,7 +176,7 @@ func (c *Channel) Flush(deadline time.Time) {
 
 // Silence is how long the neighbour's host has not been heard from. On this host it is zero.
 func (c *Channel) Silence() (silence time.Duration) {
-	socket, ok := c.conn.(*net.TCPConn)
+	socket, ok := auth.Socket(c.conn).(*net.TCPConn)
 	if !ok {
 		return 0
 	}

@@ -24,65 +24,70 @@ var (
 )
 
 // Dial connects to a rank that Serves group: by a *net.UnixConn on the same Host, else by a
-// *net.TCPConn. It waits for a stopped rank until ctx ends; the error then matches ctx.Err().
+// *net.TCPConn or, with encryption, an *auth.TLSConn. It waits for a stopped rank until ctx ends;
+// the error then matches ctx.Err().
 func (n *Node) Dial(ctx context.Context, rank int, group GroupID, p Purpose) (net.Conn, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(n.released, cancel)()
 	for {
-		conn, err := n.connect(ctx, &n.peers[rank])
+		conn, err := n.connect(ctx, &n.peers[rank], p.Flow)
 		if err != nil {
-			return nil, n.dialError(ctx, rank, err)
+			return nil, n.dialError(ctx, rank, p.Flow, err)
 		}
 		if err = n.ask(ctx, conn, request{uint32(n.rank), group, p}); err == nil {
 			return conn, nil
 		}
 		_ = conn.Close()
 		// A rank that hangs up here is going away, which the next try will show.
-		if errors.Is(err, ErrNoGroup) || !route.Pause(ctx, time.Millisecond) {
-			return nil, n.dialError(ctx, rank, fmt.Errorf("%s: %w", conn.RemoteAddr(), err))
+		if errors.Is(err, ErrNoGroup) || route.Shortage(err) || auth.Altered(err) || !route.Pause(ctx, time.Millisecond) {
+			return nil, n.dialError(ctx, rank, p.Flow, fmt.Errorf("%s: %w", conn.RemoteAddr(), err))
 		}
 	}
 }
 
-func (n *Node) connect(ctx context.Context, p *peer) (net.Conn, error) {
-	dialer := auth.Dialer{Credentials: auth.Credentials{ID: p.listener, Key: n.key}, Heartbeat: n.heartbeat}
+func (n *Node) connect(ctx context.Context, p *peer, flow uint8) (net.Conn, error) {
+	dialer := auth.Dialer{Credentials: auth.Credentials{ID: p.listener, Key: n.key}, Heartbeat: n.heartbeat, Encrypt: n.encrypt}
 	if p.Host == n.peers[n.rank].Host {
 		return dialer.Dial(ctx, "unix", p.listener.Socket())
 	}
 	if p.machine == n.peers[n.rank].machine {
 		// If the rank is gone, whatever has its port now might never answer.
-		if err := p.knock(); err != nil {
+		if err := p.probe(); err != nil {
 			return nil, err
 		}
 	}
-	if proven := p.proven.Load(); proven != nil {
+	way := p.route(flow)
+	dialer.Sources = way.sources
+	if proven := way.proven.Load(); proven != nil {
 		return dialer.Dial(ctx, "tcp", proven.String())
 	}
-	conn, err := dialer.DialAny(ctx, p.addresses)
+	conn, err := dialer.DialAny(ctx, way.addresses)
 	if err == nil {
 		if address, err := netip.ParseAddrPort(conn.RemoteAddr().String()); err == nil {
-			p.proven.Store(&address)
+			way.proven.Store(&address)
 		}
 	}
 	return conn, err
 }
 
-// knock fails unless the peer's Unix socket exists on this machine. The name is random, so no
+func (p *peer) route(flow uint8) *flowRoute { return &p.routes[int(flow)%len(p.routes)] }
+
+// probe fails unless the peer's Unix socket exists on this machine. The name is random, so no
 // handshake is needed, and a stopped rank causes no wait.
-func (p *peer) knock() error {
+func (p *peer) probe() error {
 	conn, err := net.Dial("unix", p.listener.Socket())
 	if err == nil {
 		_ = conn.Close()
-	} else if errors.Is(err, syscall.EAGAIN) { // its backlog is full
+	} else if errors.Is(err, syscall.EAGAIN) { // The socket exists, but its backlog is full.
 		return nil
 	}
 	return err
 }
 
 func (n *Node) ask(ctx context.Context, conn net.Conn, r request) error {
-	defer forksafe.Hold(conn.(syscall.Conn))()
-	return auth.Converse(ctx, conn, n.heartbeat, func() error {
+	defer forksafe.Hold(auth.Socket(conn))()
+	return auth.Interruptible(ctx, conn, n.heartbeat, func() error {
 		if err := binary.Write(conn, binary.LittleEndian, r); err != nil {
 			return err
 		}
@@ -94,21 +99,21 @@ func (n *Node) ask(ctx context.Context, conn net.Conn, r request) error {
 	})
 }
 
-func (n *Node) dialError(ctx context.Context, rank int, tried error) error {
+func (n *Node) dialError(ctx context.Context, rank int, flow uint8, tried error) error {
 	p := &n.peers[rank]
 	what := fmt.Sprintf("rank %d cannot connect to rank %d (pid %d on %s)", n.rank, rank, p.PID, p.Hostname)
 	switch {
 	case errors.Is(tried, ErrNoGroup):
 		return fault.New(fault.ErrPeerLost, "%s at %w", what, tried)
+	case route.Shortage(tried):
+		return fault.New(fault.ErrSystem, "%s: %w", what, route.Advise(tried))
+	case errors.Is(tried, auth.ErrAltered), auth.Altered(tried):
+		return fault.New(fault.ErrPeerLost, "%s: something on the network alters the encrypted data. Tried %w", what, tried)
 	case ctx.Err() != nil:
 		return fault.New(fault.ErrPeerLost, "%s: %w. Tried %w", what, ctx.Err(), tried)
 	case errors.Is(tried, auth.ErrExhausted):
 		return fault.New(fault.ErrSystem, "%s at %w", what, tried)
-	case errors.Is(tried, syscall.EMFILE), errors.Is(tried, syscall.ENFILE):
-		return fault.New(fault.ErrSystem, "%s: out of descriptors; raise ulimit -n. Tried %w", what, tried)
-	case errors.Is(tried, syscall.ENOMEM), errors.Is(tried, syscall.ENOBUFS):
-		return fault.New(fault.ErrSystem, "%s: out of memory. Tried %w", what, tried)
-	case errors.Is(tried, syscall.ECONNREFUSED) && p.machine != n.peers[n.rank].machine && p.proven.Load() == nil:
+	case errors.Is(tried, syscall.ECONNREFUSED) && p.machine != n.peers[n.rank].machine && p.route(flow).proven.Load() == nil:
 		return fault.New(fault.ErrPeerLost, "%s: %w, or else a firewall or GOMPI_INTERFACE keeps this host from it. Tried %w", what, ErrGone, tried)
 	case auth.Absent(tried), errors.Is(tried, auth.ErrRejected):
 		return fault.New(fault.ErrPeerLost, "%s: %w. Tried %w", what, ErrGone, tried)

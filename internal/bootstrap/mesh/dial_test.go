@@ -16,6 +16,7 @@ import (
 func onEachTransport(t *testing.T, test func(*testing.T, []config.Config)) {
 	t.Run("unix", func(t *testing.T) { test(t, job(2)) })
 	t.Run("tcp", func(t *testing.T) { test(t, job(2, overTCP)) })
+	t.Run("tls", func(t *testing.T) { test(t, job(2, overTLS)) })
 }
 
 func TestDialSaysWhyItFailed(t *testing.T) {
@@ -43,7 +44,7 @@ func TestDialBeforeServe(t *testing.T) {
 	onEachTransport(t, func(t *testing.T, configs []config.Config) {
 		nodes := join(t, configs)
 		defer release(nodes)
-		time.AfterFunc(hold/4, func() { greet(nodes[1], GroupID{2}) })
+		time.AfterFunc(serveWait/4, func() { greet(nodes[1], GroupID{2}) })
 		err := ErrNoGroup
 		for errors.Is(err, ErrNoGroup) {
 			err = call(t.Context(), nodes[0], 1, GroupID{2})
@@ -82,7 +83,7 @@ func TestAnotherJobsRankIsKeptOut(t *testing.T) {
 	defer release(theirs)
 	defer greet(ours[1], GroupID{})()
 	astray := &theirs[0].peers[1]
-	astray.addresses = ours[1].peers[1].addresses
+	astray.routes[0].addresses = ours[1].peers[1].routes[0].addresses
 	expect.Error(t, call(t.Context(), theirs[0], 1, GroupID{}), ErrGone, "something else listens there")
 	astray.listener = ours[1].peers[1].listener
 	expect.Error(t, call(t.Context(), theirs[0], 1, GroupID{}), ErrGone, "secrets differ")
@@ -98,7 +99,7 @@ func TestDialPassesOverASilentAddress(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer func() { _ = silent.Close() }()
-	p := &nodes[0].peers[1]
+	p := nodes[0].peers[1].route(0)
 	right := p.addresses[0]
 	p.addresses[0] = silent.Addr().(*net.TCPAddr).AddrPort()
 

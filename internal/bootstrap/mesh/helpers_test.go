@@ -14,6 +14,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/gompi/gompi/internal/bootstrap/auth"
 	"github.com/gompi/gompi/internal/bootstrap/config"
 )
 
@@ -39,6 +40,8 @@ func job(size int, edit ...func(*config.Config)) []config.Config {
 }
 
 func overTCP(c *config.Config) { c.Transport = config.TCP }
+
+func overTLS(c *config.Config) { c.Transport, c.Encrypt = config.TCP, true }
 
 func tryJoin(ctx context.Context, configs []config.Config) ([]*Node, []error) {
 	nodes, errs := make([]*Node, len(configs)), make([]error, len(configs))
@@ -75,7 +78,7 @@ func greet(n *Node, group GroupID) (stop func()) {
 
 // call dials a rank that greets, and checks the greeting and the kind of connection.
 func call(ctx context.Context, n *Node, to int, group GroupID) error {
-	p := Purpose{Kind: uint8(to), Lane: uint16(300 + n.Rank())}
+	p := Purpose{Kind: uint8(to), Lane: uint16(300 + n.Rank()), Flow: uint8(n.Rank())}
 	conn, err := n.Dial(ctx, to, group, p)
 	if err != nil {
 		return err
@@ -83,6 +86,9 @@ func call(ctx context.Context, n *Node, to int, group GroupID) error {
 	defer func() { _ = conn.Close() }()
 	_, unix := conn.(*net.UnixConn)
 	_, tcp := conn.(*net.TCPConn)
+	if n.encrypt {
+		_, tcp = conn.(*auth.TLSConn)
+	}
 	if near := n.Member(to).Host == n.Member(n.Rank()).Host; unix != near || tcp == near {
 		return fmt.Errorf("rank %d reached rank %d by a %T", n.Rank(), to, conn)
 	}

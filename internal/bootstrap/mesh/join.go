@@ -19,15 +19,15 @@ import (
 	"github.com/gompi/gompi/proto"
 )
 
-// Join meets the job's other ranks, within cfg.Timeout. The caller owns one reference to the Node.
+// Join finds the job's other ranks, within cfg.Timeout. The caller owns one reference to the Node.
 //
-// It takes three rounds: who is there, who shares a machine, and where each listens for TCP.
+// In three rounds, the ranks exchange their identities, their machines and their TCP addresses.
 func Join(ctx context.Context, cfg config.Config) (node *Node, err error) {
-	ctx, cancel := context.WithTimeout(ctx, cfg.Timeout)
+	ctx, cancel := rendezvous.WithTimeout(ctx, cfg)
 	defer cancel()
 	if len(cfg.Interfaces) > 0 {
 		if _, err := route.Offer(cfg.Interfaces); err != nil {
-			return nil, err
+			return nil, fault.New(fault.Class(err), "rank %d cannot start: %s", cfg.Rank, fault.Text(err))
 		}
 	}
 	session, err := rendezvous.Open(ctx, cfg)
@@ -51,7 +51,7 @@ func Join(ctx context.Context, cfg config.Config) (node *Node, err error) {
 	return j.Node, nil
 }
 
-// A joiner is a Node in the making.
+// A joiner holds what is needed only while a Node is being made.
 type joiner struct {
 	*Node
 	cfg     config.Config
@@ -78,7 +78,7 @@ func (j *joiner) introduce(ctx context.Context) error {
 
 	first := entries[0].GetIdentity()
 	n := &Node{
-		rank: j.cfg.Rank, job: first.GetJob(), heartbeat: j.cfg.Heartbeat, peers: make([]peer, len(entries)),
+		rank: j.cfg.Rank, job: first.GetJob(), heartbeat: j.cfg.Heartbeat, encrypt: j.cfg.Encrypt, peers: make([]peer, len(entries)),
 		// The salt gives each job its own key. In a job without a secret, it is the secret.
 		key: auth.DeriveKey(j.session.Secret, first.GetSalt()),
 	}
@@ -90,8 +90,12 @@ func (j *joiner) introduce(ctx context.Context) error {
 	}
 	n.released, n.release = context.WithCancel(context.Background())
 	n.references.Store(1)
-	n.gate = auth.NewGate(auth.Credentials{ID: id, Key: n.key}, j.cfg.Log, n.answer)
-	n.gate.Guard(listener)
+	accepting := auth.AcceptorConfig{Credentials: auth.Credentials{ID: id, Key: n.key}, Log: j.cfg.Log, Admit: n.answer}
+	if n.encrypt {
+		accepting.TLS = auth.TLSRequired
+	}
+	n.acceptor = auth.NewAcceptor(accepting)
+	n.acceptor.Serve(listener)
 	j.Node = n
 	return nil
 }
@@ -148,10 +152,10 @@ func (j *joiner) findHosts(ctx context.Context) error {
 // findMachine gives the lowest rank whose Unix socket exists here.
 func (j *joiner) findMachine() (int, error) {
 	for rank := range j.rank {
-		if err := j.peers[rank].knock(); err == nil {
+		if err := j.peers[rank].probe(); err == nil {
 			return rank, nil
 		} else if !errors.Is(err, syscall.ECONNREFUSED) {
-			return 0, fault.New(fault.ErrSystem, "rank %d cannot look for ranks on its host: %w", j.rank, err)
+			return 0, fault.New(fault.ErrSystem, "rank %d cannot look for ranks on its host: %w", j.rank, route.Advise(err))
 		}
 	}
 	return j.rank, nil

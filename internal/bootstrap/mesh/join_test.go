@@ -20,13 +20,14 @@ func TestHosts(t *testing.T) {
 		edit  func(*config.Config)
 		hosts []int
 	}{
-		"one rank": {func(c *config.Config) { c.Launch.ID = "" }, []int{0}},
-		"one host": {func(*config.Config) {}, []int{0, 0, 0}},
-		"secret":   {func(c *config.Config) { c.Secret = "s" }, []int{0, 0}},
-		"tcp":      {overTCP, []int{0, 1, 2}},
-		"ofi":      {func(c *config.Config) { c.Transport = config.OFI }, []int{0, 1}},
-		"shm+ofi":  {func(c *config.Config) { c.Transport = config.SHMOFI }, []int{0, 0}},
-		"host IDs": {func(c *config.Config) { c.HostID = []string{"z", "", "z", "a", ""}[c.Rank] }, []int{0, 1, 0, 2, 1}},
+		"one rank":  {func(c *config.Config) { c.Launch.ID = "" }, []int{0}},
+		"one host":  {func(*config.Config) {}, []int{0, 0, 0}},
+		"secret":    {func(c *config.Config) { c.Secret = "s" }, []int{0, 0}},
+		"tcp":       {overTCP, []int{0, 1, 2}},
+		"ofi":       {func(c *config.Config) { c.Transport = config.OFI }, []int{0, 1}},
+		"shm+ofi":   {func(c *config.Config) { c.Transport = config.SHMOFI }, []int{0, 0}},
+		"encrypted": {func(c *config.Config) { c.Encrypt, c.HostID = true, fmt.Sprint(c.Rank/2) }, []int{0, 0, 1}},
+		"host IDs":  {func(c *config.Config) { c.HostID = []string{"z", "", "z", "a", ""}[c.Rank] }, []int{0, 1, 0, 2, 1}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			nodes := join(t, job(len(test.hosts), test.edit))
@@ -40,9 +41,11 @@ func TestHosts(t *testing.T) {
 					if got, want := n.Member(other), (Member{host, true, os.Getpid(), hostname}); got != want {
 						t.Errorf("rank %d sees rank %d as %+v, want %+v", rank, other, got, want)
 					}
-					for _, address := range n.peers[other].addresses {
-						if !address.Addr().IsLoopback() {
-							t.Errorf("a job on one machine listens on %v", address)
+					for i := range n.peers[other].routes {
+						for _, address := range n.peers[other].routes[i].addresses {
+							if !address.Addr().IsLoopback() {
+								t.Errorf("a job on one machine listens on %v", address)
+							}
 						}
 					}
 				}
@@ -173,6 +176,29 @@ func TestTimeoutListsWhoNeverArrived(t *testing.T) {
 	expect.Error(t, err, fault.ErrTimeout, "rank 0 never arrived", "connection refused")
 }
 
+func TestTimeoutNamesTheSettingThatApplied(t *testing.T) {
+	for _, test := range []struct {
+		timeout, deadline time.Duration
+		inCode            bool
+		want              string
+	}{
+		{time.Second, time.Minute, false, "raise GOMPI_TIMEOUT"},
+		{time.Second, time.Minute, true, "raise the timeout given in code"},
+		{time.Minute, time.Second, false, "raise the deadline of the context"},
+	} {
+		t.Run(test.want, func(t *testing.T) {
+			t.Parallel()
+			ctx, cancel := context.WithTimeout(t.Context(), test.deadline)
+			defer cancel()
+			edit := func(c *config.Config) { c.Timeout, c.TimeoutInCode = test.timeout, test.inCode }
+			_, errs := tryJoin(ctx, []config.Config{job(2, edit)[0], job(2, edit)[1]})
+			for _, err := range errs {
+				expect.Error(t, err, fault.ErrTimeout, test.want)
+			}
+		})
+	}
+}
+
 func TestCancel(t *testing.T) {
 	for rank := range 2 {
 		ctx, cancel := context.WithCancel(t.Context())
@@ -246,12 +272,12 @@ func TestTicketServesOneJob(t *testing.T) {
 	}
 }
 
-func TestUnusedTicketLapses(t *testing.T) {
+func TestUnusedTicketExpires(t *testing.T) {
 	configs := withTicket(t, 2, 3*time.Second)
 	_, err := Join(t.Context(), configs[1])
-	expect.Error(t, err, fault.ErrTimeout, "lapsed", "rank 0 never arrived")
+	expect.Error(t, err, fault.ErrTimeout, "expired", "rank 0 never arrived")
 	_, err = Join(t.Context(), configs[0])
-	if !errors.Is(err, fault.ErrTimeout) { // it may catch the door as that closes
+	if !errors.Is(err, fault.ErrTimeout) { // It may connect just before the listener closes.
 		expect.Error(t, err, fault.ErrStaleTicket)
 	}
 }

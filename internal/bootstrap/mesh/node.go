@@ -1,6 +1,6 @@
 // Package mesh lets the ranks of a job connect to each other.
 //
-// Join meets the other ranks once and leaves a Node, which knows where each of them listens.
+// Join finds the other ranks once and leaves a Node, which knows where each of them listens.
 // From then on any group of them makes authenticated connections on demand with Serve and Dial.
 package mesh
 
@@ -19,7 +19,7 @@ import (
 type Member struct {
 	// Host numbers the job's hosts from 0, in the order of their lowest ranks. All ranks agree on it.
 	Host        int
-	SameProcess bool // the rank lives in this process
+	SameProcess bool // The rank lives in this process.
 	// PID is the one that the rank itself sees. It may be of another PID namespace than ours.
 	PID      int
 	Hostname string
@@ -31,9 +31,16 @@ type peer struct {
 	listener auth.ID
 	// machine is the lowest rank whose Unix socket the peer can reach. Settings can split a
 	// machine into several hosts.
-	machine   int
-	addresses []netip.AddrPort               // best first
-	proven    atomic.Pointer[netip.AddrPort] // the one that worked
+	machine int
+	// routes has one element for each interface that flows to the peer are spread over.
+	routes []flowRoute
+}
+
+// A flowRoute is the way to a peer through one interface at each end.
+type flowRoute struct {
+	addresses []netip.AddrPort               // The best comes first.
+	sources   []netip.Addr                   // If there are none, the kernel chooses the local address.
+	proven    atomic.Pointer[netip.AddrPort] // This address has worked before.
 }
 
 // A Node is one rank's place in a job. It is safe for concurrent use.
@@ -42,8 +49,9 @@ type Node struct {
 	job       string
 	key       []byte
 	heartbeat time.Duration
+	encrypt   bool
 	peers     []peer
-	gate      *auth.Gate
+	acceptor  *auth.Acceptor
 	groups    groups
 
 	references atomic.Int64
@@ -73,8 +81,8 @@ func (n *Node) Retain() { n.references.Add(1) }
 // node's goroutines, those in a Serve callback too. Connections handed out stay open.
 func (n *Node) Release() {
 	if n.references.Add(-1) == 0 {
-		n.gate.Close()
+		n.acceptor.Close()
 		n.release()
-		n.gate.Wait()
+		n.acceptor.Wait()
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"log"
 	"os"
 	"os/exec"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -21,7 +22,10 @@ import (
 	"github.com/gompi/gompi/internal/testkit/expect"
 )
 
-const childVariable = "MESH_TEST_CHILD"
+const (
+	childVariable = "MESH_TEST_CHILD"
+	limitVariable = "MESH_TEST_DESCRIPTORS"
+)
 
 // runChild is a rank in a process of its own. It greets until its input closes, and uses up its
 // descriptors when a line arrives there.
@@ -31,6 +35,9 @@ func runChild() {
 		log.Fatal(err)
 	}
 	cfg.Launch.ID = os.Getenv(childVariable)
+	if limit, err := strconv.ParseUint(os.Getenv(limitVariable), 10, 64); err == nil {
+		_ = syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: limit, Max: limit})
+	}
 	n, err := Join(context.Background(), cfg)
 	if err != nil {
 		log.Fatal(err)
@@ -52,12 +59,16 @@ type child struct {
 	output *bufio.Scanner
 }
 
-func startChild(t *testing.T, cfg config.Config) child {
+func startChild(t *testing.T, cfg config.Config, env ...string) child {
 	cmd := exec.Command(os.Args[0])
 	cmd.Env = []string{
 		childVariable + "=" + cfg.Launch.ID, "GOMPI_LOG=debug", "GOMPI_TRANSPORT=" + string(cfg.Transport),
 		fmt.Sprint("RANK=", cfg.Rank), fmt.Sprint("WORLD_SIZE=", cfg.Size),
 	}
+	if cfg.Encrypt {
+		cmd.Env = append(cmd.Env, "GOMPI_ENCRYPT=on")
+	}
+	cmd.Env = append(cmd.Env, env...)
 	input, inputErr := cmd.StdinPipe()
 	output, outputErr := cmd.StderrPipe()
 	if err := errors.Join(inputErr, outputErr, cmd.Start()); err != nil {

@@ -5,23 +5,25 @@ import (
 	"encoding/binary"
 	"net"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/gompi/gompi/internal/base/forksafe"
 	"github.com/gompi/gompi/internal/bootstrap/auth"
 )
 
-// hold is how long a connection waits for its group to be served.
-const hold = 200 * time.Millisecond
+// serveWait is how long a connection waits for its group to be served.
+const serveWait = 200 * time.Millisecond
 
 // GroupID names a group within a job.
 type GroupID [16]byte
 
-// Purpose says what a connection is for. The mesh only carries it.
+// Purpose says what a connection is for. The mesh passes it on, and itself looks only at Flow.
 type Purpose struct {
 	Kind uint8
 	Lane uint16
+	// Flow tells apart several connections for one lane. Flow i uses interface i of GOMPI_INTERFACE at
+	// both ends, modulo the number of interfaces that both ranks list.
+	Flow uint8
 }
 
 // A request follows the handshake, and is answered by one byte.
@@ -45,7 +47,7 @@ type service struct {
 type groups struct {
 	mu     sync.Mutex
 	served map[GroupID]*service
-	added  chan struct{} // closed, if not nil, by the next Serve
+	added  chan struct{} // If it is not nil, the next call of Serve closes it.
 }
 
 // Serve passes the connections that ranks Dial for group to accept, which runs on the
@@ -73,9 +75,9 @@ func (n *Node) Serve(group GroupID, accept func(from int, p Purpose, conn net.Co
 	}
 }
 
-// enter gives the group's service and counts the caller as running in it, or nil after the hold.
+// enter gives the group's service and counts the caller as running in it, or nil after serveWait.
 func (g *groups) enter(ctx context.Context, group GroupID) *service {
-	ctx, cancel := context.WithTimeout(ctx, hold)
+	ctx, cancel := context.WithTimeout(ctx, serveWait)
 	defer cancel()
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -99,12 +101,12 @@ func (g *groups) enter(ctx context.Context, group GroupID) *service {
 	return s
 }
 
-// answer takes a connection that has proved the job's key to its group.
+// answer passes a connection that has proved the job's key to the group that it asks for.
 func (n *Node) answer(conn net.Conn) {
-	forget := forksafe.Hold(conn.(syscall.Conn))
+	forget := forksafe.Hold(auth.Socket(conn))
 	var r request
 	var s *service
-	err := auth.Converse(n.released, conn, n.heartbeat, func() error {
+	err := auth.Interruptible(n.released, conn, n.heartbeat, func() error {
 		if err := binary.Read(conn, binary.LittleEndian, &r); err != nil || int(r.From) >= len(n.peers) {
 			return err
 		}

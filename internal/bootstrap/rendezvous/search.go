@@ -6,7 +6,6 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"syscall"
 	"time"
 
 	"github.com/gompi/gompi/internal/bootstrap/auth"
@@ -24,58 +23,61 @@ const (
 type lookup struct {
 	when  time.Time
 	addrs []netip.Addr
-	local bool // one of them is this machine's
+	local bool // One of the addresses is this machine's.
 	err   error
 }
 
 func (l *lookup) refresh(ctx context.Context, host string) {
 	if time.Since(l.when) > lookupLife {
-		l.addrs, l.err = route.Resolve(ctx, host)
-		l.when, l.local = time.Now(), slices.ContainsFunc(l.addrs, route.OwnAddresses().Has)
+		var own route.Own
+		if own, l.err = route.OwnAddresses(); l.err == nil {
+			l.addrs, l.err = route.Resolve(ctx, host)
+		}
+		l.when, l.local = time.Now(), slices.ContainsFunc(l.addrs, own.Has)
 	}
 }
 
-func (v *venue) dialer(patience time.Duration) auth.Dialer {
-	return auth.Dialer{Credentials: v.credentials, Heartbeat: v.Heartbeat, Patience: patience, Quiet: true}
+func (e *endpoint) dialer(greetingTimeout time.Duration) auth.Dialer {
+	return auth.Dialer{Credentials: e.credentials, Heartbeat: e.Heartbeat, GreetingTimeout: greetingTimeout, Quiet: true, Encrypt: e.Encrypt}
 }
 
-func (v *venue) dialLocal(ctx context.Context) (net.Conn, error) {
-	return v.dialer(0).Dial(ctx, "unix", v.socket)
+func (e *endpoint) dialLocal(ctx context.Context) (net.Conn, error) {
+	return e.dialer(0).Dial(ctx, "unix", e.socket)
 }
 
 // dialAddress tries MASTER_ADDR, which may turn out to be this machine.
-func (v *venue) dialAddress(ctx context.Context) (net.Conn, error) {
-	v.master.refresh(ctx, v.Address)
-	addrs, err := v.master.addrs, v.master.err
+func (e *endpoint) dialAddress(ctx context.Context) (net.Conn, error) {
+	e.master.refresh(ctx, e.Address)
+	addrs, err := e.master.addrs, e.master.err
 	switch {
-	case err != nil && v.Secret == "": // only a rank 0 on this machine could admit us
-		conn, localErr := v.dialLocal(ctx)
+	case err != nil && e.Secret == "": // Only a rank 0 on this machine could admit this rank.
+		conn, localErr := e.dialLocal(ctx)
 		if localErr != nil {
 			return nil, route.Tried{err, localErr}
 		}
 		return conn, nil
 	case err != nil:
 		return nil, err
-	case v.master.local:
-		return v.dialLocal(ctx)
-	case v.Secret == "" && route.IsOwnName(v.Address): // behind address translation, perhaps
-		return v.dialLocal(ctx)
-	case v.Secret == "":
+	case e.master.local:
+		return e.dialLocal(ctx)
+	case e.Secret == "" && route.IsOwnName(e.Address): // This host may be behind address translation.
+		return e.dialLocal(ctx)
+	case e.Secret == "":
 		return nil, errNoSecret
 	}
 
-	conn, err := v.dialer(greetingTime).DialAny(ctx, withPort(addrs, v.Port))
-	if !errors.Is(err, auth.ErrSilent) && !errors.Is(err, auth.ErrStranger) {
+	conn, err := e.dialer(greetingTime).DialAny(ctx, withPort(addrs, e.Port))
+	if !errors.Is(err, auth.ErrSilent) && !errors.Is(err, auth.ErrOtherListener) {
 		return conn, err
 	}
 	// Another program has MASTER_PORT, or rank 0 is slow: wait at every port that it may take.
 	var attempts []route.Attempt
-	for _, port := range v.ports() {
+	for _, port := range e.ports() {
 		attempts = append(attempts, func(ctx context.Context) (net.Conn, error) {
-			return v.dialer(0).DialAny(ctx, withPort(addrs, port))
+			return e.dialer(0).DialAny(ctx, withPort(addrs, port))
 		})
 	}
-	return v.pollAll(ctx, attempts...)
+	return e.pollAll(ctx, attempts...)
 }
 
 func withPort(addrs []netip.Addr, port int) []netip.AddrPort {
@@ -88,18 +90,18 @@ func withPort(addrs []netip.Addr, port int) []netip.AddrPort {
 
 // poll repeats an attempt until it succeeds, cannot succeed, or ctx ends. It is quick at first,
 // and slows as the wait and the job grow, so that waiting costs little.
-func (v *venue) poll(ctx context.Context, attempt route.Attempt) (net.Conn, error) {
-	return v.pollAtPace(ctx, 1, attempt)
+func (e *endpoint) poll(ctx context.Context, attempt route.Attempt) (net.Conn, error) {
+	return e.pollAtPace(ctx, 1, attempt)
 }
 
 // pollAll polls several attempts side by side.
-func (v *venue) pollAll(ctx context.Context, attempts ...route.Attempt) (net.Conn, error) {
+func (e *endpoint) pollAll(ctx context.Context, attempts ...route.Attempt) (net.Conn, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	polls := make([]route.Attempt, len(attempts))
 	for i, attempt := range attempts {
 		polls[i] = func(ctx context.Context) (net.Conn, error) {
-			conn, err := v.pollAtPace(ctx, len(attempts), attempt)
+			conn, err := e.pollAtPace(ctx, len(attempts), attempt)
 			if final(err) {
 				cancel()
 			}
@@ -109,19 +111,19 @@ func (v *venue) pollAll(ctx context.Context, attempts ...route.Attempt) (net.Con
 	return route.Race(ctx, 0, polls...)
 }
 
-func (v *venue) pollAtPace(ctx context.Context, slowdown int, attempt route.Attempt) (net.Conn, error) {
+func (e *endpoint) pollAtPace(ctx context.Context, slowdown int, attempt route.Attempt) (net.Conn, error) {
 	var last error
 	for began := time.Now(); ; {
 		conn, err := attempt(ctx)
 		if err == nil || final(err) {
 			return conn, err
 		}
-		if last == nil || route.Answered(err) { // ctx can end an attempt before it has learnt anything
+		if last == nil || route.Answered(err) { // The end of ctx can stop an attempt before it has any answer.
 			last = err
 		}
-		pause := min(time.Millisecond+time.Since(began)/40, 20*time.Millisecond) + time.Duration(v.Size)*100*time.Microsecond
-		if errors.Is(err, auth.ErrStranger) {
-			pause *= 20 // spare the other program
+		pause := min(time.Millisecond+time.Since(began)/40, 20*time.Millisecond) + time.Duration(e.Size)*100*time.Microsecond
+		if errors.Is(err, auth.ErrOtherListener) {
+			pause *= 20 // Another program listens there, and should not be flooded.
 		}
 		if !route.Pause(ctx, pause*time.Duration(slowdown)) {
 			return nil, last
@@ -131,7 +133,7 @@ func (v *venue) pollAtPace(ctx context.Context, slowdown int, attempt route.Atte
 
 // final reports whether waiting for rank 0 cannot cure err.
 func final(err error) bool {
-	return slices.ContainsFunc([]error{
-		auth.ErrRejected, auth.ErrUser, auth.ErrExhausted, errEnded, errNoSecret, errListen, syscall.EMFILE, syscall.ENFILE,
+	return route.Shortage(err) || slices.ContainsFunc([]error{
+		auth.ErrRejected, auth.ErrUser, auth.ErrExhausted, errEnded, errNoSecret, errListen, auth.ErrAltered,
 	}, func(target error) bool { return errors.Is(err, target) })
 }

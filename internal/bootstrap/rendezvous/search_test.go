@@ -23,7 +23,7 @@ func TestPollReportsTheLastAttemptThatLearntSomething(t *testing.T) {
 	} {
 		ctx, cancel := context.WithCancel(t.Context())
 		attempts := 0
-		_, err := new(venue).poll(ctx, func(context.Context) (net.Conn, error) {
+		_, err := new(endpoint).poll(ctx, func(context.Context) (net.Conn, error) {
 			if attempts++; attempts == 1 {
 				return nil, first
 			}

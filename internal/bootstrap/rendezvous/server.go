@@ -12,82 +12,88 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/gompi/gompi/internal/base/forksafe"
 	"github.com/gompi/gompi/internal/bootstrap/auth"
 	"github.com/gompi/gompi/internal/bootstrap/config"
 	"github.com/gompi/gompi/internal/bootstrap/route"
 	"github.com/gompi/gompi/proto"
 )
 
-// How long a failed meeting stays open for ranks that have yet to arrive. Those who miss it can
-// only time out, but rank 0's own error waits this long.
+// linger is how long a failed rendezvous stays open for ranks that have yet to arrive. Those that
+// come later can only time out, but rank 0's own error is delayed by this much.
 var linger = map[proto.Failure_Class]time.Duration{
 	proto.Failure_CLASS_MISMATCH:  1500 * time.Millisecond,
+	proto.Failure_CLASS_SYSTEM:    1500 * time.Millisecond,
 	proto.Failure_CLASS_PEER_LOST: 300 * time.Millisecond,
 }
 
-// A server serves one meeting and then takes itself down.
+// A server serves the start of one job and then shuts down.
 type server struct {
 	proto.UnimplementedRendezvousServer
-	log     *slog.Logger
-	meeting *meeting
-	gate    *auth.Gate
-	entrance
-	hurry context.CancelFunc // cuts the farewell short
+	log         *slog.Logger
+	coordinator *coordinator
+	acceptor    *auth.Acceptor
+	handoff
+	hurry context.CancelFunc // It shortens the wait for the ranks to hang up.
 	done  chan struct{}
 }
 
-// serve takes over the listeners. The meeting lapses if rank 0 is not there within the timeout.
+// serve takes over the listeners. The rendezvous expires if rank 0 is not there within the timeout.
 func serve(cfg config.Config, credentials auth.Credentials, listeners []net.Listener) *server {
 	s := &server{log: cfg.Log, done: make(chan struct{})}
-	s.entrance = entrance{addr: listeners[0].Addr(), conns: make(chan net.Conn)}
+	s.handoff = handoff{addr: listeners[0].Addr(), conns: make(chan net.Conn)}
 	s.closed, s.close = context.WithCancel(context.Background())
-	s.gate = auth.NewGate(credentials, cfg.Log, func(conn net.Conn) {
-		auth.SetUserTimeout(conn, cfg.Heartbeat)
-		s.enter(conn)
+	s.acceptor = auth.NewAcceptor(auth.AcceptorConfig{
+		Credentials: credentials, Log: cfg.Log,
+		// A rank that disagrees on encryption gets as far as its hello, so that all ranks learn of it.
+		TLS: auth.TLSOptional,
+		Admit: func(conn net.Conn) {
+			auth.SetUserTimeout(conn, cfg.Heartbeat)
+			s.pass(conn)
+		},
+		Exhausted: func(cause error) { s.coordinator.exhausted(cause) },
 	})
-	s.meeting = newMeeting(s.gate.Close)
+	s.coordinator = newCoordinator(s.acceptor.Close)
 	for _, l := range listeners {
 		cfg.Log.Debug("rendezvous is listening", "address", l.Addr())
-		s.gate.Guard(l)
+		s.acceptor.Serve(l)
 	}
-	var patient context.Context
-	patient, s.hurry = context.WithCancel(context.Background())
-	go s.run(patient, cfg)
+	var unhurried context.Context
+	unhurried, s.hurry = context.WithCancel(context.Background())
+	go s.run(unhurried, cfg)
 	return s
 }
 
-func (s *server) run(patient context.Context, cfg config.Config) {
+func (s *server) run(unhurried context.Context, cfg config.Config) {
 	defer close(s.done)
 	service := grpc.NewServer(grpc.MaxRecvMsgSize(maxRequestBytes), grpc.MaxConcurrentStreams(1),
 		grpc.ConnectionTimeout(math.MaxInt32*time.Second), grpc.WaitForHandlers(true))
 	proto.RegisterRendezvousServer(service, s)
 	var serving sync.WaitGroup
-	serving.Go(func() { _ = service.Serve(&s.entrance) })
+	serving.Go(func() { _ = service.Serve(&s.handoff) })
 
-	lapse := time.AfterFunc(cfg.Timeout, s.meeting.lapse)
-	<-s.meeting.decided
-	lapse.Stop()
+	expiry := time.AfterFunc(cfg.Timeout, func() { s.coordinator.expire(cfg.TimeoutSetting()) })
+	<-s.coordinator.decided
+	expiry.Stop()
 
-	farewell := cfg.Heartbeat
-	if failure := s.meeting.failure; failure != nil {
+	drainTime := cfg.Heartbeat
+	if failure := s.coordinator.failure; failure != nil {
 		select {
-		case <-s.meeting.full:
-		case <-patient.Done():
+		case <-s.coordinator.full:
+		case <-unhurried.Done():
 		case <-time.After(linger[failure.GetClass()]):
 		}
-		s.meeting.closeDoor()
-		farewell = lastWords
+		s.coordinator.stopAccepting()
+		drainTime = noticeTime
 	}
 
-	// Ranks hang up once they have their last reply, and each call of enter lasts until then.
+	// Ranks hang up once they have their last reply, and each call of pass lasts until then.
 	var cutOff sync.WaitGroup
 	cutOff.Go(func() {
-		route.Pause(patient, max(farewell-lastWords, 0))
-		route.Pause(s.closed, lastWords)
+		route.Pause(unhurried, max(drainTime-noticeTime, 0))
+		route.Pause(s.closed, noticeTime)
 		s.close()
 	})
-	s.gate.Wait()
+	s.acceptor.Wait()
 	s.close()
 	s.hurry()
 	cutOff.Wait()
@@ -111,14 +117,14 @@ func (s *server) Join(stream proto.Rendezvous_JoinServer) error {
 	if hello == nil {
 		return status.Error(codes.InvalidArgument, "the first request must be a hello")
 	}
-	g, seated := s.meeting.arrive(hello)
+	p, registered := s.coordinator.register(hello)
 	s.log.Debug("arrived at the rendezvous", "rank", hello.GetRank(), "from", hello.GetOrigin())
-	if seated {
+	if registered {
 		go s.listen(hello.GetRank(), stream)
 	}
 	for {
 		select {
-		case r := <-g.replies:
+		case r := <-p.replies:
 			if err := r.send(stream); err != nil {
 				return err
 			}
@@ -132,10 +138,10 @@ func (s *server) listen(rank uint32, stream proto.Rendezvous_JoinServer) {
 	for {
 		request, err := stream.Recv()
 		if err != nil || request.GetEntry() == nil {
-			s.meeting.quit(rank, request.GetQuit())
+			s.coordinator.quit(rank, request.GetQuit())
 			return
 		}
-		s.meeting.handIn(rank, request.GetEntry())
+		s.coordinator.submit(rank, request.GetEntry())
 	}
 }
 
@@ -157,50 +163,4 @@ func (r *reply) send(stream grpc.ServerStream) error {
 		return r.err
 	}
 	return stream.SendMsg(&r.encoded)
-}
-
-// entrance is the net.Listener through which gRPC gets the connections that the gate admits.
-type entrance struct {
-	addr   net.Addr
-	conns  chan net.Conn
-	closed context.Context
-	close  context.CancelFunc
-}
-
-// enter lends conn to gRPC, and returns when either gRPC or the entrance closes.
-func (e *entrance) enter(conn net.Conn) {
-	lent, returned := context.WithCancel(e.closed)
-	watched := &watchedConn{forksafe.Conn(conn), returned}
-	select {
-	case e.conns <- watched:
-		<-lent.Done()
-	case <-lent.Done():
-	}
-	_ = watched.Close()
-}
-
-func (e *entrance) Accept() (net.Conn, error) {
-	select {
-	case conn := <-e.conns:
-		return conn, nil
-	case <-e.closed.Done():
-		return nil, net.ErrClosed
-	}
-}
-
-func (e *entrance) Addr() net.Addr { return e.addr }
-
-func (e *entrance) Close() error {
-	e.close()
-	return nil
-}
-
-type watchedConn struct {
-	net.Conn
-	closed func()
-}
-
-func (c *watchedConn) Close() error {
-	defer c.closed()
-	return c.Conn.Close()
 }

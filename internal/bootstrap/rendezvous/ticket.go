@@ -22,8 +22,10 @@ import (
 const (
 	ticketPrefix   = "gompi1"
 	maxTicketHosts = 32
-	// ticketPatience is how long another machine may be silent before a ticket counts as stale.
-	ticketPatience = 3 * time.Second
+	// ticketGreetingTime is how long another machine may be silent before a ticket counts as stale.
+	ticketGreetingTime = 3 * time.Second
+
+	localTicketRemedy = "for several hosts, MASTER_ADDR on rank 0 must be an address that the others can reach, and not localhost"
 )
 
 var errOwnMachine = errors.New("that is this machine")
@@ -33,7 +35,7 @@ type ticket struct {
 	id     auth.ID
 	secret [32]byte
 	port   int
-	hosts  []string // none if the job is on one machine
+	hosts  []string // There are none if the job is on one machine.
 }
 
 // hosted holds the servers of this process's tickets, by ID, until rank 0 claims them.
@@ -52,7 +54,9 @@ func NewTicket(cfg config.Config) (string, error) {
 		return "", fault.New(fault.ErrSystem, "rank 0 cannot start the rendezvous: %w", err)
 	}
 	listeners := []net.Listener{local}
-	if !cfg.Launch.OneHost && cfg.Size != 1 && cfg.Transport != config.SHM && !route.IsLoopback(cfg.Address) {
+	// If the launcher has started ranks on other hosts, a loopback address is only how this one finds itself.
+	loopback := route.IsLoopback(cfg.Address)
+	if !cfg.Launch.OneHost && cfg.Size != 1 && cfg.Transport != config.SHM && (!loopback || cfg.Launch.SeveralHosts) {
 		remote, err := auth.Listen("tcp", ":0", cfg.Heartbeat)
 		if err != nil {
 			_ = local.Close()
@@ -60,7 +64,7 @@ func NewTicket(cfg config.Config) (string, error) {
 		}
 		listeners = append(listeners, remote)
 		t.port = remote.Addr().(*net.TCPAddr).Port
-		if cfg.Address != "" && len(cfg.Interfaces) == 0 {
+		if cfg.Address != "" && !loopback && len(cfg.Interfaces) == 0 {
 			t.hosts = append(t.hosts, cfg.Address)
 		}
 		for _, addr := range slices.Concat(offer...) {
@@ -119,37 +123,40 @@ func (s *Session) reachByTicket(ctx context.Context) (net.Conn, error) {
 			s.server = own.(*server)
 		}
 	}
-	if len(t.hosts) == 0 {
-		s.hint = ". Only ranks on rank 0's host could join"
+	if len(t.hosts) == 0 && !s.cfg.Launch.OneHost {
+		s.hint = ". " + localOnly + ": " + localTicketRemedy
 	}
-	dialer := auth.Dialer{Credentials: t.credentials(s.cfg), Heartbeat: s.cfg.Heartbeat}
+	dialer := auth.Dialer{Credentials: t.credentials(s.cfg), Heartbeat: s.cfg.Heartbeat, Encrypt: s.cfg.Encrypt}
 	s.Secret = dialer.Key
 	conn, err := dialer.Dial(ctx, "unix", t.id.Socket())
 	if auth.Absent(err) && len(t.hosts) > 0 {
-		dialer.Patience = ticketPatience
+		dialer.GreetingTimeout = ticketGreetingTime
 		conn, err = t.dialRemote(ctx, dialer)
 	}
 	switch {
 	case err == nil:
 		return conn, nil
-	case ctx.Err() != nil:
+	case ctx.Err() != nil && !route.Shortage(err):
 		return nil, s.interrupted(ctx, fmt.Sprintf("rank 0 does not answer. Tried %v", err))
 	case errors.Is(err, auth.ErrRejected):
 		return nil, fault.Argumentf("rank %d was not admitted (%w): GOMPI_SECRET must be the same where the "+
 			"ticket was made and on every rank, or unset on all", s.cfg.Rank, err)
 	case final(err):
-		return nil, fault.New(fault.ErrSystem, "rank %d cannot reach rank 0: %w", s.cfg.Rank, err)
+		return nil, fault.New(fault.ErrSystem, "rank %d cannot reach rank 0: %w", s.cfg.Rank, route.Advise(err))
 	case len(t.hosts) == 0:
-		err = fmt.Errorf("%w; the ticket is good on rank 0's host only", err)
+		err = fmt.Errorf("%w; the ticket is good on rank 0's host only: %s", err, localTicketRemedy)
 	}
-	return nil, fault.New(fault.ErrStaleTicket, "nobody answers to rank %d's ticket: it is used or has lapsed, "+
+	return nil, fault.New(fault.ErrStaleTicket, "nobody answers to rank %d's ticket: it is used or has expired, "+
 		"or rank 0 is gone or out of reach. Tried %w", s.cfg.Rank, err)
 }
 
 // dialRemote tries the ticket's hosts. Rank 0 is not on this machine, so an address of ours,
 // such as that of a container bridge which every host has, cannot be the way.
 func (t ticket) dialRemote(ctx context.Context, dialer auth.Dialer) (net.Conn, error) {
-	own := route.OwnAddresses()
+	own, err := route.OwnAddresses()
+	if err != nil {
+		return nil, err
+	}
 	attempts := make([]route.Attempt, len(t.hosts))
 	for i, host := range t.hosts {
 		attempts[i] = func(ctx context.Context) (net.Conn, error) {

@@ -2,94 +2,14 @@
 package route
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"net/netip"
 	"os"
 	"slices"
 	"strings"
-
-	"github.com/gompi/gompi/internal/base/fault"
 )
-
-// maxOffered bounds tickets and address tables on machines with very many interfaces.
-const maxOffered = 16
-
-// Offer lists the addresses at which other machines may reach this one, IPv4 first. It gives one
-// list for each named interface, and it is an error that one has no address. With no names it
-// gives a single list, of the addresses of all interfaces but loopback.
-func Offer(names []string) ([][]netip.Addr, error) {
-	usable, err := usableInterfaces()
-	// A sandbox may hide the interfaces, which matters only if one was asked for.
-	if Shortage(err) || err != nil && len(names) > 0 {
-		return nil, fault.New(fault.ErrSystem, "cannot list the network interfaces: %w", Advise(err))
-	}
-	if len(names) == 0 {
-		var all []netip.Addr
-		for _, each := range usable {
-			if each.Flags&net.FlagLoopback == 0 {
-				all = append(all, each.addrs...)
-			}
-		}
-		return [][]netip.Addr{best(all, maxOffered)}, nil
-	}
-	offer := make([][]netip.Addr, len(names))
-	for i, name := range names {
-		found, err := findInterface(usable, name)
-		if err != nil {
-			return nil, err
-		}
-		offer[i] = best(found.addrs, max(maxOffered/len(names), 1))
-	}
-	return offer, nil
-}
-
-func best(addrs []netip.Addr, most int) []netip.Addr {
-	slices.SortStableFunc(addrs, func(a, b netip.Addr) int { return a.BitLen() - b.BitLen() })
-	return addrs[:min(len(addrs), most)]
-}
-
-// A usableInterface is up and has an address that other machines can dial.
-type usableInterface struct {
-	net.Interface
-	addrs []netip.Addr
-}
-
-func usableInterfaces() (usable []usableInterface, err error) {
-	interfaces, err := net.Interfaces()
-	if err != nil {
-		return nil, err
-	}
-	for _, each := range interfaces {
-		all, err := each.Addrs()
-		if err != nil {
-			return usable, err
-		}
-		// A link-local IPv6 address means nothing without a zone, which is the dialler's own.
-		addrs := slices.DeleteFunc(parse(all), func(a netip.Addr) bool { return a.Is6() && a.IsLinkLocalUnicast() })
-		if each.Flags&net.FlagUp != 0 && len(addrs) > 0 {
-			usable = append(usable, usableInterface{each, addrs})
-		}
-	}
-	return usable, nil
-}
-
-// findInterface ignores letter case unless an interface has exactly the name.
-func findInterface(usable []usableInterface, name string) (usableInterface, error) {
-	var names []string
-	for _, each := range usable {
-		names = append(names, each.Name)
-	}
-	at := slices.Index(names, name)
-	if at < 0 {
-		at = slices.IndexFunc(names, func(other string) bool { return strings.EqualFold(other, name) })
-	}
-	if at < 0 {
-		return usableInterface{}, fault.Argumentf("GOMPI_INTERFACE names %q, but the interfaces that are up and have an address are: %s",
-			name, strings.Join(names, ", "))
-	}
-	return usable[at], nil
-}
 
 func parse(addrs []net.Addr) (parsed []netip.Addr) {
 	for _, addr := range addrs {
@@ -103,10 +23,13 @@ func parse(addrs []net.Addr) (parsed []netip.Addr) {
 // Own is the set of addresses that lead back to this machine.
 type Own []netip.Addr
 
-// OwnAddresses reads the set from the interfaces.
-func OwnAddresses() Own {
-	addrs, _ := net.InterfaceAddrs()
-	return parse(addrs)
+// OwnAddresses reads the set from the interfaces. It is empty where a sandbox hides them.
+func OwnAddresses() (Own, error) {
+	addrs, err := net.InterfaceAddrs()
+	if Shortage(err) {
+		return nil, err
+	}
+	return parse(addrs), nil
 }
 
 // Has reports whether dialling addr would reach this machine.
@@ -133,10 +56,25 @@ func Resolve(ctx context.Context, host string) ([]netip.Addr, error) {
 		return []netip.Addr{addr.Unmap()}, nil
 	}
 	addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip", host)
+	if err != nil {
+		// A resolver that cannot open its files or sockets reports that the name is unknown.
+		return nil, cmp.Or(probeShortage(), err)
+	}
 	for i := range addrs {
 		addrs[i] = addrs[i].Unmap()
 	}
-	return addrs, err
+	return addrs, nil
+}
+
+// Nearest gives the address that has the longest prefix in common with target. The result is
+// invalid if none is of target's family.
+func Nearest(addrs []netip.Addr, target netip.Addr) netip.Addr {
+	for bits := target.BitLen(); bits >= 0 && len(addrs) > 0; bits-- {
+		if at := slices.IndexFunc(addrs, netip.PrefixFrom(target, bits).Contains); at >= 0 {
+			return addrs[at]
+		}
+	}
+	return netip.Addr{}
 }
 
 // Ends gives the local and remote addresses of a TCP connection; both are invalid for any other.

@@ -3,6 +3,7 @@ package route
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"syscall"
 )
 
@@ -33,8 +34,20 @@ func Shortage(err error) bool { return remedy(err) != "" }
 
 // Advise adds the remedy to an error that is a Shortage, and returns any other as it is.
 func Advise(err error) error {
-	if text := remedy(err); text != "" {
+	if text := remedy(err); text != "" && !strings.Contains(err.Error(), text) {
 		return fmt.Errorf("%s (%w)", text, err)
+	}
+	return err
+}
+
+// probeShortage gives the Shortage, if any, that keeps this process from opening a socket now.
+func probeShortage() error {
+	fd, err := syscall.Socket(syscall.AF_UNIX, syscall.SOCK_DGRAM|syscall.SOCK_CLOEXEC, 0)
+	if err == nil {
+		_ = syscall.Close(fd)
+	}
+	if !Shortage(err) {
+		return nil
 	}
 	return err
 }
