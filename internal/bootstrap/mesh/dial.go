@@ -108,7 +108,7 @@ func (n *Node) dialError(ctx context.Context, rank int, flow uint8, tried error)
 	case route.Shortage(tried):
 		return fault.New(fault.ErrSystem, "%s: %w", what, route.Advise(tried))
 	case errors.Is(tried, auth.ErrAltered), auth.Altered(tried):
-		return fault.New(fault.ErrPeerLost, "%s: something on the network alters the encrypted data. Tried %w", what, tried)
+		return fault.New(fault.ErrPeerLost, "%s: %v. Tried %w", what, auth.ErrAltered, tried)
 	case ctx.Err() != nil:
 		return fault.New(fault.ErrPeerLost, "%s: %w. Tried %w", what, ctx.Err(), tried)
 	case errors.Is(tried, auth.ErrExhausted):
