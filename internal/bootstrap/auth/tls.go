@@ -56,7 +56,7 @@ func (c *TLSConn) TakeOver(transport io.ReadWriter) { c.records.transport = tran
 
 // Close closes the socket. It sends no alert, which could wait for a peer that does not read: the
 // protocols above say in messages of their own when they are done.
-func (c *TLSConn) Close() error { return c.records.Conn.Close() }
+func (c *TLSConn) Close() error { return c.records.Close() }
 
 // A SocketConn is a connection with a descriptor.
 type SocketConn interface {

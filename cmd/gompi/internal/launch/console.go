@@ -15,18 +15,18 @@ import (
 
 const (
 	// An unfinished line is held back until it has this length, or has waited this long.
-	longestLine  = 1 << 20
-	linePatience = 500 * time.Millisecond
+	longestLine     = 1 << 20
+	longestLineWait = 500 * time.Millisecond
 )
 
 // console merges the ranks' output so that no two share a line.
 type console struct {
 	relays sync.WaitGroup
-	ended  atomic.Bool // the ranks are gone
+	ended  atomic.Bool // All ranks have exited.
 
 	mu         sync.Mutex
-	unfinished *stream // has written part of a line
-	lost       error   // why output was lost, other than that its reader has left
+	unfinished *stream // This stream has written part of a line.
+	lost       error   // It says why output was lost, unless its reader merely left.
 }
 
 // stream is one rank's standard output or standard error.
@@ -53,7 +53,7 @@ func (c *console) copy(s *stream, r *os.File) {
 	chunk := make([]byte, 32<<10)
 	for {
 		if len(held) == 0 {
-			_ = r.SetReadDeadline(time.Now().Add(linePatience))
+			_ = r.SetReadDeadline(time.Now().Add(longestLineWait))
 		}
 		ended := c.ended.Load()
 		n, err := readEvenIfLate(r, chunk)
@@ -67,7 +67,7 @@ func (c *console) copy(s *stream, r *os.File) {
 				return
 			}
 			held = append(held[:0], held[ready:]...)
-			_ = r.SetReadDeadline(time.Now().Add(linePatience))
+			_ = r.SetReadDeadline(time.Now().Add(longestLineWait))
 		}
 		// A process beyond the launcher's reach may keep the pipe open for ever.
 		if err != nil && (!errors.Is(err, os.ErrDeadlineExceeded) || ended && ready == 0) {
@@ -76,8 +76,8 @@ func (c *console) copy(s *stream, r *os.File) {
 	}
 }
 
-// readEvenIfLate also gives what the pipe holds once its deadline has passed, as it will have if
-// the launcher was stopped. The error is then still the deadline's.
+// readEvenIfLate reads what the pipe holds even if its deadline has passed, which happens when the
+// launcher was stopped. It then returns the data together with the deadline's error.
 func readEvenIfLate(pipe *os.File, chunk []byte) (int, error) {
 	n, err := pipe.Read(chunk)
 	if !errors.Is(err, os.ErrDeadlineExceeded) {
@@ -153,6 +153,6 @@ func (terminal) Read(p []byte) (int, error) {
 		if err != nil || ready > 0 && foreground == unix.Getpgrp() {
 			return os.Stdin.Read(p)
 		}
-		time.Sleep(linePatience)
+		time.Sleep(longestLineWait)
 	}
 }
