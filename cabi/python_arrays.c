@@ -5,10 +5,8 @@
 /* What a parameter stands for. RANK is the root or the peer, and an EXTRA one must be None. */
 enum role { IN, OUT, OP, RANK, TAG, EXTRA, ROLES };
 
-/* The entries of a method's self, a tuple that python/gompi/_fast_path.py makes. */
-enum {
-  METHOD, MODE, ROLE_BY_NAME, OP_BY_NAME, BUFFER_TYPES, PREFERS_BUFFER, UNWRITTEN, SETTLE, IN_PYTHON
-};
+/* The entries of a method's self, after its policy. python/gompi/_fast_path.py makes the tuple. */
+enum { METHOD = POLICY_LENGTH, MODE, ROLE_BY_NAME, OP_BY_NAME, UNWRITTEN, SETTLE, IN_PYTHON };
 
 /* The layout of the bytes object in METHOD. */
 struct method {
@@ -75,14 +73,11 @@ static PyObject *pass_on(PyObject *function, PyObject *const *args, ssize_t coun
 
 static enum exported export_arrays(PyObject *self, PyObject *given[ROLES], struct operands *held,
                                    gompi_call *call) {
-  struct buffer_policy policy = {PyTuple_GetItem(self, BUFFER_TYPES),
-                                 PyTuple_GetItem(self, PREFERS_BUFFER)};
   held->collective = call->kind != GOMPI_SEND && call->kind != GOMPI_RECV;
   held->result_is_in = given[OUT] == NONE && call->kind != GOMPI_SEND;
-  enum exported verdict =
-      operand_export(&policy, given[IN], held->result_is_in, &held->in, &call->in);
-  if (verdict != EXPORTED) return verdict;
-  return operand_export(&policy, given[OUT], 1, &held->out, &call->out);
+  enum exported verdict = operand_export(self, given[IN], held->result_is_in, &held->in, &call->in);
+  if (verdict != EXPORTED || given[OUT] == NONE) return verdict;
+  return operand_export(self, given[OUT], 1, &held->out, &call->out);
 }
 
 /* Turns the result of py_submit into the method's. A call in flight takes the exports with it. */

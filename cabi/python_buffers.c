@@ -26,19 +26,26 @@ static int32_t element_type(const char *format, ssize_t width) {
 }
 
 /* An array that also has a protocol for CUDA memory must use that one, which names its stream. */
-static enum exported check_policy(const struct buffer_policy *policy, PyObject *array) {
+static enum exported check_policy(PyObject *policy, PyObject *array) {
+  /* Most programs use one type, and a comparison is quicker than a search of the set. */
+  static _Atomic(PyObject *) last_listed;
   PyObject *type = PyObject_Type(array);
-  int listed = PySet_Contains(policy->types, type);
-  Py_DecRef(type);
-  if (listed) return listed > 0 ? EXPORTED : DECLINED;
-  PyObject *answer = PyObject_CallFunctionObjArgs(policy->predicate, array, NULL);
+  Py_DecRef(type); /* The array still refers to it. */
+  if (type == last_listed) return EXPORTED;
+  if (PySet_Contains(PyTuple_GetItem(policy, BUFFER_TYPES), type) > 0) {
+    last_listed = type;
+    return EXPORTED;
+  }
+  PyErr_Clear();
+  PyObject *predicate = PyTuple_GetItem(policy, PREFERS_BUFFER);
+  PyObject *answer = PyObject_CallFunctionObjArgs(predicate, array, NULL);
   if (!answer) return RAISED;
   enum exported verdict = answer == &_Py_FalseStruct ? DECLINED : EXPORTED;
   Py_DecRef(answer);
   return verdict;
 }
 
-static enum exported export_array(const struct buffer_policy *policy, PyObject *array, int flags,
+static enum exported export_array(PyObject *policy, PyObject *array, int flags,
                                   struct operand *held, Py_buffer *view, gompi_buffer *buffer) {
   enum exported verdict = check_policy(policy, array);
   if (verdict != EXPORTED) return verdict;
@@ -53,8 +60,8 @@ static enum exported export_array(const struct buffer_policy *policy, PyObject *
   return EXPORTED;
 }
 
-enum exported operand_export(const struct buffer_policy *policy, PyObject *object, int written,
-                             struct operand *held, gompi_buffer *buffer) {
+enum exported operand_export(PyObject *policy, PyObject *object, int written, struct operand *held,
+                             gompi_buffer *buffer) {
   if (object == NONE) return EXPORTED;
   int flags = PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | (written ? PyBUF_WRITABLE : 0);
   if (PyObject_CheckBuffer(object)) {

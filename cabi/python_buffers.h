@@ -19,11 +19,9 @@ struct operands {
   int collective;
 };
 
-/* How to tell whether an array is read through the buffer protocol. See _protocols.py. */
-struct buffer_policy {
-  PyObject *types;     /* A set of the types that always are. */
-  PyObject *predicate; /* Decides for an array of any other type. */
-};
+/* A policy is a tuple that says which arrays are read through the buffer protocol. It begins with
+ * the set of the types that always are, and a predicate for all other arrays. See _protocols.py. */
+enum { BUFFER_TYPES, PREFERS_BUFFER, POLICY_LENGTH };
 
 enum exported { RAISED = -1, DECLINED, EXPORTED };
 
@@ -34,8 +32,8 @@ static inline void operands_prepare(struct operands *held) {
 }
 
 /* Describes None, a dense array or a list of them. DECLINED may leave an exception to be cleared. */
-GOMPI_PRIVATE enum exported operand_export(const struct buffer_policy *policy, PyObject *object,
-                                           int written, struct operand *held, gompi_buffer *buffer);
+GOMPI_PRIVATE enum exported operand_export(PyObject *policy, PyObject *object, int written,
+                                           struct operand *held, gompi_buffer *buffer);
 
 GOMPI_PRIVATE void operands_release(struct operands *held);
 

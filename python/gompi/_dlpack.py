@@ -49,7 +49,7 @@ class _VersionedTensor(ctypes.Structure):
 _READ_ONLY, _COPIED = 1, 2
 _HOST_DEVICES = (1, 3)  # These are the CPU and memory pinned by CUDA.
 _CUDA_DEVICES = (2, 13)  # These are CUDA device memory and managed memory.
-_LEGACY_STREAM, _NO_ORDERING = 1, -1
+_LEGACY_STREAM = 1
 _KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
 _NAMES = {(4, 2): "bfloat16", (10, 1): "float8_e4m3fn", (12, 1): "float8_e5m2"}
 
@@ -69,30 +69,30 @@ def offered_on_cuda(array: Any) -> bool:
     return offered_by(array) and int(array.__dlpack_device__()[0]) in _CUDA_DEVICES
 
 
-def _is_on_device(array: Any) -> bool:
-    device_type = int(array.__dlpack_device__()[0])
+def _is_cuda(device_type: int) -> bool:
     if device_type not in _HOST_DEVICES + _CUDA_DEVICES:
         raise ArgumentError(f"it is on DLPack device type {device_type}, neither host nor CUDA")
     return device_type in _CUDA_DEVICES
 
 
 def _type_name(array: Any, tensor: _Tensor) -> str:
-    """Leaves out torch's prefix, so that a type has one name in all libraries."""
+    """Leaves out a prefix such as torch's, so that a type has one name in all libraries."""
     fallback = f"DLPack type {tensor.code} of {tensor.lanes} x {tensor.bits} bits"
     return str(getattr(array, "dtype", fallback)).removeprefix("torch.")
 
 
-def view(array: Any, stream: int | None = None) -> View:
-    """stream is where the array is ready. Without one, the array is ordered on the default stream.
-
-    The capsule is never marked as consumed, so dropping the view runs the producer's deleter.
-    """
-    on_device = _is_on_device(array)
-    options = {"stream": _LEGACY_STREAM if stream is None else _NO_ORDERING} if on_device else {}
+def view(array: Any) -> View:
+    """The library of a CUDA array makes the default stream wait until the array is ready."""
+    options = {"stream": _LEGACY_STREAM} if _is_cuda(int(array.__dlpack_device__()[0])) else {}
     try:
         capsule = array.__dlpack__(max_version=(1, 0), **options)
     except TypeError:  # The library is older than DLPack 1.0.
         capsule = array.__dlpack__(**options)
+    return _from_capsule(array, capsule)
+
+
+def _from_capsule(array: Any, capsule: object) -> View:
+    """The capsule is not marked as consumed, so dropping the view runs the producer's deleter."""
     name = _capsule_name(capsule)
     pointer, flags = _capsule_pointer(capsule, name), 0
     if name == b"dltensor_versioned":
@@ -122,6 +122,5 @@ def view(array: Any, stream: int | None = None) -> View:
         type_name="" if element else _type_name(array, tensor),
         readonly=bool(flags & (_READ_ONLY | _COPIED)),
         owner=capsule,
-        on_device=on_device,
-        stream=stream,
+        on_device=_is_cuda(tensor.device_type),
     )

@@ -43,8 +43,8 @@ def fast_methods(
         settle = functools.partial(_settle, kind, copy_backs)
         in_python = functools.partial(_in_python, getattr(operations, name), positions)
         context = (
-            *(method, mode, roles, OPS, BUFFER_TYPES, prefers_buffer),
-            *(copy_backs.unwritten, settle, in_python),
+            *(BUFFER_TYPES, prefers_buffer),
+            *(method, mode, roles, OPS, copy_backs.unwritten, settle, in_python),
         )
         made[name] = _library.builtin("gompi_py_array_method", *context, doc=doc)
     return made

@@ -61,23 +61,33 @@ class CopyBacks:
     def add(self, work: _core.Work, operand: Operand, *, collective: bool) -> None:
         self.unwritten.append(_Unwritten(work, operand, collective))
 
+    def finish(self, work: _core.Work, operand: Operand, *, collective: bool) -> None:
+        """Waits for a blocking call. If the wait is interrupted, the result is put back later."""
+        try:
+            work.wait()
+        except BaseException:
+            self.add(work, operand, collective=collective)
+            self.finish_completed()
+            raise
+        operand.put_back(None)
+
     def finish_overlapping(self, view: View) -> None:
         """Completes the collectives whose results belong in the memory of view."""
         footprint = Footprint.of(view)
         for entry in tuple(self.unwritten):
             if entry.collective and any(footprint.overlaps(f) for f in entry.operand.originals):
-                self._finish(entry)
+                self._put_back(entry)
 
     def finish_completed(self) -> None:
         """Copies back the results that have arrived. It does not block."""
         in_order = True  # Collectives finish in order, so one in flight rules out the later ones.
         for entry in tuple(self.unwritten):
             if (in_order or not entry.collective) and entry.work.poll():
-                self._finish(entry)
+                self._put_back(entry)
             elif entry.collective:
                 in_order = False
 
-    def _finish(self, entry: _Unwritten) -> None:
+    def _put_back(self, entry: _Unwritten) -> None:
         try:
             succeeded = entry.work.wait()
         except Error:  # The group reports it again.

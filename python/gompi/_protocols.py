@@ -76,7 +76,8 @@ def view_of(array: Any) -> View:
         raise
     except _REFUSALS as refusal:
         raise ArgumentError(f"its library would not share it: {refusal}") from refusal
-    if _is_instance(array, "jax", "Array"):  # It is immutable, though its DLPack does not say so.
+    # JAX's arrays are immutable, though their DLPack export does not say so.
+    if type(array) not in BUFFER_TYPES and _is_instance(array, "jax", "Array"):
         view.readonly = True
     return view
 
@@ -118,11 +119,12 @@ def copier(array: Any) -> Callable[[], Any] | None:
 
 def assign(array: Any, copy: Any) -> None:
     if _is_instance(array, "torch", "Tensor"):
-        array = array.detach()
+        array.detach().copy_(copy)
     elif _is_instance(array, "numpy", "ndarray"):
         # Assigning to a masked array would obey and change its mask.
-        array = _modules["numpy"].asarray(array)
-    array[...] = copy
+        _modules["numpy"].asarray(array)[...] = copy
+    else:
+        array[...] = copy
 
 
 def has_padding(array: Any) -> bool:
@@ -139,14 +141,33 @@ def _is_instance(array: object, module: str, name: str) -> bool:
 
 
 def _from_torch(tensor: Any) -> View:
-    # Its __cuda_array_interface__ has neither the stream nor all of the types.
+    # Its __cuda_array_interface__ has neither the stream nor all of the types, and its DLPack
+    # export fails while Python shuts down.
+    torch = _modules["torch"]
     if tensor.is_neg():
         raise ArgumentError("it is a negated view; call resolve_neg() on it")
-    cuda = _modules["torch"].cuda
-    if not tensor.is_cuda:
-        return _dlpack.view(tensor.detach())
-    with cuda.device(tensor.device):
-        return _dlpack.view(tensor.detach(), cuda.current_stream().cuda_stream)
+    if tensor.is_conj():
+        raise ArgumentError("it is a conjugated view; call resolve_conj() on it")
+    if tensor.layout is not torch.strided:
+        raise ArgumentError(f"its layout is {tensor.layout}; call to_dense() on it")
+    if tensor.is_quantized:
+        raise ArgumentError("it is quantized; call dequantize() or int_repr() on it")
+    if not tensor.is_cuda and tensor.device.type != "cpu":
+        raise ArgumentError(f"it is on the device {tensor.device}, neither host nor CUDA")
+    name, itemsize = str(tensor.dtype).removeprefix("torch."), tensor.element_size()
+    element = TYPES_BY_NAME.get(name, 0)
+    return View(
+        address=tensor.data_ptr(),
+        shape=tuple(tensor.shape),
+        strides=[stride * itemsize for stride in tensor.stride()],
+        itemsize=itemsize,
+        type=element,
+        type_name="" if element else name,
+        readonly=False,
+        owner=tensor.detach(),  # This keeps the storage even if the tensor is given another.
+        on_device=tensor.is_cuda,
+        stream=torch.cuda.current_stream(tensor.device).cuda_stream if tensor.is_cuda else None,
+    )
 
 
 def _from_interface(array: Any, interface: Mapping[str, Any], on_device: bool) -> View:

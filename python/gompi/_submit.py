@@ -82,9 +82,11 @@ class Submitter:
         unit = source.unit or target.unit
         if unit > 1 and kind == ALL_TO_ALL and in_counts is None:
             self._check_whole_blocks(source)
-        in_counts = self._counts(kind, "counts", in_counts, unit)
-        out_name = "out_counts" if kind == ALL_TO_ALL else "counts"
-        out_counts = self._counts(kind, out_name, out_counts, unit)
+        if in_counts is not None:
+            in_counts = self._counts(kind, "counts", in_counts, unit)
+        if out_counts is not None:
+            name = "out_counts" if kind == ALL_TO_ALL else "counts"
+            out_counts = self._counts(kind, name, out_counts, unit)
 
         # The call runs on one stream, after whatever produced each of its arrays.
         streams = list(dict.fromkeys(view.stream or 0 for view in views if view.on_device))
@@ -123,21 +125,18 @@ class Submitter:
                 if transfer or later != stream:
                     work.order(later)
             written.put_back(work, then=stream)
-        if work and written.copies and (blocking or not transfer):
-            # Recorded before the wait, so that the result arrives even if that is interrupted.
-            self._copy_backs.add(work, written, collective=not transfer)
         if not blocking:
             assert work is not None
+            if written.copies and not transfer:
+                self._copy_backs.add(work, written, collective=True)
             return Work(work, written, self._copy_backs)
-        try:
-            if work and (written.copies or (kind == RECV and rank == _core.ANY_RANK)):
-                work.wait()
-                written.put_back(None)
-        finally:
-            if self._copy_backs.unwritten:
-                self._copy_backs.finish_completed()
+        if work and written.copies:
+            self._copy_backs.finish(work, written, collective=not transfer)
+        if self._copy_backs.unwritten:
+            self._copy_backs.finish_completed()
         if kind == RECV and rank == _core.ANY_RANK:
             assert work is not None
+            work.wait()
             return work.source()
         return rank if kind == RECV else None
 
@@ -157,10 +156,8 @@ class Submitter:
             raise self._error(kind, f"scale goes with op 'sum', not {op!r}")
         return operator if scale is None else _core.PREMUL_SUM
 
-    def _counts(self, kind: int, name: str, counts: object, unit: int) -> list[int] | None:
+    def _counts(self, kind: int, name: str, counts: object, unit: int) -> list[int]:
         """Converts counts of the arrays' elements into counts of gompi's."""
-        if counts is None:
-            return None
         if not (numbers := _arguments.integers(name, counts, 64, self._prefixes[kind])):
             raise self._error(kind, f"{name} is empty; it needs a number for each rank")
         return [number * unit for number in numbers]

@@ -73,8 +73,14 @@ TYPES = {
     ("c", 16): _core.COMPLEX128,
 }
 
-# These types have no such letter.
+_KIND_NAMES = {"i": "int", "u": "uint", "f": "float", "c": "complex"}
+
+# The keys are the names that NumPy and torch use. The last three types have no letter.
 TYPES_BY_NAME = {
+    **{
+        f"{_KIND_NAMES[k]}{8 * width}": element for (k, width), element in TYPES.items() if k != "b"
+    },
+    "bool": _core.BOOL,
     "bfloat16": _core.BFLOAT16,
     "float8_e4m3fn": _core.FLOAT8_E4M3,
     "float8_e5m2": _core.FLOAT8_E5M2,

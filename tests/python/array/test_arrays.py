@@ -127,11 +127,17 @@ def narrow_floats():
         weight = torch.nn.Parameter(torch.arange(6.0).reshape(2, 3) + g.rank)
         g.broadcast(weight.T, root=1)
         assert weight.tolist() == [[1, 2, 3], [4, 5, 6]]
-        with pytest.raises(gompi.ArgumentError, match="conj"):
-            g.all_reduce(torch.tensor([1j]).conj())
+        for words, tensor in (
+            ("conj", torch.tensor([1j]).conj()),
+            ("to_dense", torch.ones(2).to_sparse()),
+            ("neither host nor CUDA", torch.ones(2, device="meta")),
+            ("share memory", torch.ones(4).unfold(0, 2, 1)),
+        ):
+            with pytest.raises(gompi.ArgumentError, match=words):
+                g.all_reduce(tensor)
 
 
-def test_torch_types_arrive_through_dlpack():
+def test_tensors_of_any_type_and_layout():
     pytest.importorskip("torch")
     run(narrow_floats, 2)
 

@@ -12,12 +12,14 @@ def report(when):
     x.copy_(ramp + dist.get_rank())
     dist.all_reduce(x)
     dist.all_reduce(transposed, async_op=True).get_future().wait()
+    g.all_reduce(transposed)
     print(when, x.tolist())
 
 atexit.register(report, "atexit")
 
-import torch, torch.distributed as dist
+import gompi, torch, torch.distributed as dist
 
+(g := gompi.init()).barrier()
 dist.init_process_group("gompi")
 ramp = torch.arange(4).reshape(2, 2)
 x = ramp.clone()
@@ -33,6 +35,6 @@ saver = Saver()
 
 
 def test_collectives_run_while_the_interpreter_ends():
-    expected = [f"{when} [[2, 6], [10, 14]]" for when in ("main", "atexit", "del")]
+    expected = [f"{when} [[4, 12], [20, 28]]" for when in ("main", "atexit", "del")]
     for output in run_command([sys.executable, "-c", PROGRAM], 2):
         assert output.splitlines() == expected
