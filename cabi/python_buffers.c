@@ -25,13 +25,18 @@ static int32_t element_type(const char *format, ssize_t width) {
   }
 }
 
+/* The type that was last found in the policy's set. Most programs use only one, and a comparison is
+ * quicker than a search. */
+static _Atomic(PyObject *) last_listed;
+
+static PyObject *type_of(PyObject *object) {
+  PyObject *type = PyObject_Type(object);
+  Py_DecRef(type); /* The object still refers to it. */
+  return type;
+}
+
 /* An array that also has a protocol for CUDA memory must use that one, which names its stream. */
-static enum exported check_policy(PyObject *policy, PyObject *array) {
-  /* Most programs use one type, and a comparison is quicker than a search of the set. */
-  static _Atomic(PyObject *) last_listed;
-  PyObject *type = PyObject_Type(array);
-  Py_DecRef(type); /* The array still refers to it. */
-  if (type == last_listed) return EXPORTED;
+static enum exported check_policy(PyObject *policy, PyObject *array, PyObject *type) {
   if (PySet_Contains(PyTuple_GetItem(policy, BUFFER_TYPES), type) > 0) {
     last_listed = type;
     return EXPORTED;
@@ -45,9 +50,9 @@ static enum exported check_policy(PyObject *policy, PyObject *array) {
   return verdict;
 }
 
-static enum exported export_array(PyObject *policy, PyObject *array, int flags,
+static enum exported export_array(PyObject *policy, PyObject *array, PyObject *type, int flags,
                                   struct operand *held, Py_buffer *view, gompi_buffer *buffer) {
-  enum exported verdict = check_policy(policy, array);
+  enum exported verdict = type == last_listed ? EXPORTED : check_policy(policy, array, type);
   if (verdict != EXPORTED) return verdict;
   if (PyObject_GetBuffer(array, view, flags)) {
     return PyErr_ExceptionMatches(PyExc_Exception) ? DECLINED : RAISED;
@@ -64,8 +69,9 @@ enum exported operand_export(PyObject *policy, PyObject *object, int written, st
                              gompi_buffer *buffer) {
   if (object == NONE) return EXPORTED;
   int flags = PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | (written ? PyBUF_WRITABLE : 0);
-  if (PyObject_CheckBuffer(object)) {
-    return export_array(policy, object, flags, held, &held->single, buffer);
+  PyObject *type = type_of(object);
+  if (type == last_listed || PyObject_CheckBuffer(object)) {
+    return export_array(policy, object, type, flags, held, &held->single, buffer);
   }
 
   /* The tuple owns the items, since another thread or an exporter may change the list meanwhile. */
@@ -77,7 +83,8 @@ enum exported operand_export(PyObject *policy, PyObject *object, int written, st
   enum exported verdict = length && held->views && held->parts ? EXPORTED : DECLINED;
   for (ssize_t i = 0; i < length && verdict == EXPORTED; i++) {
     PyObject *item = PyTuple_GetItem(items, i);
-    verdict = export_array(policy, item, flags, held, &held->views[i], &held->parts[i]);
+    verdict = export_array(policy, item, type_of(item), flags, held, &held->views[i],
+                           &held->parts[i]);
   }
   Py_DecRef(items);
   *buffer = (gompi_buffer){held->parts, length, GOMPI_JOINED};

@@ -38,6 +38,8 @@ NONE: Buffer = (0, 0, 0)
 
 BLOCK = _in_flight.SLICE_MS
 """The mode of gompi_do. It gives None or a finished Work, and the Work if the peer is ANY_RANK."""
+TRY = BLOCK - 1
+"""The mode of gompi_try. It gives None, or a Work that may still be in flight."""
 START = -1
 """The mode of gompi_start. It always gives a Work."""
 
@@ -59,6 +61,16 @@ class Work:
             _in_flight.kept[handle] = keep
         if _in_flight.dropped:
             _in_flight.release_dropped()
+
+    @staticmethod
+    def reclaim(keep: object) -> Work | None:
+        """Takes back the call in flight with this `keep`, if an exception has dropped it."""
+        for handle in tuple(_in_flight.dropped):
+            if _in_flight.kept.get(handle) is keep:
+                with contextlib.suppress(ValueError):  # Another thread has just freed it.
+                    _in_flight.dropped.remove(handle)
+                    return Work(handle, keep)
+        return None
 
     def wait(self, timeout: float | None = None) -> bool:
         """Raises the call's error. Gives False if it is still in flight after timeout seconds."""
@@ -119,7 +131,7 @@ def settle(result: int, mode: int, keep: object) -> Work:
     if result < 0:
         raise error(-result)
     work = Work(result, keep)
-    if mode != START:
+    if mode == BLOCK:
         work.wait()
     return work
 

@@ -22,12 +22,18 @@ class Footprint(NamedTuple):
         start, size = view.address, view.size * view.itemsize
         if view.strides is None or not size:
             return Footprint(start, start + size, size)
-        pairs = [pair for pair in zip(view.strides, view.shape, strict=True) if pair[1] > 1]
-        start += sum(stride * (length - 1) for stride, length in pairs if stride < 0)
-        run, axes = view.itemsize, sorted((abs(stride), length) for stride, length in pairs)
+        end, run, axes = start + view.itemsize, view.itemsize, []
+        for stride, length in zip(view.strides, view.shape, strict=True):
+            if length > 1:
+                axes.append((abs(stride), length))
+                if stride < 0:
+                    start += stride * (length - 1)
+                else:
+                    end += stride * (length - 1)
+        axes.sort()
         while axes and axes[0][0] == run:
             run *= axes.pop(0)[1]
-        return Footprint(start, start + run + sum(s * (n - 1) for s, n in axes), run, axes)
+        return Footprint(start, end, run, axes)
 
     def overlaps_itself(self) -> bool:
         """Whether two indices share memory, as in a broadcast view or in sliding windows."""

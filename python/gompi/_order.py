@@ -61,15 +61,18 @@ class CopyBacks:
     def add(self, work: _core.Work, operand: Operand, *, collective: bool) -> None:
         self.unwritten.append(_Unwritten(work, operand, collective))
 
-    def finish(self, work: _core.Work, operand: Operand, *, collective: bool) -> None:
-        """Waits for a blocking call. If the wait is interrupted, the result is put back later."""
-        try:
-            work.wait()
-        except BaseException:
+    def after_interruption(
+        self, work: _core.Work | None, keep: object, operand: Operand, *, collective: bool
+    ) -> None:
+        """Sees to it that the result of a blocking call arrives, though an exception has ended it.
+
+        work is None if the exception came before the call had returned one.
+        """
+        if work := work or _core.Work.reclaim(keep):
             self.add(work, operand, collective=collective)
             self.finish_completed()
-            raise
-        operand.put_back(None)
+        else:  # The call has ended, or it never began and the copies are unchanged.
+            operand.put_back(None)
 
     def finish_overlapping(self, view: View) -> None:
         """Completes the collectives whose results belong in the memory of view."""

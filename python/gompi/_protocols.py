@@ -61,6 +61,8 @@ def prefers_buffer(array: Any) -> bool:
 
 def view_of(array: Any) -> View:
     """Raises ArgumentError with a reason, in which "it" is the array."""
+    if type(array) is getattr(_modules.get("numpy"), "ndarray", None):
+        return _from_interface(array, array.__array_interface__, on_device=False)
     try:
         if _is_instance(array, "torch", "Tensor"):
             return _from_torch(array)
@@ -77,7 +79,7 @@ def view_of(array: Any) -> View:
     except _REFUSALS as refusal:
         raise ArgumentError(f"its library would not share it: {refusal}") from refusal
     # JAX's arrays are immutable, though their DLPack export does not say so.
-    if type(array) not in BUFFER_TYPES and _is_instance(array, "jax", "Array"):
+    if _is_instance(array, "jax", "Array"):
         view.readonly = True
     return view
 

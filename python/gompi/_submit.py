@@ -94,19 +94,25 @@ class Submitter:
         for earlier in streams:
             follow(stream, earlier)
 
-        # Copying results back needs a work. So does a call on any stream but the array's own,
-        # because the array's library frees memory in the order of that stream alone.
-        needs_work = written.copies or (on_device and any(v.stream != stream for v in views))
+        # An array's library frees memory in the order of its own stream. For a call on any other
+        # stream, and for copies, a work has to keep the arrays alive.
+        blocking, mode = self._mode != _core.START, self._mode
+        if on_device and (written.copies or any(view.stream != stream for view in views)):
+            mode = _core.START
+        elif blocking and written.copies:
+            mode = _core.TRY  # The wait is below, where an interruption can be handled.
+        keep = views if transfer or on_device else HostCollective(views, written.views)
+        work = None
         try:
             work = self._group.call(
-                _core.START if needs_work else self._mode,
+                mode,
                 kind,
                 operator,
                 source.buffer(),
                 target.buffer(),
                 stream,
                 0 if transfer else rank,
-                views if transfer or on_device else HostCollective(views, written.views),
+                keep,
                 scale=scale,
                 peer=rank if transfer else 0,
                 tag=tag,
@@ -114,12 +120,17 @@ class Submitter:
                 out_counts=out_counts,
                 type_name=(source.views or target.views)[0].type_name if unit else "",
             )
+            if work and mode == _core.TRY:
+                work.wait()
         except ArgumentError as reason:
             if unit > 1:
                 reason.args = (f"{reason} (gompi counts this type in bytes, {unit} an element)",)
             raise
+        except BaseException:
+            if mode == _core.TRY:
+                self._copy_backs.after_interruption(work, keep, written, collective=not transfer)
+            raise
 
-        blocking = self._mode != _core.START
         if on_device and work and (blocking or not transfer):
             for later in streams if self._stream is None else [stream]:
                 if transfer or later != stream:
@@ -130,8 +141,7 @@ class Submitter:
             if written.copies and not transfer:
                 self._copy_backs.add(work, written, collective=True)
             return Work(work, written, self._copy_backs)
-        if work and written.copies:
-            self._copy_backs.finish(work, written, collective=not transfer)
+        written.put_back(None)
         if self._copy_backs.unwritten:
             self._copy_backs.finish_completed()
         if kind == RECV and rank == _core.ANY_RANK:

@@ -28,14 +28,18 @@ def send_signal():
     os.kill(os.getpid(), signal.SIGUSR2)
 
 
+def with_a_signal_pending(function, *arguments):
+    """Handlers run only in Python code, and there is none between these two calls."""
+    raise_signal = functools.partial(ctypes.CDLL(None)["raise"], int(signal.SIGUSR2))
+    list(map(functools.partial.__call__, [raise_signal, functools.partial(function, *arguments)]))
+
+
 def interrupt(call, early=False):
     """With early, the signal is already pending when the call returns from its first slice."""
     signal.signal(signal.SIGUSR2, preempt)
     if early:
-        # Handlers run only in Python code, and there is none between these two calls.
-        raise_signal = functools.partial(ctypes.CDLL(None)["raise"], int(signal.SIGUSR2))
         with pytest.raises(PreemptedError):
-            list(map(functools.partial.__call__, [raise_signal, call]))
+            with_a_signal_pending(call)
     else:
         once_inside("wait", send_signal)
         with pytest.raises(PreemptedError):
@@ -67,6 +71,20 @@ def interrupted_calls():
                 call(x)
             g.barrier()
             np.testing.assert_array_equal(x, 3 * ramp, name)
+
+        x = ramp * (g.rank + 1)
+        if g.rank == 0:
+            submit = g._group._submit
+            g._group._submit = lambda *packed: with_a_signal_pending(submit, *packed)
+            with pytest.raises(PreemptedError):
+                g.all_reduce(x.T)
+            g._group._submit = submit
+            mark("strided and early")
+        else:
+            await_mark("strided and early")
+            g.all_reduce(x.T)
+        g.barrier()
+        np.testing.assert_array_equal(x, 3 * ramp)
 
         inbox = np.zeros(4)
         if g.rank == 0:
