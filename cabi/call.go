@@ -43,8 +43,8 @@ func gompiSubmit(id C.gompi_group, packed *C.gompi_call, mode C.int32_t, work *C
 	})
 }
 
-// unpack reads the struct where it lies. A copy on a Go stack would be fatal if it held a small
-// number in a pointer field, as the default streams are.
+// unpack reads the struct in place. The Go runtime would crash on a copy on its stack that held a
+// small number in a pointer field, and the handles of the default streams are such numbers.
 func unpack(packed *C.gompi_call, call *pg.Call) (err error) {
 	if packed == nil {
 		return missing("call")
@@ -101,7 +101,7 @@ func unpackPart(packed *C.gompi_buffer, buffer *pg.Buffer) error {
 		return badArgument("unknown element type %d", packed._type)
 	case address >= firstMappable:
 		*buffer = pg.Pointer(packed.data, int(packed.count), pg.Type(packed._type))
-	default: // fine for an empty buffer, and refused as null for any other
+	default: // Package pg accepts a null pointer only for an empty buffer.
 		*buffer = pg.Pointer(nil, int(packed.count), pg.Type(packed._type))
 	}
 	return nil

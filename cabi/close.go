@@ -12,7 +12,7 @@ import (
 	"time"
 )
 
-// How long an exiting process waits for its groups to close, before and after it aborts them.
+// An exiting process waits this long for its groups to close, before and after it aborts them.
 const (
 	exitPatience  = 5 * time.Second
 	abortPatience = time.Second
@@ -23,19 +23,19 @@ const (
 type closing struct {
 	claimed atomic.Bool
 	closed  chan struct{}
-	err     error // set before closed is
+	err     error // It is set before closed is closed.
 }
 
 func (c *closing) claim() bool { return c.claimed.CompareAndSwap(false, true) }
 
-// finishClose is for the caller whose claim succeeded.
+// finishClose closes the group. Only the caller whose claim succeeded may call it.
 func (g *group) finishClose(id uint64) {
 	g.err = contain(g.Close)
 	groups.Remove(id)
 	close(g.closed)
 }
 
-// closeInBackground does nothing to a group that is being closed.
+// closeInBackground starts to close a group, unless it is already being closed.
 func closeInBackground(id uint64) {
 	if g, ok := groups.Get(id); ok && g.claim() {
 		go g.finishClose(id)
@@ -70,7 +70,7 @@ func gompiCloseAll() C.int {
 		err := awaitClosed(open, exitPatience)
 		for id, g := range open {
 			fmt.Fprintf(os.Stderr, "gompi: rank %d: aborting a group whose calls were still unfinished %v after it was closed\n", g.Rank(), exitPatience)
-			groups.Remove(id) // or a second exit handler would wait for it again
+			groups.Remove(id) // Otherwise a second exit handler would wait for it again.
 			go g.Abort()
 		}
 		if len(open) > 0 {

@@ -1,6 +1,6 @@
 /* gompi.h: collective and point-to-point operations on host and CUDA memory. Link with -lgompi.
  *
- * Errors.   A function returns GOMPI_OK or a code; gompi_last_error() then has the words.
+ * Errors.   A function returns GOMPI_OK or a code; gompi_last_error() then has the message.
  * Handles.  A handle is a number, never a pointer, and 0 is none. One that is stale, made up or
  *           of the wrong kind gives GOMPI_ERR_HANDLE.
  * Threads.  Any thread may call anything. All ranks must issue a group's collectives in the same
@@ -73,8 +73,8 @@ typedef struct gompi_options {
   const char *address; /* "host:port" where rank 0 listens */
   const char *secret;  /* shared by the ranks of the job */
   const char *ticket;  /* from gompi_ticket, in place of address and secret */
-  /* With GOMPI_GIVEN_RANK, for ranks that are part of a larger job: size numbers, each rank's
-   * there, for errors and for gompi_ranks. */
+  /* If the ranks are part of a larger job, this lists each one's number in that job. It needs
+   * GOMPI_GIVEN_RANK and has size entries. Errors and gompi_ranks then use these numbers. */
   const int32_t *job_ranks;
 } gompi_options;
 
@@ -86,10 +86,10 @@ typedef struct gompi_options {
 /* Joins a job. options may be NULL. Each call reads the environment as it is then. */
 int gompi_init(const gompi_options *options, gompi_group *group, gompi_work *work);
 
-/* For ranks that already have a private way to talk. Rank 0 makes a ticket and hands it to the
- * others, and then all pass it to gompi_init. It serves one job, and holds that job's secret. Of
- * options, which may be NULL, only the timeout and the host of the address count. Release
- * *ticket with free(). */
+/* Makes a ticket, for ranks that already have a private way to communicate. Rank 0 makes it and
+ * sends it to the others, and then all pass it to gompi_init. It is valid for one job, and holds
+ * that job's secret. options may be NULL; only its timeout and the host of its address are used.
+ * Release *ticket with free(). */
 int gompi_ticket(const gompi_options *options, char **ticket);
 
 /* Makes a group of count ranks of parent, numbered in that order. Only they call it. */
@@ -111,9 +111,9 @@ int gompi_shrink(gompi_group parent, const int32_t *exclude, int32_t count, gomp
  * *group returns the VCI, and does not wait for its calls in flight. */
 int gompi_reserve(gompi_group parent, void *stream, gompi_group *group);
 
-/* Finishes the calls in flight, sends included, and releases the group. It gives a failure that
- * struck a call on device buffers, or that nothing else has reported, except the loss of a rank
- * that no call needed. The handle is stale afterwards, whatever the result. */
+/* Finishes the calls in flight, sends included, and releases the group. It returns the group's
+ * failure if that affected a call on device buffers or has not been reported yet. The loss of a
+ * rank that no call needed is not reported. The handle is always stale afterwards. */
 int gompi_close(gompi_group group, gompi_work *work);
 
 /* Fails every call in flight and all later ones, without waiting for peers. On return no host
@@ -178,8 +178,8 @@ enum gompi_op {
   GOMPI_BXOR = 9
 };
 
-/* With n ranks, the elements in each buffer. One that only the root needs is ignored elsewhere.
- * Any overlap other than the in-place form is refused.
+/* The table gives the number of elements in each buffer, for n ranks. A buffer that only the root
+ * needs is ignored on other ranks. Any overlap other than the in-place form is refused.
  *                                in             out            in place */
 enum gompi_kind {
   GOMPI_BARRIER = 1,
@@ -209,7 +209,7 @@ typedef struct gompi_buffer {
   int32_t type; /* a gompi_type */
 } gompi_buffer;
 
-/* Cuts a buffer into uneven blocks: a number of elements for each rank. */
+/* Divides a buffer into uneven blocks, by giving the number of elements for each rank. */
 typedef struct gompi_counts {
   const int64_t *values;
   int64_t length;
@@ -228,8 +228,8 @@ typedef struct gompi_call {
   /* All-gather and gather take out_counts, reduce-scatter and scatter take in_counts, the same on
    * all ranks. All-to-all takes both or neither. */
   gompi_counts in_counts, out_counts;
-  /* NULL, or what GOMPI_UINT8 buffers hold where that is a type which gompi lacks. It is compared
-   * between ranks like a gompi_type. */
+  /* If GOMPI_UINT8 buffers hold elements of a type that gompi lacks, this may name the type. It is
+   * compared between ranks like a gompi_type. Otherwise it is NULL. */
   const char *type_name;
 } gompi_call;
 
@@ -242,9 +242,9 @@ int gompi_do(gompi_group group, const gompi_call *call);
  * not: see gompi_work_order. */
 int gompi_start(gompi_group group, const gompi_call *call, gompi_work *work);
 
-/* gompi_do for callers that must get control back. *work is 0 where gompi_do would have returned
- * within about patience_ms, and otherwise the call in flight. A receive from GOMPI_ANY_RANK
- * always gives a work. */
+/* Acts as gompi_do, but blocks for at most about patience_ms. *work is 0 if gompi_do would have
+ * returned by then, and otherwise it is the call in flight. A receive from GOMPI_ANY_RANK always
+ * gives a work. */
 int gompi_try(gompi_group group, const gompi_call *call, int32_t patience_ms, gompi_work *work);
 
 /* Short forms of gompi_do, in place and on the default stream. */

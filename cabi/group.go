@@ -18,7 +18,7 @@ type group struct {
 
 var groups = handle.Table[*group]{Kind: 'G'}
 
-// addGroup gives a new group its handle. No group, as Split may give, has handle 0.
+// addGroup gives a new group its handle. A nil group, which Split may return, gets handle 0.
 func addGroup(made *pg.Group, err error) (C.gompi_group, error) {
 	if err != nil || made == nil {
 		return 0, err

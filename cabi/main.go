@@ -2,8 +2,8 @@
 //
 //	go build -buildmode=c-shared -o libgompi.so ./cabi
 //
-// A call enters through shim.c, which keeps forked children out, and goes on to the function
-// exported here under the same name in camel case.
+// A call enters through shim.c, which refuses calls from forked children, and goes on to the
+// function exported here under the same name in camel case.
 package main
 
 // #include "shim.h"
@@ -21,8 +21,8 @@ import (
 
 func main() {}
 
-// The runtime here is the library's own. A thread that has returned to C keeps its processor for
-// up to 10 ms, so a rank that is bound to one core would leave the progress thread none.
+// A thread that has returned to C keeps its Go processor for up to 10 ms, so a rank that is bound to
+// one core would have none left for the progress thread. No other Go code shares this runtime.
 func init() { runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), 8)) }
 
 // refusal is an error that arises in this layer.
@@ -69,7 +69,7 @@ func codeOf(err error) C.int {
 	return C.GOMPI_ERR_SYSTEM
 }
 
-// contain turns a panic into an error.
+// contain runs body, and turns a panic into an error.
 func contain(body func() error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
@@ -118,8 +118,8 @@ func checkStruct[T any](name string, s *T, size C.uint32_t) error {
 	return nil
 }
 
-// maxListLength bounds lists of ranks, counts and parts, so that a wild length is an error and
-// not a vast allocation.
+// maxListLength bounds lists of ranks, counts and parts, so that a corrupt length is an error and
+// not a huge allocation.
 const maxListLength = 1 << 24
 
 func list[T any](name string, first *T, length int64) ([]T, error) {

@@ -4,8 +4,8 @@
 
 #include "python.h"
 
-/* The exports of one argument, which is None, an array or a list of arrays. The memory of an export
- * is valid only until it is released, so these very exports are held until the call has finished. */
+/* The exports of one argument, which is None, an array or a list of arrays. An export's memory is
+ * valid only until it is released, so these very exports are held until the call has finished. */
 struct operand {
   ssize_t length; /* The number of exports held. */
   Py_buffer single;
@@ -31,7 +31,7 @@ static inline void operands_prepare(struct operands *held) {
   held->in.parts = held->out.parts = NULL;
 }
 
-/* Describes None, a dense array or a list of them. DECLINED may leave an exception to be cleared. */
+/* Describes None, a dense array or a list of them. DECLINED may leave an exception set. */
 GOMPI_PRIVATE enum exported operand_export(PyObject *policy, PyObject *object, int written,
                                            struct operand *held, gompi_buffer *buffer);
 

@@ -1,5 +1,5 @@
-/* Collectives on torch's tensors, which DLPack's C exchange API describes in one call where Python
- * needs seven. */
+/* Submits collectives on torch's tensors. DLPack's C exchange API describes a tensor in one call,
+ * where Python needs seven. */
 #include "python.h"
 
 /* DLPack 1's DLTensor. */
@@ -23,7 +23,8 @@ enum { DESCRIBER = 2, TYPE_BY_DTYPE, BLOCKING_STREAM, STARTING_STREAM };
 
 enum { HOST = -1 };
 
-/* The gompi_type, or 0. Complex tensors have none here, since they may be conjugated lazily. */
+/* Returns the gompi_type, or 0 to leave the tensor to Python. Complex tensors are left to Python
+ * because they may be conjugated lazily. */
 static int32_t element_type(PyObject *self, PyObject *object, const struct tensor *t) {
   static const uint8_t by_bytes[][9] = {
       [DL_INT] = {[2] = GOMPI_INT16, [4] = GOMPI_INT32, [8] = GOMPI_INT64},
@@ -67,9 +68,21 @@ static int ask_for_stream(PyObject *function, int32_t device, void **stream) {
   return handle != NULL;
 }
 
-/* A collective of even blocks, with the arguments below. In place, OUT is left out. Only that form
- * can be started, since only IN is kept; on a device, keeping it is left to the caller. It gives
- * False, and has done nothing, if it cannot take the call. */
+/* A blocking call outlives its caller if a signal handler raises, so both tensors are kept. */
+static PyObject *submit_on_host(PyObject *self, const gompi_call *call, PyObject *mode,
+                                PyObject *const *tensors, ssize_t count) {
+  int64_t result = py_submit(PyLong_AsLong(PyTuple_GetItem(self, 0)), call, PyLong_AsLong(mode));
+  if (!result) return py_new_reference(NONE);
+  PyObject *keep = count > 1 ? Py_BuildValue("(OO)", tensors[0], tensors[1])
+                             : py_new_reference(tensors[0]);
+  PyObject *answer = py_settle(PyTuple_GetItem(self, 1), result, mode, keep);
+  Py_DecRef(keep);
+  return answer;
+}
+
+/* Submits a collective whose blocks have equal sizes, with the arguments below. OUT is omitted for
+ * a call in place. Host tensors are kept alive until the call has finished, but the caller must
+ * keep device tensors. Returns False, having done nothing, if Python must handle the call. */
 PyObject *gompi_py_submit_tensors(PyObject *self, PyObject *const *args, ssize_t count) {
   enum { MODE, KIND, OP, ROOT, IN, OUT };
   gompi_call call = {sizeof call};
@@ -85,7 +98,7 @@ PyObject *gompi_py_submit_tensors(PyObject *self, PyObject *const *args, ssize_t
     PyErr_Clear();
     return py_new_reference(&_Py_FalseStruct);
   }
-  if (device == HOST) return py_submit_and_settle(self, &call, args[MODE], args[IN]);
+  if (device == HOST) return submit_on_host(self, &call, args[MODE], args + IN, count - IN);
   PyObject *chooser = PyTuple_GetItem(self, mode == MODE_START ? STARTING_STREAM : BLOCKING_STREAM);
   if (!ask_for_stream(chooser, device, &call.stream)) return NULL;
   return py_submit_and_settle(self, &call, args[MODE], NONE);

@@ -55,7 +55,7 @@ void shim_close_at_exit(void) {
 static void register_exit_handler(void) { atexit(shim_close_at_exit); }
 
 int gompi_init(const gompi_options *options, gompi_group *group, gompi_work *work) {
-  /* Exit handlers run in reverse order, so this one precedes those of the libraries loaded so far. */
+  /* Exit handlers run in reverse order, so this one precedes all that are registered so far. */
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, register_exit_handler);
   return ENTER(gompiInit((gompi_options *)options, group, work));

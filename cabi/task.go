@@ -14,8 +14,8 @@ import (
 type task struct {
 	cancel context.CancelFunc
 	done   chan struct{}
-	err    error         // set before done is closed
-	group  atomic.Uint64 // the handle that it made, until that is handed over
+	err    error         // It is set before done is closed.
+	group  atomic.Uint64 // The handle of the new group, until the caller takes it.
 }
 
 func startTask(body func(context.Context) (C.gompi_group, error)) *task {
@@ -49,8 +49,8 @@ func (t *task) Wait(ctx context.Context) error {
 	return t.err
 }
 
-// disown closes the group that t makes, unless it has been handed over.
-func (t *task) disown() {
+// closeUnclaimed closes the group that t makes, unless the caller has taken it.
+func (t *task) closeUnclaimed() {
 	<-t.done
 	closeInBackground(t.group.Swap(0))
 }

@@ -60,7 +60,7 @@ func withWork[T waitable](id C.gompi_work, body func(T) error) C.int {
 	})
 }
 
-// outcome is how w ended, or errPending.
+// outcome returns the result of w, or errPending if it has not finished.
 func outcome(w waitable) error {
 	if !w.Poll() {
 		return errPending
@@ -141,7 +141,7 @@ func gompiWorkFree(id C.gompi_work) C.int {
 			return noWork(id)
 		}
 		if t, ok := w.(*task); ok {
-			go t.disown()
+			go t.closeUnclaimed()
 		}
 		return nil
 	})

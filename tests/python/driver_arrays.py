@@ -1,4 +1,4 @@
-"""The least that a CUDA array library can be, straight on the driver, real or simulated."""
+"""A minimal CUDA array library that calls the driver directly, whether real or simulated."""
 
 import copy
 import ctypes
@@ -30,7 +30,7 @@ def new_stream():
 
 
 def hold(stream):
-    """Parks a stream. Gives the function that lets it go on."""
+    """Blocks a stream, and gives the function that unblocks it."""
     flag, stream = Array(np.zeros(1, np.uint32), new_stream()), c_void_p(stream)
     call("cuStreamWaitValue32_v2", stream, c_void_p(flag.base), 1, 0)
     return lambda: call("cuStreamWriteValue32_v2", c_void_p(flag.stream), c_void_p(flag.base), 1, 0)

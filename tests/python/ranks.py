@@ -40,7 +40,7 @@ def has_gpu():
 
 
 def _own_ports():
-    """Below those that the kernel hands out, and apart from those of pytest's other workers."""
+    """Gives ports below the ephemeral range, and apart from those of pytest's other workers."""
     first = 20_000 + 1000 * (int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:]) % 12)
     return (first + (os.getpid() * 37 + turn) % 1000 for turn in itertools.count())
 
@@ -117,7 +117,7 @@ class Job:
                 deadline = min(deadline, time.monotonic() + 3)
             time.sleep(0.02)
         for process in self.processes:
-            process.send_signal(signal.SIGUSR1)  # a function's rank answers with its stacks
+            process.send_signal(signal.SIGUSR1)  # A rank started by `run` prints its stacks.
         time.sleep(0.3)
         report = [
             f"--- rank {rank}: {'still running' if code is None else f'exit {code}'}\n"
@@ -156,7 +156,7 @@ def await_mark(name):
 
 
 def once_inside(function, action):
-    """Runs action on another thread when the main one has settled in gompi's function so named."""
+    """Runs action on another thread once the main one is waiting in this function of gompi."""
 
     def inside():
         stack = traceback.walk_stack(sys._current_frames()[threading.main_thread().ident])
@@ -189,7 +189,7 @@ def interrupt(call, inside="wait"):
 def _be_rank(path, name, arguments):
     faulthandler.enable()
     faulthandler.register(signal.SIGUSR1)
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background shell ignores it
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs ignore SIGINT.
     sys.path.append(str(Path(path).parent))
     spec = importlib.util.spec_from_file_location(Path(path).stem, path)
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)

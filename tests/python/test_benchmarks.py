@@ -55,7 +55,7 @@ def test_sums_in_place_never_overflow(dtype):
     # Claiming a microsecond for every batch makes the batches as long as they may be.
     micros = Timer(case, double, lambda x: x and (x if x == 1 else 1e-6)).sample(1e-5)
     assert len(finite) > 200 and all(finite)
-    assert math.isnan(micros)  # doubling is not the sum over two ranks
+    assert math.isnan(micros)  # Doubling is not the sum over two ranks.
 
 
 def test_the_ratio_is_against_the_best_peer():

@@ -33,7 +33,7 @@ type Table[T any] struct {
 	pages      [Capacity / pageSize]atomic.Pointer[page[T]]
 	mu         sync.Mutex
 	generation uint32
-	used       uint32 // slots ever given out
+	used       uint32 // The number of slots that have ever been given out.
 	free       []uint32
 }
 

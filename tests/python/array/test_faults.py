@@ -12,7 +12,7 @@ from ranks import await_mark, ctrl_c, free_port, interrupt, mark, once_inside, r
 
 import gompi
 
-BIG = 1 << 22  # elements of a message that cannot be sent before it is received
+BIG = 1 << 22  # A message of this many elements cannot be sent before it is received.
 
 
 def close_with_a_call_in_flight(g):
@@ -41,7 +41,7 @@ def interrupted_waits():
             else:
                 mark(f"{name} ready")
                 await_mark(name)
-                while "error" not in g.status():  # news of a close comes before that of its abort
+                while "error" not in g.status():  # The peer's close is reported before its abort.
                     time.sleep(0.005)
                 with pytest.raises(gompi.AbortedError):
                     g.recv(np.ones(1), 0, tag=5)
@@ -104,7 +104,7 @@ def test_abort_from_another_thread_ends_a_close():
 
 
 def exit_with_a_send_in_flight():
-    sys.group = g = gompi.init()  # stays referenced until the interpreter ends
+    sys.group = g = gompi.init()  # It stays referenced until the interpreter ends.
     if g.rank == 0:
         g.start.send(np.arange(BIG), 1)
         mark("exiting")
@@ -142,7 +142,7 @@ def forks():
             with pytest.raises(gompi.ForkedError, match="forked"):
                 call()
         g.close()
-        sys.exit(0)  # through the finalizers and both exit handlers
+        sys.exit(0)  # This runs the finalizers and the exit handlers.
     assert os.waitpid(child, 0)[1] == 0
     work.cancel()
     g.all_reduce(x)

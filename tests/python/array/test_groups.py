@@ -43,10 +43,10 @@ def threads_on_their_own_vcis():
             with pytest.raises(gompi.Error, match="VCI"):
                 g.reserve()
             # Each rank blocks on a different VCI first, so this ends only if waits free the GIL.
-            lanes, sums = [first, second], [np.array([g.rank + 1]), np.array([10 * g.rank + 10])]
-            other = threading.Timer(0.1, lanes[1 - g.rank].all_reduce, [sums[1 - g.rank]])
+            groups, sums = [first, second], [np.array([g.rank + 1]), np.array([10 * g.rank + 10])]
+            other = threading.Timer(0.1, groups[1 - g.rank].all_reduce, [sums[1 - g.rank]])
             other.start()
-            lanes[g.rank].all_reduce(sums[g.rank])
+            groups[g.rank].all_reduce(sums[g.rank])
             other.join()
             assert [int(x[0]) for x in sums] == [3, 30]
         with g.reserve() as again:

@@ -14,7 +14,7 @@ import gompi
 
 @dataclass
 class Library:
-    make: Any  # from a NumPy array, by copying
+    make: Any  # It copies a NumPy array into this library's.
     read: Any
 
 

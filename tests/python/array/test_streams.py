@@ -11,7 +11,7 @@ from ranks import await_mark, mark, run
 import gompi
 from gompi._streams import stream_handle
 
-DELAY = 200_000_000  # GPU cycles: about 0.1 s, by which an unordered call would be too early
+DELAY = 200_000_000  # These GPU cycles take about 0.1 s, so an unordered call would run too early.
 
 
 @pytest.mark.parametrize(
@@ -32,17 +32,17 @@ def held_streams():
     from driver_arrays import Array, hold, new_stream
 
     ramp, a, b = np.arange(100, dtype=np.float32), new_stream(), new_stream()
-    with gompi.init(timeout=60) as g, g.reserve(b) as lane:
+    with gompi.init(timeout=60) as g, g.reserve(b) as reserved:
         mine = Array(ramp * (g.rank + 1))
-        for group in (g, lane):
-            group.all_reduce(Array(ramp, b))  # set-up may wait for the device
+        for group in (g, reserved):
+            group.all_reduce(Array(ramp, b))  # The first call may wait for the device.
         # The input is produced on a, and the call runs on b.
-        for group, read_on in ((g, a), (g, b), (lane, b)):
+        for group, read_on in ((g, a), (g, b), (reserved, b)):
             x, out = Array(0 * ramp, a), Array(0 * ramp, b)
             release = hold(a)
             x.assign(mine)
             group.all_reduce(x, out=out)
-            time.sleep(0.1)  # for an unordered call to run too early
+            time.sleep(0.1)  # An unordered call would run now, too early.
             release()
             out.stream = read_on
             np.testing.assert_array_equal(out.read(), 3 * ramp)
@@ -87,7 +87,7 @@ def stream_order():
         mine, theirs, total = ramp * (g.rank + 1), ramp * (2 - g.rank), ramp * 3
         strided = mine.clone()
         strided[::2] = total[::2]
-        g.all_reduce(mine.clone())  # set-up may wait for the device, which would hide a bug
+        g.all_reduce(mine.clone())  # The first call may synchronize, which would hide a bug.
 
         x = late(a)
         with torch.cuda.stream(a):
@@ -124,10 +124,10 @@ def stream_order():
         assert x.tolist() == total.tolist(), "host and device arrays in one call"
 
         with g.reserve(a) as first, g.reserve(b) as second:
-            for lane in (first, second, first):
+            for reserved in (first, second, first):
                 x = late(torch.cuda.default_stream())
-                lane.all_reduce(x)
-                expect("a reserved stream", a if lane is first else b, x, total)
+                reserved.all_reduce(x)
+                expect("a reserved stream", a if reserved is first else b, x, total)
 
             x, y = mine.clone(), mine.clone()
             torch.cuda.synchronize()
@@ -164,12 +164,12 @@ def cupy_stream():
         "spin",
     )
     stream = cupy.cuda.Stream(non_blocking=True)
-    with gompi.init(timeout=60) as g, g.reserve(stream) as lane, stream:
+    with gompi.init(timeout=60) as g, g.reserve(stream) as reserved, stream:
         grid = np.arange(12.0).reshape(3, 4)
         expected = grid * (g.rank + 1)
         expected[:, 1:3] = 3 * grid[:, 1:3]
         mine = cupy.array(grid * (g.rank + 1))
-        for group in (g, lane, g, lane):  # the second time round, no kernel has to be loaded
+        for group in (g, reserved, g, reserved):  # The second round loads no kernel.
             x = cupy.zeros_like(mine)
             spin((1,), (1,), (np.int64(DELAY),))
             x += mine

@@ -8,6 +8,22 @@ from ranks import ROOT, run_command
 
 from gompi import _core, _errors, _library
 
+AROUND_THE_CALL = r"""
+#include <gompi.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+int main(void) {
+  gompi_group group;
+  int32_t rank;
+  setenv("WORLD_SIZE", "2", 1);
+  if (gompi_init(NULL, &group, NULL) || gompi_rank(group, &rank)) return 1;
+  float mine[] = {10 * rank + 1, 12, 13}, all[4] = {0};
+  CALL
+  printf("%g %g %g %g\n", all[0], all[1], all[2], all[3]);
+}
+"""
+
 
 def compile_c(source, directory):
     program, libraries = directory / "program", _library.PATH.parent
@@ -23,6 +39,14 @@ def test_the_example(tmp_path):
         f"rank {rank}: sums 3 3 5, got {100 + left} from rank {left}\n"
         for rank, left in enumerate([2, 0, 1])
     ]
+
+
+def test_the_call_in_the_manual_after_setenv(tmp_path):
+    [call] = re.findall(r"```c\n(.*?)```", (ROOT / "docs/c.md").read_text(), re.DOTALL)
+    source = tmp_path / "manual.c"
+    source.write_text(AROUND_THE_CALL.replace("CALL", call))
+    outputs = run_command([compile_c(source, tmp_path)], 2, env={"WORLD_SIZE": 5})
+    assert outputs == ["1 11 12 13\n"] * 2
 
 
 def test_misuse_gives_error_codes(tmp_path):

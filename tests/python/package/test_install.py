@@ -1,4 +1,4 @@
-"""What a stranger does: installs gompi, or imports it from Go, away from the checkout."""
+"""gompi can be installed, or imported from Go, away from the checkout."""
 
 import importlib.util
 import os
@@ -116,7 +116,7 @@ def install_and_run(requirement, directory, env):
     launch = [home / "bin/gompi", "run", "-n", "2", "--", python, "-c"]
     assert shell(*launch, ARRAY_JOB, cwd=directory).count("sum 3.0 20.0") == 2
 
-    # Borrowing torch saves a download. The .pth files beside it are not followed.
+    # Reusing the installed torch saves a download. The .pth files beside it are not followed.
     torch = importlib.util.find_spec("torch")
     if torch is None or torch.origin is None:
         pytest.skip("the array job ran, but there is no torch for the other")
