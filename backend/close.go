@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-multierror"
-	"golang.org/x/sys/unix"
 
 	"github.com/gompi/gompi/internal/base/fault"
 	"github.com/gompi/gompi/internal/bootstrap/control"
@@ -22,32 +21,12 @@ func (c *communicator) close() (err error) {
 	c.closed.Do(func() {
 		refusal := c.refusal()
 		c.drain(refusal)
-		c.failing.Lock()
-		if err = c.err(); err == nil {
-			c.halt(refusal)
-		} else if !c.owesReport(err) {
-			err = nil
-		}
-		c.failing.Unlock()
+		err = c.health.Close(refusal)
 		if leftover := c.teardown(); err == nil {
 			err = leftover
 		}
 	})
 	return err
-}
-
-// owesReport says whether Close returns the group's failure. It needs failing.
-func (c *communicator) owesReport(failure error) bool {
-	switch {
-	case c.aborted:
-		return false
-	case c.struckStream.Load():
-		return true // the stream has gone on with garbage, whoever else was told
-	case c.reported.Load():
-		return false
-	}
-	// The loss of a rank that no call needed has harmed nothing.
-	return c.struck.Load() || !errors.Is(failure, fault.ErrPeerLost)
 }
 
 func (c *communicator) refusal() error {
@@ -67,26 +46,25 @@ func (c *communicator) drain(refusal error) {
 		c.transfers.refusal = refusal
 		e.Close()
 	})
-	if c.err() != nil {
+	if c.health.Err() != nil {
 		return
 	}
-	last := c.record(2 * statusDepth)
-	c.tell(&control.Message{Closing: &last})
-	for _, l := range c.lanes {
-		c.driveUntil(l, doPatience, func() bool { return !l.engine.busy() })
+	c.health.AnnounceClosing()
+	for _, l := range c.driver.lanes {
+		c.driver.driveUntil(l, doPatience, func() bool { return !l.engine.busy() })
 	}
-	idle := time.Now()
-	for pause := 50 * time.Microsecond; c.err() == nil; pause = min(2*pause, longestNap) {
+	lastCall := time.Now()
+	for pause := 50 * time.Microsecond; c.health.Err() == nil; pause = min(2*pause, longestNap) {
 		if c.hasCalls() {
-			idle = time.Now() // the watchdog times these out
-		} else if !c.undelivered() && !c.transfers.busy() {
-			// A call that only sends can be wrong and yet finish before the next patrol.
-			if err := c.checkClosing(); err != nil {
-				c.fail(err, nil)
+			lastCall = time.Now() // The watchdog times these out.
+		} else if !slices.ContainsFunc(c.driver.lanes, (*lane).undelivered) && !c.transfers.busy() {
+			// A call that only sends can be wrong and yet finish before the watchdog's next check.
+			if err := c.health.CheckClosing(); err != nil {
+				c.health.Fail(err)
 			}
 			return
-		} else if time.Since(idle) > c.timeout() {
-			c.fail(fault.New(fault.ErrTimeout, "rank %d timed out after %v closing the group: a peer has not taken what was sent to it", c.rank, c.timeout()), nil)
+		} else if time.Since(lastCall) > c.currentTimeout() {
+			c.health.Fail(fault.New(fault.ErrTimeout, "rank %d timed out after %v closing the group: a peer has not taken what was sent to it", c.rank, c.currentTimeout()))
 		}
 		time.Sleep(pause)
 	}
@@ -97,43 +75,27 @@ func (c *communicator) hasCalls() (transfers bool) {
 	return transfers || slices.ContainsFunc(c.vcis, (*vci).busy)
 }
 
-func (c *communicator) undelivered() bool {
-	return slices.ContainsFunc(c.lanes, func(l *lane) bool { return l.fabric.Undelivered() })
-}
-
 // teardown releases everything. The group has been halted.
 func (c *communicator) teardown() error {
-	if c.withdraw != nil {
-		c.withdraw()
+	if c.unpublish != nil {
+		c.unpublish()
 	}
-	c.stopped.Store(true)
-	c.cancel()
-	var failure string
-	if err := c.err(); !errors.Is(err, fault.ErrClosed) {
-		failure = fault.Text(err)
+	c.tasks.Stop()
+	c.driver.stop()
+	var failure *control.Failure
+	if err := c.health.Err(); !errors.Is(err, fault.ErrClosed) {
+		failure = control.NewFailure(err)
 	}
-	c.board.Close(c.graveyard, failure)
-	c.tell(&control.Message{Closed: true}) // after a failure too, or a shrink would take this rank for dead
-	c.mu.Lock()
-	c.tornDown = true
-	c.mu.Unlock()
-	if c.segments[c.local[c.rank]] != nil {
-		c.bell.Ring()
-	}
-	var errs *multierror.Error
-	for _, n := range c.neighbours {
-		errs = multierror.Append(errs, n.channel.Close())
-	}
+	c.connections.connector.Close(c.family.closedGroups, failure)
+	errs := multierror.Append(nil, c.health.Disconnect())
 	c.tasks.Wait()
-	if failure == "" {
-		c.transfers.farewell()
+	if failure == nil {
+		c.transfers.finishLatePeers()
 	}
-	for _, l := range c.lanes {
-		errs = multierror.Append(errs, l.fabric.Close())
+	for _, l := range c.driver.lanes {
+		errs = multierror.Append(errs, l.links.Close())
 	}
-	if c.memfd >= 0 {
-		errs = multierror.Append(errs, unix.Close(c.memfd))
-	}
+	c.memory.closeDescriptor()
 	if c.trace != nil {
 		errs = multierror.Append(errs, c.trace.Close())
 	}
@@ -157,13 +119,8 @@ func (c *communicator) teardown() error {
 func (c *communicator) freeMemory() (err error) {
 	var holders atomic.Int32
 	release := func() {
-		if holders.Add(-1) > 0 {
-			return
-		}
-		for _, segment := range c.segments {
-			if segment != nil {
-				segment.Close()
-			}
+		if holders.Add(-1) == 0 {
+			c.memory.unmap()
 		}
 	}
 	holders.Add(1)
@@ -172,7 +129,7 @@ func (c *communicator) freeMemory() (err error) {
 		v.enqueue.Lock()
 		if queue := v.queue.Swap(nil); queue != nil {
 			holders.Add(1)
-			err = errors.Join(err, queue.Close(c.timeout(), release))
+			err = errors.Join(err, queue.Close(c.currentTimeout(), release))
 		}
 		v.enqueue.Unlock()
 	}
@@ -180,7 +137,7 @@ func (c *communicator) freeMemory() (err error) {
 	l.enqueue.Lock()
 	defer l.enqueue.Unlock()
 	if l.courier != nil {
-		err = errors.Join(err, l.courier.Close(c.timeout()))
+		err = errors.Join(err, l.courier.Close(c.currentTimeout()))
 	}
 	return err
 }

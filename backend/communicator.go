@@ -1,155 +1,89 @@
 // Package backend is the communicator behind a pg.Group. It is not a stable API: use package pg.
 //
-// A communicator has lanes: its VCIs, and one for send and receive. A lane is driven by one thread
-// at a time, which is a caller that waits for it, or else the communicator's progress thread.
+// A communicator has lanes: its VCIs (vci.go), and one for send and receive (transfers.go). A lane
+// is driven by one thread at a time, which is a caller that waits for it, or else the
+// communicator's progress thread (driver.go, progress.go).
 //
-// Locks, outermost first: a lane's enqueue, failing, a lane's drive, a VCI's mu, the
-// communicator's mu. Only enqueue is ever held across a CUDA call, and only callers take it.
+// A thread that holds several locks takes them in this order:
+//
+//  1. A lane's enqueue. Only callers take it, and they hold it across CUDA calls.
+//  2. The deviceBinding's mu, the only other lock that is held across CUDA calls; or the health
+//     monitor's, which is held while a failure halts the lanes.
+//  3. A lane's drive.
+//  4. A VCI's mu.
+//
+// Every other lock is held only briefly, and none of these four is taken under it. So a thread
+// that holds drive or mu fails the group with health.Monitor.Raise, which does it on another
+// goroutine. The express path is the one exception to "driving needs drive": it uses an idle VCI's
+// executor and links under mu alone, which keeps anyone from giving the VCI something to drive.
 package backend
 
 import (
-	"context"
 	"encoding/hex"
 	"log/slog"
-	"runtime"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/gompi/gompi/internal/base/tasks"
 	"github.com/gompi/gompi/internal/bootstrap/config"
-	"github.com/gompi/gompi/internal/bootstrap/control"
 	"github.com/gompi/gompi/internal/bootstrap/mesh"
-	"github.com/gompi/gompi/internal/exec/device"
+	"github.com/gompi/gompi/internal/health"
 	"github.com/gompi/gompi/internal/link"
-	"github.com/gompi/gompi/internal/link/fabric"
-	"github.com/gompi/gompi/internal/link/shm"
+	"github.com/gompi/gompi/internal/link/networks"
 	"github.com/gompi/gompi/internal/observe/trace"
 	"github.com/gompi/gompi/internal/planning/algo"
 )
 
-// communicator is one rank's state for one group.
+// communicator is one rank's state for one group. It only holds the parts together: no field is
+// assigned once the group is open, and each part guards its own state.
 type communicator struct {
-	// These are fixed once the group is open.
-	cfg        config.Config
-	log        *slog.Logger
-	node       *mesh.Node
-	id         mesh.GroupID
-	family     *family
-	members    []int // each rank's number in the job
-	rank, size int
-	hosts      []int
-	local      []int // each rank's index on this host, or -1
-	topology   *algo.Topology
-	geometry   shm.Geometry
-	segments   []*shm.Segment // by local index
-	bell       shm.Bell
-	pace       pace
-	board      *control.Switchboard
-	graveyard  *control.Graveyard // one for all groups of a node
-	vcis       []*vci
-	transfers  *transferLane
-	lanes      []*lane
-	trace      *trace.Writer
-	withdraw   func()
+	roster
+	cfg      config.Config
+	log      *slog.Logger
+	id       mesh.GroupID
+	network  *link.Network
+	topology *algo.Topology
 
-	timeoutNanos atomic.Int64
+	health      health.Monitor
+	driver      driver
+	vcis        []*vci
+	transfers   *transferLane
+	memory      sharedMemory
+	connections *connections
+	device      deviceBinding
+	family      *family
+	tasks       *tasks.Group
 
-	gpu    atomic.Pointer[device.GPU]
-	bindMu sync.Mutex
-
-	sleep   atomic.Int32
-	stopped atomic.Bool
-	rounds  rounds
-
-	failing      sync.Mutex
-	failure      atomic.Pointer[error]
-	failed       chan struct{} // closed once every call in flight has been ended
-	reported     atomic.Bool   // the caller knows of the failure
-	struck       atomic.Bool   // it ended some call
-	struckStream atomic.Bool   // on device buffers
-	aborted      bool          // by this rank's caller; guarded by failing
-	closed       sync.Once
-
-	// ctx ends, and tasks are waited for, at teardown.
-	ctx    context.Context
-	cancel context.CancelFunc
-	tasks  sync.WaitGroup
-
-	mu         sync.Mutex
-	neighbours map[int]*neighbour
-	missing    int           // neighbours yet to connect
-	assembled  chan struct{} // closed when there are none
-	memfd      int           // of this rank's segment, until then
-	lost       []int
-	firstLoss  error            // what became of the first of them that this rank found
-	news       *control.Message // of the failure, for neighbours that connect after it
-	tornDown   bool
+	trace     *trace.Writer // It is nil without GOMPI_TRACE.
+	unpublish func()        // It hides the group from `gompi status`.
+	timeout   atomic.Int64  // This time.Duration replaces cfg.Timeout.
+	closed    sync.Once
 }
 
-func newCommunicator(node *mesh.Node, cfg config.Config, id mesh.GroupID, members []int, rank int) *communicator {
-	c := &communicator{
-		cfg: cfg, node: node, id: id, members: members, rank: rank, size: len(members), memfd: -1,
-		failed: make(chan struct{}), assembled: make(chan struct{}), neighbours: map[int]*neighbour{},
-	}
-	c.timeoutNanos.Store(int64(cfg.Timeout))
-	c.log = cfg.Log.With("group", c.name(), "rank", rank)
-	c.ctx, c.cancel = context.WithCancel(context.Background())
-	here, onHost := node.Member(node.Rank()), 0
-	for _, member := range members {
-		host := node.Member(member).Host
-		c.hosts, c.local = append(c.hosts, host), append(c.local, -1)
-		if host == here.Host {
-			c.local[len(c.local)-1] = onHost
-			onHost++
-		}
-	}
-	c.topology = algo.NewTopology(c.hosts)
-	c.geometry = shm.NewGeometry(onHost, c.topology.MaxLocal(), cfg.VCIs+1)
-	if c.geometry.FirstCount = cfg.Tuning.CounterStart; cfg.Tuning.SlotBytes > 0 {
-		c.geometry.SlotBytes = min(c.geometry.SlotBytes, (cfg.Tuning.SlotBytes+15)&^15)
-	}
-	c.segments = make([]*shm.Segment, onHost)
-	c.pace = choosePace(node, runtime.NumCPU())
+// newCommunicator makes a group's parts, which take no descriptors or memory until open. members
+// gives each rank's number in the job.
+func newCommunicator(node *mesh.Node, cfg config.Config, id mesh.GroupID, members []int) *communicator {
+	c := &communicator{roster: newRoster(node, members, cfg.JobRanks), cfg: cfg, id: id, network: networks.For[cfg.Transport], tasks: tasks.New()}
+	c.log = cfg.Log.With("group", c.name(), "rank", c.rank)
+	c.timeout.Store(int64(cfg.Timeout))
+	c.topology = algo.NewTopology(c.hosts, c.network.Prices)
+	c.memory.init(&c.roster, c.topology, cfg)
+	c.connections = newConnections(c)
+	watched := make([]health.VCI, cfg.VCIs)
 	for index := range cfg.VCIs {
 		c.vcis = append(c.vcis, newVCI(c, index))
+		watched[index] = c.vcis[index]
 	}
 	c.transfers = newTransferLane(c, cfg.VCIs)
-	c.board = control.NewSwitchboard(node, id, members, (*operator)(c))
+	c.driver.init(c)
+	c.health.Init(health.Config{
+		Rank: c.rank, Size: c.size, JobRanks: c.jobRanks, Member: c.member, Heartbeat: cfg.Heartbeat, Log: c.log,
+		Group: monitored{c}, VCIs: watched, Connector: c.connections.connector, Tasks: c.tasks,
+	})
 	return c
 }
 
 func (c *communicator) name() string { return hex.EncodeToString(c.id[:4]) }
 
-func (c *communicator) timeout() time.Duration { return time.Duration(c.timeoutNanos.Load()) }
-
-// maxTile is what the group's links can carry. A group in which no two ranks share a host has no
-// use for slots in its collectives.
-func (c *communicator) maxTile() int {
-	if c.topology.MaxLocal() == 1 && c.cfg.Tuning.SlotBytes == 0 {
-		return link.MaxTile
-	}
-	return c.geometry.SlotBytes
-}
-
-// addLane gives an engine its links, which take no memory until openLane.
-func (c *communicator) addLane(l *lane, e engine, index int) {
-	l.engine, l.index = e, index
-	l.fabric = fabric.New(c.rank, c.local, func(peer int) {
-		c.board.Connect(peer, mesh.Purpose{Kind: control.ForData, Lane: uint16(index)})
-	})
-	c.lanes = append(c.lanes, l)
-}
-
-func (c *communicator) openLane(l *lane) (err error) {
-	l.fabric.Shared, err = shm.OpenLane(&c.geometry, c.segments, c.local[c.rank], l.index)
-	return err
-}
-
-// spawn runs a task that teardown waits for, unless teardown has begun.
-func (c *communicator) spawn(task func()) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if !c.tornDown {
-		c.tasks.Go(task)
-	}
-}
+func (c *communicator) currentTimeout() time.Duration { return time.Duration(c.timeout.Load()) }

@@ -8,31 +8,6 @@ import (
 	"github.com/gompi/gompi/work"
 )
 
-// bind checks a call's device buffers against this rank's device, which the first such call sets.
-func (c *communicator) bind(request *call.Call) (*device.GPU, error) {
-	gpu := c.gpu.Load()
-	if gpu != nil {
-		return gpu, c.about(request, device.Check(request, gpu.Ordinal))
-	}
-	c.bindMu.Lock()
-	defer c.bindMu.Unlock()
-	ordinal, err := device.Choose(request)
-	if gpu = c.gpu.Load(); gpu != nil {
-		ordinal = gpu.Ordinal
-	}
-	if err == nil {
-		err = device.Check(request, ordinal)
-	}
-	if err == nil {
-		gpu, err = device.Bind(ordinal)
-	}
-	if err != nil {
-		return nil, c.about(request, err)
-	}
-	c.gpu.Store(gpu)
-	return gpu, nil
-}
-
 // about says which call and rank an error of the device's is about.
 func (c *communicator) about(request *call.Call, err error) error {
 	if err == nil {
@@ -42,9 +17,9 @@ func (c *communicator) about(request *call.Call, err error) error {
 }
 
 func (c *communicator) deviceSettings() device.Settings {
-	s := device.Settings{Rank: c.rank, Size: c.size, FirstCount: c.cfg.Tuning.CounterStart, Log: c.log, Failed: c.err}
+	s := device.Settings{Rank: c.rank, Size: c.size, FirstCount: c.cfg.Tuning.CounterStart, Log: c.log, Failed: c.health.Err}
 	if c.cfg.Tuning.SlotBytes > 0 {
-		s.SlotBytes = c.geometry.SlotBytes
+		s.SlotBytes = c.memory.geometry.SlotBytes
 	}
 	return s
 }
@@ -53,7 +28,7 @@ func (c *communicator) deviceSettings() device.Settings {
 func (c *communicator) boards(l *lane) []device.Neighbour {
 	boards := make([]device.Neighbour, c.size)
 	for rank := range boards {
-		if local := l.fabric.Local(rank); local != nil {
+		if local := l.links.Local(rank); local != nil {
 			boards[rank] = local.Board()
 		}
 	}
@@ -79,15 +54,15 @@ func (v *vci) submitToStream(request *call.Call, w *work.Work, out *device.Ticke
 	}
 	*out = queue.Admit(request, path)
 	seq = v.push(request, *out, w)
-	chain := v.chain
+	hash := v.hash
 	v.mu.Unlock()
 	if path == device.Staged {
-		v.c.wake(napping) // before Enqueue, which may block until the first launches are served
+		v.c.driver.wake(napping) // before Enqueue, which may block until the first launches are served
 	}
-	if err = queue.Enqueue(request.Stream, *out, chain); err != nil {
-		return 0, v.c.failNow(v.c.about(request, err))
+	if err = queue.Enqueue(request.Stream, *out, hash); err != nil {
+		return 0, v.c.health.FailAndReport(v.c.about(request, err))
 	}
-	v.c.wake(asleep)
+	v.c.driver.wake(asleep)
 	return seq, nil
 }
 
@@ -99,9 +74,9 @@ func (v *vci) deviceQueue(request *call.Call) (*device.Queue, error) {
 	if err != nil {
 		return nil, err
 	}
-	gpu, err := v.c.bind(request)
+	gpu, err := v.c.device.check(request)
 	if queue := v.queue.Load(); err != nil || queue != nil {
-		return queue, err
+		return queue, v.c.about(request, err)
 	}
 	var boards []device.Neighbour
 	if v.c.topology.Hosts() == 1 {
@@ -118,13 +93,13 @@ func (v *vci) deviceQueue(request *call.Call) (*device.Queue, error) {
 func (v *vci) order(stream uintptr, seq uint64, ticket device.Ticket) error {
 	v.enqueue.Lock()
 	defer v.enqueue.Unlock()
-	if queue := v.queue.Load(); queue != nil && ticket.Path != 0 && v.c.err() == nil {
+	if queue := v.queue.Load(); queue != nil && ticket.Path != 0 && v.c.health.Err() == nil {
 		return queue.Order(stream, ticket)
 	}
-	if seq <= v.finished.Load() || v.c.err() == nil {
+	if seq <= v.finished.Load() || v.c.health.Err() == nil {
 		return v.outcome(seq)
 	}
-	return v.c.err()
+	return v.c.health.Err()
 }
 
 func (v *vci) oddBlock(width int) error {
@@ -142,4 +117,17 @@ func (v *vci) finishedOnDevice() bool {
 	}
 	finished, _ := v.queue.Load().Watch(op.ticket, op.seq)
 	return finished && v.oddBlock(1) == nil
+}
+
+// CheckDevice implements health.VCI. It finds what went wrong in a replayed graph, of which the
+// queue knows nothing.
+func (v *vci) CheckDevice() error {
+	queue := v.queue.Load()
+	if queue == nil || v.busy() {
+		return nil
+	}
+	if sender, sent, expected, found := queue.OddBlock(); found {
+		return fault.New(fault.ErrMismatch, "in a replayed all_to_all, rank %d sends %d bytes to rank %d, which expects %d", sender, sent, v.c.rank, expected)
+	}
+	return nil
 }

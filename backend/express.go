@@ -9,11 +9,12 @@ import (
 	"github.com/gompi/gompi/internal/data/call"
 	"github.com/gompi/gompi/internal/exec/device"
 	"github.com/gompi/gompi/internal/exec/host"
+	"github.com/gompi/gompi/internal/health"
 	"github.com/gompi/gompi/work"
 )
 
-// routine is what a VCI remembers of a shape of call that passed its checks.
-type routine struct {
+// cachedCall is what a VCI remembers of a shape of call that passed its checks.
+type cachedCall struct {
 	shape     call.Shape
 	signature call.Signature
 	bytes     uint64
@@ -69,13 +70,13 @@ func (v *vci) express(p *call.Plain) (seq uint64, done bool) {
 	v.mu.Lock()
 	defer v.leaveExpress(debug.SetPanicOnFault(true))
 	issued := v.issued.Load()
-	if v.refusal != nil || v.c.err() != nil || v.history == nil || v.finished.Load() != issued {
+	if v.refusal != nil || v.c.health.Err() != nil || v.history == nil || v.finished.Load() != issued {
 		return 0, false
 	}
 	p.NoteOverlap()
-	r := &v.routines[uint64(p.InBytes+p.OutBytes<<8+p.Rank<<48+int(p.Kind)<<56+int(p.Op)<<40)*0x9e3779b97f4a7c15>>60]
+	r := &v.cachedCalls[uint64(p.InBytes+p.OutBytes<<8+p.Rank<<48+int(p.Kind)<<56+int(p.Op)<<40)*0x9e3779b97f4a7c15>>60]
 	if !r.shape.Equal(&p.Shape) {
-		v.learn(r, p)
+		v.cache(r, p)
 	}
 	if !r.usable {
 		return 0, false
@@ -86,15 +87,16 @@ func (v *vci) express(p *call.Plain) (seq uint64, done bool) {
 	} else if p.OutBytes == call.Absent {
 		out = in
 	}
-	chain := r.signature.Extend(v.chain)
+	hash := r.signature.Extend(v.hash)
 	cpu.Release64(&v.board.OnHost, issued+1)
-	taken, all := r.express.Run(in, out, chain, v.c.pace.spins)
+	taken, all := r.express.Run(in, out, hash, v.c.driver.pace.spins)
 	if !all {
 		return v.pushRest(p, taken), false
 	}
-	e := &v.history[(issued+1)%historyDepth]
-	e.Signature, e.chain, v.chain, v.bytes = r.signature, chain, chain, v.bytes+r.bytes
-	cpu.Release64(&v.finished, issued+1) // first, so that the VCI never looks busy
+	e := &v.history[(issued+1)%health.HistoryDepth]
+	e.Signature, e.Hash, v.hash, v.bytes = r.signature, hash, hash, v.bytes+r.bytes
+	v.paths[expressPath]++
+	cpu.Release64(&v.finished, issued+1) // This goes first, so that the VCI never looks busy.
 	cpu.Release64(&v.issued, issued+1)
 	return 0, true
 }
@@ -107,13 +109,13 @@ func (v *vci) leaveExpress(panicOnFault bool) {
 		v.mu.Unlock()
 		return
 	}
-	err := v.c.crashed(bug)
+	err := v.c.driver.panicError(bug)
 	v.refusal = err
 	v.mu.Unlock()
-	_ = v.c.failNow(err)
+	_ = v.c.health.FailAndReport(err)
 }
 
-func (v *vci) learn(r *routine, p *call.Plain) {
+func (v *vci) cache(r *cachedCall, p *call.Plain) {
 	c := &v.scratch
 	p.Expand(c)
 	r.shape, r.usable = p.Shape, c.Check(v.c.rank, v.c.size) == nil && v.executor.Compile(&r.express, c)
@@ -124,19 +126,19 @@ func (v *vci) learn(r *routine, p *call.Plain) {
 func (v *vci) pushRest(p *call.Plain, taken int) (seq uint64) {
 	var c call.Call
 	p.Expand(&c)
-	_ = c.Check(v.c.rank, v.c.size) // which its shape has passed
+	_ = c.Check(v.c.rank, v.c.size) // Its shape has passed this before.
 	seq = v.push(&c, device.Ticket{}, nil)
-	v.pending.First().firstStep = taken
+	v.pending.First().resumeStep = taken
 	return seq
 }
 
 func (l *transferLane) express(p *call.Plain, vci int) (done bool) {
 	l.drive.Lock()
-	defer l.c.leave(&l.lane, debug.SetPanicOnFault(true))
-	if l.refusal != nil || l.halted || l.c.err() != nil {
+	defer l.c.driver.leave(&l.lane, debug.SetPanicOnFault(true))
+	if l.refusal != nil || l.halted || l.c.health.Err() != nil {
 		return false
 	}
-	bytes, done := l.p2p.Express(p, vci, l.c.pace.spins)
+	bytes, done := l.p2p.Express(p, vci, l.c.driver.pace.spins)
 	if done {
 		l.count, l.bytes = l.count+1, l.bytes+uint64(bytes)
 	}

@@ -2,13 +2,15 @@ package backend
 
 import (
 	"errors"
+	"sync"
 	"testing"
+	"time"
 
-	"github.com/gompi/gompi/internal/base/fault"
 	"github.com/gompi/gompi/internal/bootstrap/config"
 	"github.com/gompi/gompi/internal/bootstrap/mesh"
 	"github.com/gompi/gompi/internal/data/call"
 	"github.com/gompi/gompi/internal/planning/plan"
+	"github.com/gompi/gompi/internal/testkit/expect"
 )
 
 // Err shows a failure a moment before halt has reached each lane.
@@ -29,15 +31,19 @@ func TestNoCallBeginsOnceErrShowsAFailure(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	failure := fault.New(fault.ErrAborted, "rank 0 aborted the group")
-	v.c.failure.Store(&failure)
+	v.vci.drive.Lock() // The halt stops at the first lane.
+	var aborting sync.WaitGroup
+	aborting.Go(func() { v.Abort("") })
+	expect.Within(t, time.Minute, "the failure to show", func() bool { return v.Err() != nil })
+	failure := v.Err()
 	if err := v.DoPlain(t.Context(), &barrier); !errors.Is(err, failure) {
 		t.Errorf("a barrier gave %v", err)
 	}
 	if err := v.c.transfers.admit(); !errors.Is(err, failure) {
 		t.Errorf("a transfer gave %v", err)
 	}
-	v.c.failure.Store(nil)
+	v.vci.drive.Unlock()
+	aborting.Wait()
 	if err := v.Close(); err != nil {
 		t.Error(err)
 	}

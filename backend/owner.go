@@ -7,8 +7,12 @@ import (
 	"github.com/gompi/gompi/internal/base/fault"
 	"github.com/gompi/gompi/internal/exec/device"
 	"github.com/gompi/gompi/internal/exec/p2p"
+	"github.com/gompi/gompi/internal/health"
 	"github.com/gompi/gompi/work"
 )
+
+// cancelAskTime is how long a cancelled call asks who was missing. It must still return within a second.
+const cancelAskTime = 300 * time.Millisecond
 
 // owner is what the two kinds of work.Owner share.
 type owner struct {
@@ -29,14 +33,14 @@ func (o *owner) Drive(patience time.Duration) bool {
 	if o.stalled.Load() || patience <= 0 {
 		return false
 	}
-	impatient := o.c.driveUntil(o.lane, patience, o.work.Poll)
+	impatient := o.c.driver.driveUntil(o.lane, patience, o.work.Poll)
 	o.stalled.Store(!impatient)
 	return impatient
 }
 
 func (o *owner) Reported() {
-	if o.c.failure.Load() != nil {
-		o.c.reported.Store(true)
+	if o.c.health.Err() != nil {
+		o.c.health.NoteReported()
 	}
 }
 
@@ -50,13 +54,13 @@ type collective struct {
 func (o *collective) Cancel(cause error) {
 	// A caller's own deadline is a timeout too, and is best explained by who was missing.
 	var missing string
-	if o.c.visit(o.lane, false); !o.work.Poll() && o.c.size <= askAtOnce {
-		if text, anyAbsent := o.c.whereabouts(cancelAskTime, o.vci.index, o.seq); anyAbsent {
+	if o.c.driver.visit(o.lane, false); !o.work.Poll() && o.c.size <= health.AskAtOnce {
+		if text, anyAbsent := o.c.health.DescribeRanks(cancelAskTime, o.vci.index, o.seq); anyAbsent {
 			missing = text
 		}
 	}
 	if !o.work.Poll() {
-		o.c.abort(fault.New(fault.ErrAborted, "rank %d cancelled call %d on VCI %d: %w%s", o.c.rank, o.seq, o.vci.index, cause, missing))
+		o.c.health.Abort(fault.New(fault.ErrAborted, "rank %d cancelled call %d on VCI %d: %w%s", o.c.rank, o.seq, o.vci.index, cause, missing))
 	}
 }
 
@@ -71,7 +75,7 @@ func (o *transfer) Cancel(cause error) {
 	err := fault.New(fault.ErrAborted, "rank %d cancelled its %v: %w", o.c.rank, o.Transfer, cause)
 	o.c.transfers.with(func(e *p2p.Engine) { e.Withdraw(o.Transfer, err) })
 	if !o.work.Poll() {
-		o.c.abort(err)
+		o.c.health.Abort(err)
 	}
 }
 
@@ -79,7 +83,7 @@ func (o *transfer) Order(stream uintptr) error {
 	l := o.c.transfers
 	l.enqueue.Lock()
 	defer l.enqueue.Unlock()
-	if err := o.c.err(); o.work.Poll() {
+	if err := o.c.health.Err(); o.work.Poll() {
 		return o.work.Err()
 	} else if err != nil || !o.OnDevice() {
 		return err

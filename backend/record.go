@@ -11,13 +11,28 @@ import (
 // statusDepth is how many of a VCI's calls a status lists.
 const statusDepth = 16
 
+// path is a way that a collective can take. docs/architecture.md describes them.
+type path int
+
+const (
+	expressPath path = iota
+	hostPath
+	directPath
+	stagedPath
+	capturedPath
+	pathCount
+)
+
+var pathNames = [pathCount]string{"express", "host", "direct", "staged", "captured"}
+
 // record describes this rank, with up to depth of each VCI's latest calls.
 func (c *communicator) record(depth int) record.Rank {
 	now := time.Now()
 	r := record.Rank{Job: c.node.Job(), Group: c.name(), Rank: c.rank, Size: c.size, PID: os.Getpid(), VCIs: []record.VCI{}, Transfers: []record.Transfer{}}
-	if err := c.err(); err != nil {
+	if err := c.health.Err(); err != nil {
 		r.Error = err.Error()
 	}
+	r.Links = c.countLinks()
 	for _, v := range c.vcis {
 		v.describe(&r, depth, now)
 	}
@@ -31,6 +46,19 @@ func (c *communicator) record(depth int) record.Rank {
 	return r
 }
 
+// countLinks counts the peers on this host, and those on others to which some lane has connected.
+func (c *communicator) countLinks() map[string]int {
+	counts := map[string]int{}
+	for peer := range c.size {
+		if c.localIndex[peer] >= 0 && peer != c.rank {
+			counts["shm"]++
+		} else if slices.ContainsFunc(c.driver.lanes, func(l *lane) bool { return l.links.Existing(peer) != nil }) {
+			counts[c.network.Name]++
+		}
+	}
+	return counts
+}
+
 func (v *vci) describe(r *record.Rank, depth int, now time.Time) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -41,11 +69,16 @@ func (v *vci) describe(r *record.Rank, depth int, now time.Time) {
 	if from := v.failedFrom.Load(); from != 0 {
 		finished = from - 1
 	}
-	d := record.VCI{Index: v.index, Issued: issued, Finished: finished}
+	d := record.VCI{Index: v.index, Issued: issued, Finished: finished, Paths: map[string]uint64{}}
+	for path, calls := range v.paths {
+		if calls > 0 {
+			d.Paths[pathNames[path]] = calls
+		}
+	}
 	if current, ok := v.find(finished + 1); ok {
 		d.Current, d.WaitingFor = current.String(), slices.Clone(v.waitingFor)
-		if !v.vigil.since.IsZero() && v.vigil.position[0] == finished {
-			d.Seconds = now.Sub(v.vigil.since).Seconds()
+		if !v.stall.since.IsZero() && v.stall.position.finished == finished {
+			d.Seconds = now.Sub(v.stall.since).Seconds()
 		}
 	}
 	// Behind a long queue the oldest unfinished calls say more than the ones in between.
@@ -54,37 +87,8 @@ func (v *vci) describe(r *record.Rank, depth int, now time.Time) {
 			seq = max(seq, issued-min(issued, uint64(depth))+1)
 		}
 		if e, ok := v.find(seq); ok {
-			d.Last = append(d.Last, record.Call{Seq: seq, Text: e.String(), Chain: e.chain})
+			d.Last = append(d.Last, record.Call{Seq: seq, Text: e.String(), Chain: e.Hash})
 		}
 	}
 	r.VCIs, r.Operations, r.Bytes = append(r.VCIs, d), r.Operations+finished, r.Bytes+v.bytes
-}
-
-// lookUp gives call number seq, if it is recent or unfinished.
-func (v *vci) lookUp(seq uint64) (entry, bool) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	return v.find(seq)
-}
-
-func (v *vci) find(seq uint64) (entry, bool) {
-	switch issued, finished := v.issued.Load(), v.finished.Load(); {
-	case seq == 0 || seq > issued:
-	case issued-seq < historyDepth:
-		return v.history[seq%historyDepth], true
-	case seq > finished:
-		op := v.pending.Items()[seq-finished-1]
-		return entry{op.Signature, op.chain}, true
-	}
-	return entry{}, false
-}
-
-// findVCI gives a rank's record of a VCI, which is empty if it has not used it.
-func findVCI(r *record.Rank, index int) record.VCI {
-	for _, v := range r.VCIs {
-		if v.Index == index {
-			return v
-		}
-	}
-	return record.VCI{}
 }

@@ -2,8 +2,6 @@ package backend
 
 import (
 	"context"
-	"crypto/sha256"
-	"fmt"
 	"slices"
 
 	"github.com/gompi/gompi/internal/base/fault"
@@ -15,7 +13,7 @@ import (
 func (v *View) NewGroup(ctx context.Context, ranks []int) (*View, error) {
 	c := v.c
 	if err := v.Err(); err != nil {
-		c.reported.Store(true)
+		c.health.NoteReported()
 		return nil, err
 	}
 	if err := c.checkRanks(ranks); err != nil {
@@ -33,60 +31,24 @@ func (v *View) NewGroup(ctx context.Context, ranks []int) (*View, error) {
 	return child.open(ctx, c)
 }
 
-func (c *communicator) checkRanks(ranks []int) error {
-	seen := make([]bool, c.size)
-	for _, rank := range ranks {
-		if rank < 0 || rank >= c.size {
-			return fault.Argumentf("rank %d is not among the ranks 0 to %d", rank, c.size-1)
-		}
-		if seen[rank] {
-			return fault.Argumentf("rank %d is listed twice in %v", rank, ranks)
-		}
-		seen[rank] = true
-	}
-	return nil
-}
-
 // derive makes a communicator of some ranks, yet to be opened. Without a family it founds one.
-func (c *communicator) derive(id mesh.GroupID, ranks []int, f *family) (*communicator, error) {
-	members, cfg := c.inJob(ranks), c.cfg
-	cfg.Timeout = c.timeout()
-	if gpu := c.gpu.Load(); gpu != nil {
+func (c *communicator) derive(id mesh.GroupID, ranks []int, f *family) (child *communicator, err error) {
+	cfg := c.cfg
+	cfg.Timeout = c.currentTimeout()
+	if gpu := c.device.gpu.Load(); gpu != nil {
 		cfg.Device = gpu.Ordinal
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if c.tornDown {
+	// A teardown must not release the node or leave the family before the child holds them.
+	c.tasks.UnlessStopped(func() {
+		c.node.Retain()
+		if child = newCommunicator(c.node, cfg, id, c.inJob(ranks)); f != nil {
+			child.family = f.join()
+		} else {
+			child.family = newFamily(c.node, id, c.family.closedGroups)
+		}
+	})
+	if child == nil {
 		return nil, c.refusal()
 	}
-	c.node.Retain()
-	child := newCommunicator(c.node, cfg, id, members, slices.Index(ranks, c.rank))
-	child.graveyard = c.graveyard
-	child.join(f)
 	return child, nil
-}
-
-// inJob gives the ranks' numbers in the job.
-func (c *communicator) inJob(ranks []int) []int {
-	members := make([]int, len(ranks))
-	for i, rank := range ranks {
-		members[i] = c.members[rank]
-	}
-	return members
-}
-
-// jobRanks gives the numbers by which the user knows the ranks outside this group.
-func (c *communicator) jobRanks() []int {
-	numbers := slices.Clone(c.members)
-	if c.cfg.JobRanks != nil {
-		for rank, member := range c.members {
-			numbers[rank] = c.cfg.JobRanks[member]
-		}
-	}
-	return numbers
-}
-
-func digest(parts ...any) mesh.GroupID {
-	sum := sha256.Sum256(fmt.Appendln(nil, parts...))
-	return mesh.GroupID(sum[:16])
 }

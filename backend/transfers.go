@@ -29,7 +29,7 @@ type transferLane struct {
 
 func newTransferLane(c *communicator, index int) *transferLane {
 	l := &transferLane{c: c}
-	c.addLane(&l.lane, l, index)
+	l.init(c, l, index)
 	return l
 }
 
@@ -37,17 +37,17 @@ func newTransferLane(c *communicator, index int) *transferLane {
 func (l *transferLane) open() error {
 	l.drive.Lock()
 	defer l.drive.Unlock()
-	err := l.c.openLane(&l.lane)
+	err := l.c.memory.openLane(&l.lane)
 	if err == nil {
-		l.p2p = p2p.New(l.fabric, l.c.geometry.SlotBytes, l.retire)
+		l.p2p = p2p.New(l.links, l.c.memory.geometry.SlotBytes, l.retire)
 	}
 	return err
 }
 
 func (l *transferLane) admit() error {
-	switch refusal := cmp.Or(l.refusal, l.c.err()); {
+	switch refusal := cmp.Or(l.refusal, l.c.health.Err()); {
 	case refusal != nil:
-		l.c.reported.Store(true)
+		l.c.health.NoteReported()
 		return refusal
 	case l.p2p.Pending >= MaxPending:
 		return fault.Argumentf("rank %d has %d unfinished sends and receives, which is the limit; wait for some", l.c.rank, MaxPending)
@@ -58,7 +58,7 @@ func (l *transferLane) admit() error {
 // submit posts a transfer, which finishes w if that is not nil.
 func (l *transferLane) submit(request *call.Call, vci int, w *work.Work, onDevice device.Transfer) (t *p2p.Transfer, err error) {
 	l.drive.Lock()
-	defer l.c.leave(&l.lane, debug.SetPanicOnFault(true))
+	defer l.c.driver.leave(&l.lane, debug.SetPanicOnFault(true))
 	defer l.noteActivity()
 	if err := l.admit(); err != nil {
 		return nil, err
@@ -78,7 +78,7 @@ func (l *transferLane) noteActivity() {
 	}
 }
 
-func (l *transferLane) working() bool { return l.p2p != nil && l.c.failure.Load() == nil }
+func (l *transferLane) working() bool { return l.p2p != nil && l.c.health.Err() == nil }
 
 // submitToStream posts a transfer with a device buffer. With hold, the stream waits for it.
 func (l *transferLane) submitToStream(request *call.Call, vci int, w *work.Work, hold bool) (*p2p.Transfer, error) {
@@ -99,22 +99,22 @@ func (l *transferLane) submitToStream(request *call.Call, vci int, w *work.Work,
 	}
 	// From here on the launches must be enqueued whatever happens, since Close waits for them.
 	t, refusal := l.submit(request, vci, w, onDevice)
-	l.c.wake(napping)
+	l.c.driver.wake(napping)
 	if err = l.courier.Enqueue(request.Stream, onDevice); err == nil && hold && refusal == nil {
 		err = l.courier.Order(request.Stream, onDevice)
 	}
 	if err != nil {
-		return nil, l.c.failNow(l.c.about(request, err))
+		return nil, l.c.health.FailAndReport(l.c.about(request, err))
 	}
 	return t, refusal
 }
 
 func (l *transferLane) openCourier(request *call.Call) error {
-	gpu, err := l.c.bind(request)
+	gpu, err := l.c.device.check(request)
 	if err != nil || l.courier != nil {
-		return err
+		return l.c.about(request, err)
 	}
-	if l.courier, err = device.NewCourier(gpu, l.c.deviceSettings(), l.c.boards(&l.lane), l.c.geometry.SlotBytes); err != nil {
+	if l.courier, err = device.NewCourier(gpu, l.c.deviceSettings(), l.c.boards(&l.lane), l.c.memory.geometry.SlotBytes); err != nil {
 		return l.c.about(request, err)
 	}
 	l.drive.Lock()
@@ -134,7 +134,7 @@ func (l *transferLane) conclude(t *p2p.Transfer, follow func() *work.Work) (*wor
 	}
 	err := t.Result.Err
 	if l.p2p.Recycle(t); err != nil {
-		l.c.reported.Store(true)
+		l.c.health.NoteReported()
 	}
 	return nil, err
 }
@@ -142,8 +142,8 @@ func (l *transferLane) conclude(t *p2p.Transfer, follow func() *work.Work) (*wor
 func (l *transferLane) retire(t *p2p.Transfer) {
 	if t.Result.Err == nil {
 		l.count, l.bytes = l.count+1, l.bytes+uint64(t.Bytes())
-	} else if l.c.err() != nil {
-		l.c.noteStruck(t.OnDevice())
+	} else if l.c.health.Err() != nil {
+		l.c.health.NoteFailedCall(t.OnDevice())
 	}
 	if l.c.trace != nil {
 		l.c.trace.Span("send/recv", t.Kind.String(), t.Began, time.Now(), l.count, t.Bytes(), "")
@@ -170,12 +170,12 @@ func (l *transferLane) fail(err error) {
 	l.active.Store(false)
 }
 
-// farewell ends an orderly close, once no more connections can come.
-func (l *transferLane) farewell() {
+// finishLatePeers ends an orderly close, once no more connections can come.
+func (l *transferLane) finishLatePeers() {
 	l.drive.Lock()
 	defer l.drive.Unlock()
 	if l.p2p != nil {
-		l.p2p.Farewell()
+		l.p2p.FinishLatePeers()
 	}
 }
 

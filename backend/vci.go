@@ -13,12 +13,10 @@ import (
 	"github.com/gompi/gompi/internal/data/call"
 	"github.com/gompi/gompi/internal/exec/device"
 	"github.com/gompi/gompi/internal/exec/host"
+	"github.com/gompi/gompi/internal/health"
 	"github.com/gompi/gompi/internal/link"
 	"github.com/gompi/gompi/work"
 )
-
-// historyDepth is how many calls a VCI remembers, to say where two ranks parted ways.
-const historyDepth = 256
 
 // directNap is how often the progress thread looks at calls that the GPU runs by itself.
 const directNap = time.Millisecond
@@ -31,70 +29,79 @@ type vci struct {
 
 	reserved         atomic.Bool
 	issued, finished atomic.Uint64
-	failedFrom       atomic.Uint64 // the first call that failed, or 0
+	failedFrom       atomic.Uint64 // The first call that failed, or 0.
+	moves            atomic.Uint64 // Counts progress within calls, for the watchdog.
 
-	// These are guarded by drive.
+	// The first call sets these under mu. From then on drive guards them.
 	executor *host.Executor
 	board    *device.Board
 	current  *operation
-	moves    atomic.Uint64
 
-	mu         sync.Mutex
-	refusal    error // why no more calls are taken
-	chain      uint64
-	pending    fifo.Queue[*operation]
-	spare      []*operation
-	history    *[historyDepth]entry // nil until the first call
-	waitingFor []int
-	bytes      uint64
-	vigil      vigil
-	routines   [16]routine
-	scratch    call.Call
-}
-
-// entry is a call as its peers must have made it.
-type entry struct {
-	call.Signature
-	chain uint64
+	// mu guards the rest.
+	mu          sync.Mutex
+	refusal     error  // Why no more calls are taken, or nil.
+	hash        uint64 // Covers all calls so far.
+	pending     fifo.Queue[*operation]
+	spare       []*operation
+	history     *[health.HistoryDepth]health.Call // It is nil until the first call.
+	waitingFor  []int
+	bytes       uint64
+	paths       [pathCount]uint64 // How many calls have finished on each path.
+	stall       stallState
+	cachedCalls [16]cachedCall
+	scratch     call.Call
 }
 
 // operation is an unfinished collective.
 type operation struct {
 	call.Call
-	seq, chain uint64
+	seq, hash  uint64
 	ticket     device.Ticket
-	counts     []int // the memory of InCounts and OutCounts
+	counts     []int // The memory of InCounts and OutCounts.
 	work       *work.Work
-	began      time.Time // only when tracing
-	firstStep  int       // that the express path left
-	onHost     bool      // the host executor has begun it
+	began      time.Time // Set only when tracing.
+	resumeStep int       // The express path ran the steps before this one.
+	onHost     bool      // The host executor has begun it.
+}
+
+// path is the way that a finished call took.
+func (op *operation) path() path {
+	switch {
+	case op.ticket.Path == 0:
+		return hostPath
+	case op.ticket.Path == device.Captured:
+		return capturedPath
+	case op.onHost:
+		return stagedPath
+	}
+	return directPath
 }
 
 func newVCI(c *communicator, index int) *vci {
 	v := &vci{c: c}
-	c.addLane(&v.lane, v, index)
+	v.init(c, v, index)
 	return v
 }
 
 // admit says why the VCI takes no call now, and takes its memory at the first. It needs mu.
 func (v *vci) admit() error {
-	switch refusal := cmp.Or(v.refusal, v.c.err()); {
+	switch refusal := cmp.Or(v.refusal, v.c.health.Err()); {
 	case refusal != nil:
-		v.c.reported.Store(true)
+		v.c.health.NoteReported()
 		return refusal
 	case v.pending.Len() >= MaxPending:
 		return fault.Argumentf("rank %d has %d unfinished calls on VCI %d, which is the limit; wait for some", v.c.rank, MaxPending, v.index)
 	case v.history != nil:
 		return nil
 	}
-	if err := v.c.openLane(&v.lane); err != nil {
+	if err := v.c.memory.openLane(&v.lane); err != nil {
 		return err
 	}
-	v.board = device.BoardAt(v.fabric.Local(v.c.rank).Board())
-	v.executor = host.New(v.fabric, v.c.topology, v.c.maxTile(), func(s *call.Signature, p *host.Program) {
+	v.board = device.BoardAt(v.links.Local(v.c.rank).Board())
+	v.executor = host.New(v.links, v.c.topology, v.c.memory.maxTile, func(s *call.Signature, p *host.Program) {
 		v.c.log.Info("algorithm chosen", "vci", v.index, "first_for", s.String(), "algorithm", p.Plan.Algorithm, "tile", p.Tile)
 	})
-	v.history = new([historyDepth]entry)
+	v.history = new([health.HistoryDepth]health.Call)
 	return nil
 }
 
@@ -106,8 +113,8 @@ func (v *vci) push(c *call.Call, ticket device.Ticket, w *work.Work) (seq uint64
 	} else {
 		op = new(operation)
 	}
-	seq, v.chain = v.issued.Load()+1, c.Extend(v.chain)
-	op.Call, op.seq, op.chain, op.ticket, op.work, op.firstStep, op.onHost = *c, seq, v.chain, ticket, w, 0, false
+	seq, v.hash = v.issued.Load()+1, c.Extend(v.hash)
+	op.Call, op.seq, op.hash, op.ticket, op.work, op.resumeStep, op.onHost = *c, seq, v.hash, ticket, w, 0, false
 	if c.Uneven {
 		op.counts = append(append(op.counts[:0], c.InCounts...), c.OutCounts...)
 		if c.InCounts != nil {
@@ -120,7 +127,7 @@ func (v *vci) push(c *call.Call, ticket device.Ticket, w *work.Work) (seq uint64
 	if v.c.trace != nil {
 		op.began = time.Now()
 	}
-	v.history[seq%historyDepth] = entry{c.Signature, v.chain}
+	v.history[seq%health.HistoryDepth] = health.Call{Signature: c.Signature, Hash: v.hash}
 	v.pending.Push(op)
 	v.issued.Store(seq)
 	return seq
@@ -140,8 +147,8 @@ func (v *vci) outcome(seq uint64) error {
 	if from := v.failedFrom.Load(); from == 0 || seq < from {
 		return nil
 	}
-	v.c.reported.Store(true)
-	return v.c.err()
+	v.c.health.NoteReported()
+	return v.c.health.Err()
 }
 
 // follow makes w end with a call that was submitted without a Work.
@@ -194,7 +201,7 @@ func (v *vci) step(op *operation) (moved, finished bool, err error) {
 	default:
 		op.onHost = true
 		v.board.OnHost.Store(op.seq)
-		v.executor.Begin(&op.Call, op.chain, op.firstStep)
+		v.executor.Begin(&op.Call, op.hash, op.resumeStep)
 		if path != 0 {
 			v.queue.Load().Stage(v.executor, &op.Call, op.ticket)
 		}
@@ -211,7 +218,7 @@ func (v *vci) explain(op *operation, err error) error {
 		return nil
 	}
 	if d, ok := errors.AsType[host.Disagreement](err); ok {
-		return disagreement{peer: d.Peer, vci: v.index, seq: op.seq}
+		return health.Disagreement{Peer: d.Peer, VCI: v.index, Seq: op.seq}
 	}
 	return fault.New(fault.Class(err), "in call %d on VCI %d, %v: %s", op.seq, v.index, &op.Signature, fault.Text(err))
 }
@@ -223,6 +230,7 @@ func (v *vci) retire(err error) {
 	w := op.work
 	if err == nil {
 		v.bytes += uint64(op.Bytes())
+		v.paths[op.path()]++
 	}
 	if v.c.trace != nil {
 		v.traceCall(op)
@@ -278,7 +286,7 @@ func (v *vci) fail(err error) {
 	}
 	v.failedFrom.CompareAndSwap(0, v.finished.Load()+1)
 	for v.busy() {
-		v.c.noteStruck(v.oldest().ticket.Path != 0)
+		v.c.health.NoteFailedCall(v.oldest().ticket.Path != 0)
 		v.retire(err)
 	}
 }

@@ -2,6 +2,7 @@ package backend
 
 import (
 	"context"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -38,7 +39,7 @@ func (v *View) Rank() int { return v.c.rank }
 func (v *View) Size() int { return v.c.size }
 
 // Ranks gives each rank's number in the job.
-func (v *View) Ranks() []int { return v.c.jobRanks() }
+func (v *View) Ranks() []int { return slices.Clone(v.c.jobRanks) }
 
 // Status is this rank's record.
 func (v *View) Status() record.Rank { return v.c.record(statusDepth) }
@@ -48,18 +49,18 @@ func (v *View) Err() error {
 	if v.freed.Load() {
 		return fault.New(fault.ErrClosed, "rank %d has given VCI %d back", v.c.rank, v.vci.index)
 	}
-	return v.c.err()
+	return v.c.health.Err()
 }
 
 // Timeout is how long this rank waits for a peer that is alive but late.
-func (v *View) Timeout() time.Duration { return v.c.timeout() }
+func (v *View) Timeout() time.Duration { return v.c.currentTimeout() }
 
 // SetTimeout changes that, for the calls in flight too.
 func (v *View) SetTimeout(timeout time.Duration) error {
 	if timeout < config.ShortestTimeout {
 		return fault.Argumentf("the timeout is %v, but must be at least %v", timeout, config.ShortestTimeout)
 	}
-	v.c.timeoutNanos.Store(int64(min(timeout, config.NoTimeout)))
+	v.c.timeout.Store(int64(min(timeout, config.NoTimeout)))
 	return nil
 }
 
@@ -68,7 +69,7 @@ func (v *View) Abort(reason string) {
 	if reason != "" {
 		reason = ": " + reason
 	}
-	v.c.abort(fault.New(fault.ErrAborted, "rank %d aborted the group%.*s", v.c.rank, longestReason, reason))
+	v.c.health.Abort(fault.New(fault.ErrAborted, "rank %d aborted the group%.*s", v.c.rank, longestReason, reason))
 }
 
 // Do runs a checked call.
@@ -137,7 +138,7 @@ func (v *View) try(c *call.Call, patience time.Duration) (*work.Work, error) {
 // await drives a collective that was submitted without a Work, and makes one if it takes too long.
 func (v *View) await(seq uint64, ticket device.Ticket, patience time.Duration) (*work.Work, error) {
 	finished := func() bool { return v.vci.finished.Load() >= seq }
-	impatient := v.c.driveUntil(&v.vci.lane, patience, finished)
+	impatient := v.c.driver.driveUntil(&v.vci.lane, patience, finished)
 	if finished() {
 		return nil, v.vci.outcome(seq)
 	}
@@ -157,7 +158,7 @@ func (v *View) tryTransfer(c *call.Call, patience time.Duration) (*work.Work, er
 	if err != nil {
 		return nil, err
 	}
-	impatient := v.c.driveUntil(&l.lane, patience, t.Done.Load)
+	impatient := v.c.driver.driveUntil(&l.lane, patience, t.Done.Load)
 	return l.conclude(t, func() *work.Work {
 		owner := &transfer{Transfer: t}
 		owner.init(v.c, &l.lane, owner).stalled.Store(!impatient)
@@ -183,10 +184,10 @@ func (v *View) Start(c *call.Call) (w *work.Work, err error) {
 	}
 	if !c.OnDevice() {
 		if c.Bytes() <= startBytes {
-			v.c.visit(l, false)
+			v.c.driver.visit(l, false)
 		}
-		if v.c.unattended(l) {
-			v.c.wake(napping)
+		if l.unattended() {
+			v.c.driver.wake(napping)
 		}
 	}
 	return w, nil

@@ -1,8 +1,10 @@
-// Package link is what the links between ranks have in common.
+// Package link defines what carries tiles between ranks: a Link between two of them, and the
+// Transport that makes the links to other hosts.
 //
-// A link carries tiles in order, each under a header. No method blocks: one that cannot finish
-// returns false and is called again with the same arguments. A link belongs to one lane (a VCI,
-// or the send/recv lane), and only the thread that drives that lane uses it.
+// No method of a link blocks. One that cannot finish returns false, and is called again later
+// with the same arguments. A link belongs to one lane (a VCI, or the send/recv lane), and only the
+// thread that drives that lane uses it. Package linktest checks an implementation against the
+// rules given here.
 package link
 
 // MaxTile is the largest payload that any link carries or accepts.
@@ -10,7 +12,7 @@ const MaxTile = 512 << 10
 
 // Header describes a tile. Links give no meaning to any field but Size.
 type Header struct {
-	Size  uint32 // bytes of payload; set by the link
+	Size  uint32 // The bytes of payload. The link sets it.
 	ID    uint32
 	Key   uint64
 	Total uint64
@@ -20,20 +22,31 @@ type Header struct {
 	Slot  uint8
 }
 
-// Link is both directions between two ranks.
+// Link is both directions between two ranks. It delivers tiles in the order in which it took them.
+// It touches the caller's memory only during a call, so a failed call's buffers are free at once.
 type Link interface {
 	// Head gives the header of the oldest unreleased tile, or nil if there is none yet.
 	Head() *Header
-	// Body gives that tile's payload, which is valid until the next call on the link.
+	// Body gives that tile's payload in the link's own memory, where it stays until Release.
 	Body() ([]byte, bool)
-	// ReadInto is Body for a payload that is wanted at dst, and saves a copy where it can.
+	// ReadInto puts the payload in dst, and saves a copy where it can. It may follow Body, but
+	// once it has been tried only ReadInto with the same dst may be called for the tile.
 	ReadInto(dst []byte) bool
 	// Release discards a tile whose payload has been read.
 	Release()
-	// Send takes a tile. The payload must stay as it is until Flush returns true.
+	// Send takes a tile, and reports whether the payload is the caller's again. After false a
+	// link to another host may have sent a part, so the next Send must be of the same tile.
 	Send(h *Header, payload []byte) bool
-	// Flush reports whether all that Send took has left the caller's memory.
-	Flush() bool
-	// Err is why the link will carry nothing more, or nil.
+	// Err is why the link will carry nothing more, or nil. Tiles that arrived before a failure
+	// can still be read.
 	Err() error
+}
+
+// Remote is a link to a rank on another host. What Send took may wait in the link's own buffers,
+// and leave them late and in any order: see Transport.Flushed.
+type Remote interface {
+	Link
+	// Watch ends a sleep when a Send that returned false might go on. With reading it also does so
+	// when a Head, Body or ReadInto that failed might succeed.
+	Watch(w *Watch, reading bool)
 }

@@ -27,21 +27,26 @@ func TestWarmBlockingCallsAllocateNothing(t *testing.T) {
 					must(t, pg.Recv(ctx, g, small, peer, 0))
 					must(t, pg.Barrier(ctx, g))
 				}
-				// A call that goes to sleep makes a Work, which a busy machine can force at any time. So
-				// it is enough that some pass on each rank allocates nothing.
+				// A call that goes to sleep makes a Work, which a busy machine can force at any time. So the
+				// test waits for a quiet spell, in which nine passes of ten must allocate nothing.
+				const passes, spells = 100, 200
 				var before, after runtime.MemStats
-				for clean, passes := []int{0, 0}, 0; clean[0]+clean[1] < 2; passes++ {
-					if passes == 20_000 {
-						t.Fatalf("every pass allocates, the last %d times", after.Mallocs-before.Mallocs)
+				for good, spell := []int{0, 0}, 0; good[0]+good[1] < 2; spell++ {
+					clean := 0
+					for range passes {
+						runtime.ReadMemStats(&before)
+						must(t, pg.Barrier(ctx, g))
+						calls()
+						if runtime.ReadMemStats(&after); after.Mallocs == before.Mallocs {
+							clean++
+						}
 					}
-					runtime.ReadMemStats(&before)
-					must(t, pg.Barrier(ctx, g))
-					calls()
-					runtime.ReadMemStats(&after)
-					if after.Mallocs == before.Mallocs {
-						clean[g.Rank()] = 1
+					if clean >= passes*9/10 {
+						good[g.Rank()] = 1
+					} else if spell == spells {
+						t.Fatalf("the typical pass allocates: of the last %d, %d did not", passes, clean)
 					}
-					must(t, pg.AllReduce(ctx, g, clean, pg.Max))
+					must(t, pg.AllReduce(ctx, g, good, pg.Max))
 				}
 			})
 		})

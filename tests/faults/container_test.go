@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
 	"testing"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -87,6 +89,47 @@ func TestWithoutRootOrPtrace(t *testing.T) {
 	})
 }
 
+// refuseMemfd has memfd_create fail in every thread, as a sandbox's seccomp filter would.
+func (r *rank) refuseMemfd() {
+	filter := []unix.SockFilter{
+		{Code: unix.BPF_LD | unix.BPF_W | unix.BPF_ABS},
+		{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: unix.SYS_MEMFD_CREATE, Jf: 1},
+		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ERRNO | uint32(unix.EPERM)},
+		{Code: unix.BPF_RET | unix.BPF_K, K: unix.SECCOMP_RET_ALLOW},
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	r.must(unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+	program := unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+	_, _, _ = unix.Syscall(unix.SYS_SECCOMP, unix.SECCOMP_SET_MODE_FILTER, unix.SECCOMP_FILTER_FLAG_TSYNC, uintptr(unsafe.Pointer(&program)))
+	if _, err := unix.MemfdCreate("test", 0); !errors.Is(err, unix.EPERM) {
+		r.Fatalf("under the filter, memfd_create gives %v", err)
+	}
+}
+
+func TestWhereMemfdIsRefused(t *testing.T) {
+	scenario{on: pairs}.launch(t, func(r *rank) {
+		r.refuseMemfd()
+		r.init()
+		r.must(r.sum(r.g, 1<<20))
+		r.must(r.g.Close())
+	})
+}
+
+func TestAHundredGroupsFitTheUsualDescriptorLimit(t *testing.T) {
+	scenario{on: []layout{{"shm", []int{0, 0, 0, 0}}}}.run(t, func(r *rank) {
+		const groups, each = 100, 7
+		before := r.descriptors()
+		for range groups {
+			g := r.spare()
+			defer func() { r.must(g.Close()) }()
+		}
+		r.meet()
+		r.eventually("the descriptors of the set-up to be closed", func() bool { return r.descriptors() <= before+groups*each })
+		r.meet()
+	})
+}
+
 // limited runs f under a lower limit.
 func (r *rank) limited(resource int, limit uint64, f func()) {
 	var old unix.Rlimit
@@ -147,14 +190,14 @@ func TestOutOfAddressSpace(t *testing.T) {
 		if r.meet(); r.id == 1 {
 			r.limited(unix.RLIMIT_AS, uint64(r.procStatus("VmSize")+400<<10)<<10, func() {
 				_, err := r.g.NewGroup(r.Context(), r.allBut())
-				r.expect(err, pg.ErrSystem, "shared memory")
+				r.expect(err, pg.ErrSystem, "rank 1 cannot map", "shared memory", "ulimit -v")
 			})
 			r.g.Abort()
 		} else if g, err := r.g.NewGroup(r.Context(), r.allBut()); err == nil {
-			if r.sum(g, 8) == nil {
-				r.Error("the group works without rank 1")
-			}
+			r.expect(r.sum(g, 8), pg.ErrSystem, "rank 1 cannot map") // and not that it has died
 			r.must(g.Close())
+		} else if r.g.Err() == nil {
+			r.expect(err, pg.ErrSystem, "rank 1 cannot map")
 		}
 		r.expect(r.failure(r.g), pg.ErrAborted)
 		r.must(r.g.Close())

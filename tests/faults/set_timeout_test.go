@@ -38,7 +38,9 @@ func TestALoweredTimeoutIsKeptAndInherited(t *testing.T) {
 
 // The workers of a service wait for the next request for as long as it takes.
 func TestWithoutATimeoutADeathIsStillReported(t *testing.T) {
-	scenario{Job: impatient, on: pairs[:1]}.run(t, func(r *rank) {
+	s := killing(pairs[:1], 0)
+	s.Timeout = shortTimeout
+	s.run(t, func(r *rank) {
 		r.must(r.g.SetTimeout(pg.NoTimeout))
 		if r.meet(); r.id == 0 {
 			time.Sleep(shortTimeout + time.Second)

@@ -2,7 +2,7 @@ package control
 
 import (
 	"context"
-	"errors"
+	"encoding/binary"
 	"math"
 	"net"
 	"os"
@@ -46,7 +46,7 @@ func Neighbours(hosts []int, rank int) (ranks []int) {
 type Channel struct {
 	conn    net.Conn
 	forget  func()
-	process *os.File // a pidfd, if the neighbour is on this host
+	unwatch func() // It stops watching the neighbour's process, if that is on this host.
 	outbox  chan []byte
 	unsent  atomic.Int32
 	running sync.WaitGroup
@@ -54,7 +54,7 @@ type Channel struct {
 
 // NewChannel takes over conn.
 func NewChannel(conn net.Conn) *Channel {
-	c := &Channel{conn: conn, forget: forksafe.Hold(auth.Socket(conn)), outbox: make(chan []byte, outboxDepth)}
+	c := &Channel{conn: conn, unwatch: func() {}, forget: forksafe.Hold(auth.Socket(conn)), outbox: make(chan []byte, outboxDepth)}
 	if socket, ok := auth.Socket(conn).(*net.TCPConn); ok {
 		// The kernel answers these even for a process that is stopped, which is slow and not dead.
 		_ = socket.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: time.Second, Interval: time.Second, Count: math.MaxInt8})
@@ -72,11 +72,11 @@ func (c *Channel) Swap(ctx context.Context, mine []int) (theirs []int, err error
 		defer func() { _ = unix.Close(self) }()
 		mine = append(slices.Clip(mine), self)
 	}
-	if _, _, err = conn.WriteMsgUnix([]byte{0}, unix.UnixRights(mine...), nil); err != nil {
+	if _, _, err = conn.WriteMsgUnix(binary.LittleEndian.AppendUint64(nil, forksafe.Process), unix.UnixRights(mine...), nil); err != nil {
 		return nil, err
 	}
-	rights := make([]byte, unix.CmsgSpace(4*(count+1)))
-	_, n, _, _, err := conn.ReadMsgUnix(make([]byte, 1), rights)
+	process, rights := make([]byte, 8), make([]byte, unix.CmsgSpace(4*(count+1)))
+	_, n, _, _, err := conn.ReadMsgUnix(process, rights)
 	if err != nil {
 		return nil, err
 	}
@@ -87,17 +87,18 @@ func (c *Channel) Swap(ctx context.Context, mine []int) (theirs []int, err error
 		for _, fd := range theirs {
 			_ = unix.Close(fd)
 		}
-		return nil, fault.New(fault.ErrSystem, "too many open files to share memory with a neighbour; raise `ulimit -n`")
+		return nil, fault.New(fault.ErrSystem, "has too many open files to share memory with a neighbour; raise `ulimit -n`")
 	}
 	if len(theirs) > count {
-		c.process = os.NewFile(uintptr(theirs[count]), "pidfd")
+		// What the neighbour said before it died is still read.
+		c.unwatch = watchProcess(binary.LittleEndian.Uint64(process), theirs[count], func() { _ = conn.CloseRead() })
 	}
 	return theirs[:count], nil
 }
 
-// Start calls heard for each message, and then ended once, when the neighbour is gone or Close
+// Start calls receive for each message, and then ended once, when the neighbour is gone or Close
 // is called.
-func (c *Channel) Start(heard func(*Message), ended func(error)) {
+func (c *Channel) Start(receive func(*Message), ended func(error)) {
 	c.running.Go(c.write)
 	c.running.Go(func() {
 		for {
@@ -106,32 +107,15 @@ func (c *Channel) Start(heard func(*Message), ended func(error)) {
 				ended(err)
 				return
 			}
-			heard(&m)
+			receive(&m)
 		}
 	})
-	if c.process != nil {
-		c.running.Go(c.watchProcess)
-	}
 }
 
 func (c *Channel) write() {
 	for frame := range c.outbox {
 		_, _ = c.conn.Write(frame) // the reader reports a broken connection
 		c.unsent.Add(-1)
-	}
-}
-
-func (c *Channel) watchProcess() {
-	raw, err := c.process.SyscallConn()
-	if err != nil {
-		return
-	}
-	err = raw.Read(func(fd uintptr) bool {
-		ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
-		return ready > 0
-	})
-	if err == nil {
-		_ = c.conn.(*net.UnixConn).CloseRead() // what it said before it died is still read
 	}
 }
 
@@ -194,10 +178,8 @@ func (c *Channel) Silence() (silence time.Duration) {
 func (c *Channel) Close() error {
 	close(c.outbox)
 	c.forget()
+	c.unwatch()
 	err := c.conn.Close()
-	if c.process != nil {
-		err = errors.Join(err, c.process.Close())
-	}
 	c.running.Wait()
 	return err
 }

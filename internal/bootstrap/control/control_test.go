@@ -17,7 +17,7 @@ import (
 
 // FuzzDecode checks that any bytes give an error, or a message that can be passed on unchanged.
 func FuzzDecode(f *testing.F) {
-	f.Add(encode(Message{Progress: []Progress{{VCI: 1, Seq: 2, Chain: 1<<64 - 1}}}))
+	f.Add(encode(Message{Progress: []Progress{{VCI: 1, Seq: 2, Hash: 1<<64 - 1}}}))
 	f.Add(encode(Message{Failure: &Failure{Class: 3, Text: "rank 1 died", Lost: []int{1}}}))
 	f.Add(encode(Message{Closing: &record.Rank{VCIs: []record.VCI{{Last: []record.Call{{Seq: 1, Text: "barrier"}}}}}}))
 	f.Add(encode(Message{Closed: true})[:9])

@@ -5,7 +5,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"slices"
 
+	"github.com/gompi/gompi/internal/base/fault"
 	"github.com/gompi/gompi/internal/observe/record"
 )
 
@@ -26,9 +28,9 @@ type Message struct {
 
 // Progress is the hash of all calls on a VCI up to Seq.
 type Progress struct {
-	VCI   int    `json:"vci"`
-	Seq   uint64 `json:"seq"`
-	Chain uint64 `json:"chain,string"`
+	VCI  int    `json:"vci"`
+	Seq  uint64 `json:"seq"`
+	Hash uint64 `json:"hash,string"`
 }
 
 // Failure is an error on its way to another rank. Class indexes fault.Classes.
@@ -37,6 +39,20 @@ type Failure struct {
 	Text  string `json:"text"`
 	// Lost lists the ranks that are known to be dead or cut off.
 	Lost []int `json:"lost,omitempty"`
+}
+
+// NewFailure describes err for another rank.
+func NewFailure(err error) *Failure {
+	return &Failure{Class: slices.Index(fault.Classes, fault.Class(err)), Text: fault.Text(err)}
+}
+
+// Err is the error that f describes.
+func (f *Failure) Err() error {
+	class := fault.ErrSystem
+	if f.Class >= 0 && f.Class < len(fault.Classes) {
+		class = fault.Classes[f.Class]
+	}
+	return fault.New(class, "%s", f.Text)
 }
 
 func encode(value any) []byte {

@@ -1,6 +1,6 @@
 // Package host runs plans on host memory.
 //
-// The executor takes a call round by round and step by step. For each step it
+// The executor takes each round of a call step by step (step.go). For each step it
 //
 //  1. claims a shared slot, if the step has readers on this host,
 //  2. waits for every source, and checks that its sender made the same call,
@@ -8,6 +8,11 @@
 //  4. publishes the slot, releases the sources, and sends to other hosts.
 //
 // It never blocks. Advance stops at the first thing that is not there yet and resumes from it.
+//
+// Between hosts a round spends most of its time waiting for the network, so the executor then
+// begins later rounds, up to the plan's Window. The oldest round always goes first, and no round
+// overtakes another. The tiles of different rounds can then reach a link in any order, which
+// inbox.go undoes.
 package host
 
 import (
@@ -16,18 +21,13 @@ import (
 	"github.com/gompi/gompi/internal/data/dtype"
 	"github.com/gompi/gompi/internal/data/reduce"
 	"github.com/gompi/gompi/internal/link"
-	"github.com/gompi/gompi/internal/link/fabric"
+	"github.com/gompi/gompi/internal/link/linkset"
 	"github.com/gompi/gompi/internal/planning/algo"
 	"github.com/gompi/gompi/internal/planning/plan"
 )
 
-const (
-	// visitBytes bounds one Advance, so that other lanes and an abort get their turn.
-	visitBytes = 2 << 20
-	// absorbEvery is how many fruitless visits pass between looks at sockets that the current
-	// step does not need.
-	absorbEvery = 32
-)
+// visitBytes bounds one Advance, so that other lanes and an abort get their turn.
+const visitBytes = 2 << 20
 
 // Operand is where the executor finds the call's input or output: the caller's host buffer, or a
 // window on a device buffer that holds each block's bytes from Base on.
@@ -45,42 +45,60 @@ type Executor struct {
 	Layout  call.Layout
 
 	header   link.Header
-	streams  bool // the output is too large to stay in the cache
+	streams  bool // The output is too large to stay in the cache.
 	spec     reduce.Spec
-	operands [2]Operand // by plan.Place
-	round    int
-	endRound int
-	step     int
-	position position
-	stalls   int
-	err      error
+	operands [2]Operand // Indexed by plan.Place.
 
+	// rounds holds those that are under way, oldest first. Its spare capacity is reused.
+	rounds    []*round
+	nextRound int // The first round that has not begun.
+	endRound  int // The operands hold the rounds before this one.
+	budget    int // What is left of visitBytes.
+	err       error
+
+	inbox inbox
+	// sending has, for each peer on another host, the round whose tile its link has taken in part.
+	sending    []*round
+	tiles      pool
 	srcs, dsts [][]byte
-	scratch    []byte
-	bounces    [][]byte
-	bounced    int
+}
+
+// round is how far the executor has come with one tile of every block.
+type round struct {
+	number, step int
+	scratch      []byte
+
+	// The other fields describe the current step.
+	arrived  int      // The sources before this one are there.
+	folded   bool     // Only the sends to other hosts remain.
+	result   []byte   // This is what goes to other hosts.
+	unsent   []int    // These ranks have yet to be sent the result.
+	borrowed [][]byte // These tiles go back to the pool when the step ends.
 }
 
 // New makes an executor whose tiles are at most maxTile bytes. It calls chosen when it first
 // uses a plan.
-func New(f *fabric.Fabric, t *algo.Topology, maxTile int, chosen func(*call.Signature, *Program)) *Executor {
-	return &Executor{planner: planner{fabric: f, topology: t, maxTile: maxTile, programs: map[programKey]*Program{}, chosen: chosen}}
+func New(links *linkset.Set, t *algo.Topology, maxTile int, chosen func(*call.Signature, *Program)) *Executor {
+	x := &Executor{planner: planner{links: links, topology: t, maxTile: maxTile, programs: map[programKey]*Program{}, chosen: chosen}}
+	if t.Hosts() > 1 {
+		x.inbox.peers, x.sending = make([]inboxPeer, t.Size()), make([]*round, t.Size())
+	}
+	return x
 }
 
-// Begin makes c the current call, on its own buffers, from the given step of the first round. Its tiles carry chain, the hash of all
-// calls so far, and a tile that arrives with another is an error.
-func (x *Executor) Begin(c *call.Call, chain uint64, firstStep int) {
+// Begin makes c the current call, on its own buffers. The express path has already run the steps
+// of the first round before resumeStep. Tiles carry hash, which covers all calls so far, and a
+// tile that arrives with another is an error.
+func (x *Executor) Begin(c *call.Call, hash uint64, resumeStep int) {
 	x.Program = x.program(&c.Signature)
-	x.Layout.Set(c, x.fabric.Size, x.Program.Plan.Parts)
-	// A reduction has just read the lines that it writes.
+	x.Layout.Set(c, x.links.Size, x.Program.Plan.Parts)
+	// A reduction has just read the lines that it writes, so they are in the cache anyway.
 	x.streams = c.Out.Bytes() >= reduce.StreamingBytes && !c.Kind.Reduces()
-	x.header = link.Header{Key: chain}
+	x.header = link.Header{Key: hash}
 	x.spec = reduce.Spec{Type: c.Type, Op: c.Op, Scale: c.Scale}
-	x.round, x.step, x.position = 0, firstStep, position{}
 	x.Bind(Operand{Memory: &c.In, Cuts: &x.Layout.In}, Operand{Memory: &c.Out, Cuts: &x.Layout.Out}, x.Rounds())
-	if need := x.Program.Plan.Scratch * x.scratchStride(); need > len(x.scratch) {
-		x.scratch = make([]byte, need)
-	}
+	x.rounds, x.nextRound = x.rounds[:0], 0
+	x.beginRound().step = resumeStep
 }
 
 // Rounds is the number of rounds of the current call.
@@ -94,94 +112,100 @@ func (x *Executor) Bind(in, out Operand, endRound int) {
 // Advance does what can be done without waiting. It reports whether anything happened, and
 // whether the bound rounds are finished. After an error it does nothing more.
 func (x *Executor) Advance() (moved, finished bool, err error) {
-	steps, budget := x.Program.steps, visitBytes
-	for ; x.round < x.endRound; x.round, x.step = x.round+1, 0 {
-		for ; x.step < len(steps); x.step++ {
-			s := &steps[x.step]
-			total := x.Layout.Length(s.Step)
-			size := min(x.Program.Tile, total-x.round*x.Program.Tile)
-			if size <= 0 && x.round > 0 {
-				continue
-			}
-			if budget <= 0 {
-				return true, false, nil
-			}
-			if x.err != nil || !x.run(s, size, total) {
-				return x.stalled() || moved, false, x.err
-			}
-			x.position, x.stalls, moved = position{}, 0, true
-			budget -= size*len(s.Src) + 256
+	moved, x.budget = x.links.Poll(), visitBytes
+	for x.err == nil && x.budget > 0 {
+		before := x.budget
+		x.advanceRounds()
+		if x.mayBeginRound() {
+			limit := x.limit(len(x.rounds))
+			x.advanceRound(x.beginRound(), limit)
+			x.retireRounds()
+		}
+		if x.budget == before {
+			break
+		}
+		moved, x.inbox.stalls = true, 0
+		if len(x.rounds) == 0 && x.nextRound == x.endRound {
+			break
 		}
 	}
-	return true, true, nil
+	if x.err == nil && len(x.rounds) == 0 && x.nextRound == x.endRound {
+		finished = x.links.Flushed()
+	}
+	if x.err == nil && !moved && !finished {
+		moved = x.setTilesAside()
+	}
+	return moved || finished, finished, x.err
 }
 
-// stalled keeps sockets flowing: a plan counts on plan.Depth tiles of room in each link, and the
-// kernel may have less.
-func (x *Executor) stalled() (moved bool) {
-	if x.stalls++; x.position.folded || x.stalls%absorbEvery == 0 {
-		for _, peer := range x.Program.sockets {
-			if conn := x.fabric.Existing(peer); conn != nil && conn.Absorb(x.socketRoom()) {
-				moved = true
-			}
-		}
+func (x *Executor) advanceRounds() {
+	for i, r := range x.rounds {
+		x.advanceRound(r, x.limit(i))
 	}
-	return moved
+	x.retireRounds()
 }
 
-func (x *Executor) socketRoom() int { return plan.Depth * (x.Program.Tile + 64) }
+// limit is the first step that the round at index i may not take, since an older one has not.
+func (x *Executor) limit(i int) int {
+	if i == 0 {
+		return len(x.Program.steps)
+	}
+	return x.rounds[i-1].step
+}
 
-// Watch prepares a sleep that ends when the current step might go on.
-func (x *Executor) Watch(w *link.Watch) {
-	x.fabric.Shared.Sleep(w)
-	x.stalls = absorbEvery - 1
-	if x.round == x.endRound {
-		return
-	}
-	for _, peer := range x.Program.sockets {
-		if conn := x.fabric.Existing(peer); conn != nil {
-			conn.Watch(w, x.socketRoom())
+// advanceRound takes a round's steps up to limit, for as long as none has to wait.
+func (x *Executor) advanceRound(r *round, limit int) {
+	for ; r.step < limit && x.budget > 0 && x.err == nil; r.step++ {
+		s := &x.Program.steps[r.step]
+		total := x.Layout.Length(s.Step)
+		size := min(x.Program.Tile, total-r.number*x.Program.Tile)
+		if size <= 0 && r.number > 0 {
+			x.budget--
+			continue
 		}
-	}
-	for _, peer := range x.Program.steps[x.step].sockets {
-		if conn := x.fabric.Existing(peer); conn != nil {
-			conn.Watch(w, 0)
+		if !x.run(r, s, size, total) {
+			return
 		}
+		r.arrived, r.folded, r.result, r.borrowed = 0, false, nil, x.tiles.putAll(r.borrowed)
+		x.budget -= size*len(s.Src) + 256
 	}
 }
 
-// WaitingFor appends the ranks whose tiles or room the current step lacks.
-func (x *Executor) WaitingFor(ranks []int) []int {
-	if x.round == x.endRound {
-		return ranks
+func (x *Executor) mayBeginRound() bool {
+	under := len(x.rounds)
+	return x.nextRound < x.endRound && (under == 0 || under < x.Program.Plan.Window && x.limit(under) > 0)
+}
+
+func (x *Executor) beginRound() *round {
+	under := len(x.rounds)
+	if under == cap(x.rounds) || x.rounds[:under+1][under] == nil {
+		x.rounds = append(x.rounds, new(round))
 	}
-	s := &x.Program.steps[x.step]
-	if x.position.folded {
-		return append(ranks, s.sockets[x.position.flushed])
+	x.rounds = x.rounds[:under+1]
+	r := x.rounds[under]
+	r.number, r.step = x.nextRound, 0
+	x.nextRound++
+	if need := x.Program.Plan.Scratch * x.scratchStride(); need > len(r.scratch) {
+		r.scratch = make([]byte, need)
 	}
-	before := len(ranks)
-	for _, ref := range s.Src[x.position.arrived:] {
-		if peer := int(ref.Index); ref.Place == plan.Peer {
-			if local := x.fabric.Local(peer); local == nil || local.Head() == nil {
-				ranks = append(ranks, peer)
-			}
-		}
+	return r
+}
+
+// retireRounds moves the finished rounds, which are the oldest, to the spare capacity.
+func (x *Executor) retireRounds() {
+	for len(x.rounds) > 0 && x.rounds[0].step == len(x.Program.steps) {
+		finished, last := x.rounds[0], len(x.rounds)-1
+		copy(x.rounds, x.rounds[1:])
+		x.rounds[last], x.rounds = finished, x.rounds[:last]
+		x.budget--
 	}
-	if len(ranks) == before {
-		for peer := range x.fabric.Size {
-			if local := x.fabric.Local(peer); local != nil && local.Unread() {
-				ranks = append(ranks, peer)
-			}
-		}
-	}
-	return ranks
 }
 
 func (x *Executor) scratchStride() int { return min(x.Program.Tile, x.Layout.Longest) }
 
 func (x *Executor) divisor(s *step) int {
 	if s.Final && x.spec.Op == dtype.Avg {
-		return x.fabric.Size
+		return x.links.Size
 	}
 	return 1
 }

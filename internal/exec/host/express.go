@@ -36,25 +36,25 @@ type expressStep struct {
 // Compile makes e the express form of a checked call, reusing its memory, if there is one. The
 // executor must be idle.
 func (x *Executor) Compile(e *Express, c *call.Call) bool {
-	if x.topology.Hosts() > 1 || x.fabric.Size > expressRanks {
+	if x.topology.Hosts() > 1 || x.links.Size > expressRanks {
 		return false
 	}
 	if x.Begin(c, 0, 0); x.Rounds() > 1 {
 		return false
 	}
-	e.lane, e.spec, e.steps = x.fabric.Shared, x.spec, e.steps[:0]
+	e.lane, e.spec, e.steps = x.links.Shared, x.spec, e.steps[:0]
 	for i := range x.Program.steps {
 		s := &x.Program.steps[i]
 		compiled := expressStep{count: len(s.Src), readers: s.readers, spent: s.spent, size: x.Layout.Length(s.Step), out: -1, folds: s.folds}
 		for k, ref := range s.Src {
 			if ref.Place == plan.Peer {
-				compiled.sources[k] = x.fabric.Local(int(ref.Index))
+				compiled.sources[k] = x.links.Local(int(ref.Index))
 			} else {
-				compiled.in = x.offset(ref)
+				compiled.in = x.offset(0, ref)
 			}
 		}
 		for _, ref := range s.stores {
-			compiled.out = x.offset(ref)
+			compiled.out = x.offset(0, ref)
 		}
 		if s.folds {
 			e.spec.Divisor = x.divisor(s)
@@ -65,8 +65,8 @@ func (x *Executor) Compile(e *Express, c *call.Call) bool {
 }
 
 // Run takes the steps for as long as none has to wait more than spins polls. It gives how many it
-// took, and whether that was all. chain is as for Begin.
-func (e *Express) Run(in, out unsafe.Pointer, chain uint64, spins int) (taken int, all bool) {
+// took, and whether that was all. hash is as for Begin.
+func (e *Express) Run(in, out unsafe.Pointer, hash uint64, spins int) (taken int, all bool) {
 	var sources [expressRanks][]byte
 	for i := range e.steps {
 		s := &e.steps[i]
@@ -80,7 +80,7 @@ func (e *Express) Run(in, out unsafe.Pointer, chain uint64, spins int) (taken in
 		for k, from := range s.sources[:s.count] {
 			if from == nil {
 				sources[k] = bytesAt(in, s.in, s.size)
-			} else if h := from.AwaitHead(spins); h != nil && h.Key == chain && int(h.Size) == s.size {
+			} else if h := from.AwaitHead(spins); h != nil && h.Key == hash && int(h.Size) == s.size {
 				sources[k], _ = from.Body()
 			} else {
 				return i, false
@@ -93,7 +93,7 @@ func (e *Express) Run(in, out unsafe.Pointer, chain uint64, spins int) (taken in
 			e.write(s, sources[:s.count], out, slot)
 		}
 		if len(s.readers) > 0 {
-			e.lane.Publish(s.readers, &link.Header{Key: chain, Total: uint64(s.size)}, slot)
+			e.lane.Publish(s.readers, &link.Header{Key: hash, Total: uint64(s.size)}, slot)
 		}
 		for _, from := range s.sources[:s.count] {
 			if from != nil {

@@ -4,7 +4,7 @@ import (
 	"slices"
 
 	"github.com/gompi/gompi/internal/data/call"
-	"github.com/gompi/gompi/internal/link/fabric"
+	"github.com/gompi/gompi/internal/link/linkset"
 	"github.com/gompi/gompi/internal/link/shm"
 	"github.com/gompi/gompi/internal/planning/algo"
 	"github.com/gompi/gompi/internal/planning/plan"
@@ -14,26 +14,31 @@ import (
 type Program struct {
 	Plan *plan.Plan
 	// Tile is the bytes of each block that one round handles, the same on all ranks.
-	Tile    int
-	steps   []step
-	sockets []int // the peers on other hosts that it hears from
+	Tile  int
+	steps []step
+	// localSenders and remoteSenders are the ranks whose tiles it takes, on this host and on others.
+	localSenders, remoteSenders []int
 }
 
+// step is a plan's step with its destinations sorted by where they are.
 type step struct {
 	*plan.Step
-	stores  []plan.Ref  // destinations in this rank's memory
-	readers []*shm.Link // destinations on this host
-	sockets []int       // destinations on other hosts
-	partial []bool
+	stores        []plan.Ref  // These are in this rank's memory.
+	readers       []*shm.Link // These are on this host.
+	remoteReaders []int       // These are on other hosts.
+	partial       []bool
 	// spent is a source on this host whose tile the result may overwrite, on its way to one reader.
-	spent *shm.Link
+	spent     *shm.Link
+	spentRank int
 	// folds is false for a plain copy.
 	folds bool
+	// receivesOnly marks a copy from one peer to one block, which a link can make by itself.
+	receivesOnly bool
 }
 
 // planner finds the program for a call, from caches where it can.
 type planner struct {
-	fabric   *fabric.Fabric
+	links    *linkset.Set
 	topology *algo.Topology
 	maxTile  int
 	recent   [16]shaped
@@ -71,7 +76,7 @@ func (p *planner) program(s *call.Signature) *Program {
 		if len(p.programs) == mostPrograms {
 			clear(p.programs)
 		}
-		recent.program = p.compile(key.algorithm.Plan(p.topology, s.Kind, s.Root, p.fabric.Rank), s.Kind)
+		recent.program = p.compile(key.algorithm.Plan(p.topology, s.Kind, s.Root, p.links.Rank), s.Kind)
 		p.programs[key] = recent.program
 		p.chosen(s, recent.program)
 	}
@@ -80,46 +85,49 @@ func (p *planner) program(s *call.Signature) *Program {
 
 func (p *planner) compile(source *plan.Plan, kind plan.Kind) *Program {
 	program := &Program{Plan: source, Tile: min(source.Tile, p.maxTile), steps: make([]step, len(source.Steps))}
+	var senders []int
 	for i := range source.Steps {
-		s := &program.steps[i]
-		s.Step = &source.Steps[i]
-		s.folds = kind.Reduces() && (len(s.Src) > 1 || s.Final)
-		for _, ref := range s.Src {
-			s.partial = append(s.partial, ref.Partial)
-			if peer := int(ref.Index); ref.Place == plan.Peer && p.fabric.Local(peer) == nil {
-				program.sockets = append(program.sockets, peer)
+		program.steps[i] = p.compileStep(&source.Steps[i], kind)
+		for _, ref := range source.Steps[i].Src {
+			if ref.Place == plan.Peer {
+				senders = append(senders, int(ref.Index))
 			}
-		}
-		if !slices.Contains(s.partial, true) {
-			s.partial = nil
-		}
-		for _, ref := range s.Dst {
-			if peer := int(ref.Index); ref.Place != plan.Peer {
-				s.stores = append(s.stores, ref)
-			} else if local := p.fabric.Local(peer); local != nil {
-				s.readers = append(s.readers, local)
-			} else {
-				s.sockets = append(s.sockets, peer)
-				p.fabric.Remote(peer)
-			}
-		}
-		if len(s.readers) == 1 && len(s.sockets) == 0 {
-			s.spent = p.localSource(s.Src)
 		}
 	}
-	slices.Sort(program.sockets)
-	program.sockets = slices.Compact(program.sockets)
-	for _, peer := range program.sockets {
-		p.fabric.Remote(peer) // all connections are made at once
+	slices.Sort(senders)
+	for _, peer := range slices.Compact(senders) {
+		if p.links.Local(peer) != nil {
+			program.localSenders = append(program.localSenders, peer)
+		} else {
+			program.remoteSenders = append(program.remoteSenders, peer)
+			p.links.Remote(peer) // All of a plan's connections are made at once.
+		}
 	}
 	return program
 }
 
-func (p *planner) localSource(sources []plan.Ref) *shm.Link {
-	for _, ref := range sources {
-		if ref.Place == plan.Peer && p.fabric.Local(int(ref.Index)) != nil {
-			return p.fabric.Local(int(ref.Index))
+func (p *planner) compileStep(source *plan.Step, kind plan.Kind) step {
+	s := step{Step: source, folds: kind.Reduces() && (len(source.Src) > 1 || source.Final)}
+	if slices.ContainsFunc(s.Src, func(ref plan.Ref) bool { return ref.Partial }) {
+		for _, ref := range s.Src {
+			s.partial = append(s.partial, ref.Partial)
 		}
 	}
-	return nil
+	for _, ref := range s.Dst {
+		if peer := int(ref.Index); ref.Place != plan.Peer {
+			s.stores = append(s.stores, ref)
+		} else if local := p.links.Local(peer); local != nil {
+			s.readers = append(s.readers, local)
+		} else {
+			s.remoteReaders = append(s.remoteReaders, peer)
+			p.links.Remote(peer)
+		}
+	}
+	s.receivesOnly = len(s.Src) == 1 && s.Src[0].Place == plan.Peer && len(s.Dst) == 1 && len(s.stores) == 1 && !s.folds
+	isLocal := func(ref plan.Ref) bool { return ref.Place == plan.Peer && p.links.Local(int(ref.Index)) != nil }
+	if i := slices.IndexFunc(s.Src, isLocal); i >= 0 && len(s.readers) == 1 && len(s.remoteReaders) == 0 {
+		s.spentRank = int(s.Src[i].Index)
+		s.spent = p.links.Local(s.spentRank)
+	}
+	return s
 }

@@ -21,10 +21,11 @@ import (
 
 	"github.com/gompi/gompi/internal/base/fault"
 	"github.com/gompi/gompi/internal/base/fifo"
+	"github.com/gompi/gompi/internal/base/list"
 	"github.com/gompi/gompi/internal/data/call"
 	"github.com/gompi/gompi/internal/exec/device"
 	"github.com/gompi/gompi/internal/link"
-	"github.com/gompi/gompi/internal/link/fabric"
+	"github.com/gompi/gompi/internal/link/linkset"
 	"github.com/gompi/gompi/internal/planning/plan"
 	"github.com/gompi/gompi/work"
 )
@@ -70,12 +71,16 @@ type Transfer struct {
 
 	onDevice bool
 	id       uint32
-	total    int // of the message
-	loaded   int // of a send from a device
-	moved    int
-	shared   bool     // by CUDA IPC
-	message  *message // that a receive matched
-	// The watchdog's notes.
+	total    int      // The bytes of the message.
+	loaded   int      // The bytes of it that are on their way, to a link or to a device.
+	moved    int      // The bytes of it that have got there.
+	shared   bool     // It goes by CUDA IPC.
+	message  *message // The message that a receive has matched.
+
+	unfinished, posted list.Node[*Transfer]
+	serial             uint64 // A receive's place in the order of posting.
+
+	// Overdue keeps these.
 	quietSince time.Time
 	quietAt    int
 	lookedAt   time.Time
@@ -90,7 +95,7 @@ type Engine struct {
 	// Pending is the number of unfinished transfers.
 	Pending int
 
-	fabric   *fabric.Fabric
+	links    *linkset.Set
 	tile     int
 	credit   int
 	finished func(*Transfer)
@@ -99,15 +104,13 @@ type Engine struct {
 	known    []*peer
 	arrivals uint32
 
-	posted  fifo.Queue[*Transfer] // receives that have no message
-	anyRank int                   // those of them that take any sender
-	early   fifo.Queue[*message]  // messages that have no receive
-	matched fifo.Queue[*Transfer] // receives that wait for their stream or their eager data
-	stores  fifo.Queue[copying]
-	// matching is in none of those for a moment, in which its buffer may fault.
-	matching *Transfer
-	onDevice int
-	closing  bool
+	unfinished list.List[*Transfer]
+	posted     postedReceives
+	early      earlyMessages
+	matched    fifo.Queue[*Transfer] // These receives wait for their stream or their eager data.
+	stores     fifo.Queue[copying]
+	onDevice   int
+	closing    bool
 
 	spareTransfers []*Transfer
 	spareMessages  []*message
@@ -116,8 +119,8 @@ type Engine struct {
 }
 
 // New makes an engine that sends tiles of at most tile bytes, and calls finished for each transfer.
-func New(f *fabric.Fabric, tile int, finished func(*Transfer)) *Engine {
-	e := &Engine{fabric: f, tile: tile, credit: max(earlyBytes/f.Size, leastCredit), finished: finished, peers: make([]*peer, f.Size)}
+func New(f *linkset.Set, tile int, finished func(*Transfer)) *Engine {
+	e := &Engine{links: f, tile: tile, credit: max(earlyBytes/f.Size, leastCredit), finished: finished, peers: make([]*peer, f.Size)}
 	for rank := range f.Size {
 		if f.Local(rank) != nil {
 			e.peer(rank)
@@ -152,6 +155,7 @@ func take[T any](spares *[]*T) *T {
 // Post starts a transfer. A small one may finish at once.
 func (e *Engine) Post(t *Transfer) {
 	e.Pending++
+	e.unfinished.Push(&t.unfinished, t)
 	if t.onDevice {
 		e.onDevice++
 	}
@@ -169,7 +173,7 @@ func (e *Engine) Post(t *Transfer) {
 // Advance does what can be done without waiting. With drain it also reads the connections from
 // which nothing is expected. After an error it does nothing more.
 func (e *Engine) Advance(drain bool) (moved bool, err error) {
-	e.moved = false
+	e.moved = e.links.Poll()
 	e.meetArrivals()
 	for _, p := range e.known {
 		if e.err == nil && (p.local || drain || e.expects(p)) {
@@ -192,10 +196,10 @@ func (e *Engine) Advance(drain bool) (moved bool, err error) {
 
 // meetArrivals makes peers of the ranks that have connected.
 func (e *Engine) meetArrivals() {
-	if arrivals := e.fabric.Arrivals(); arrivals != e.arrivals {
+	if arrivals := e.links.Arrivals(); arrivals != e.arrivals {
 		e.arrivals = arrivals
 		for rank := range e.peers {
-			if e.fabric.Existing(rank) != nil {
+			if e.links.Existing(rank) != nil {
 				e.peer(rank)
 			}
 		}
@@ -204,7 +208,7 @@ func (e *Engine) meetArrivals() {
 
 // Busy reports whether Advance has anything to look after.
 func (e *Engine) Busy() bool {
-	if e.Pending > 0 || e.err != nil {
+	if e.Pending > 0 || e.err != nil || !e.links.Flushed() {
 		return true
 	}
 	for _, p := range e.known {
@@ -217,21 +221,21 @@ func (e *Engine) Busy() bool {
 
 // Watch prepares a sleep that ends when Advance might do something.
 func (e *Engine) Watch(w *link.Watch) {
-	e.fabric.Shared.Sleep(w)
+	e.links.Watch(w)
 	if e.onDevice > 0 {
 		w.Within(0)
 	}
 	blocked := slices.ContainsFunc(e.known, func(p *peer) bool { return p.local && p.blocked })
 	for _, p := range e.known {
-		if conn := e.fabric.Existing(p.rank); conn != nil && (e.expects(p) || p.hasOutput()) {
-			conn.Watch(w, 2*link.MaxTile)
-		} else if blocked && p.local && e.fabric.Local(p.rank).Unread() {
-			e.fabric.Local(p.rank).Nudge() // it holds slots, and may have no reason to look
+		if remote := e.links.Existing(p.rank); remote != nil && (e.expects(p) || p.hasOutput()) {
+			remote.Watch(w, true)
+		} else if blocked && p.local && e.links.Local(p.rank).Unread() {
+			e.links.Local(p.rank).Bell().Ring() // It holds slots, and may have no reason to look.
 		}
 	}
 }
 
-func (e *Engine) expects(p *peer) bool { return p.needed() || p.receives+p.lent+e.anyRank > 0 }
+func (e *Engine) expects(p *peer) bool { return p.needed() || p.receives+p.lent+e.posted.anyRank > 0 }
 
 func (e *Engine) finish(t *Transfer, err error) {
 	if t.Done.Load() {
@@ -239,6 +243,7 @@ func (e *Engine) finish(t *Transfer, err error) {
 	}
 	t.Result.Err = err
 	e.Pending--
+	e.unfinished.Remove(&t.unfinished)
 	if t.onDevice && e.err == nil {
 		e.onDevice--
 		e.Courier.Finish(t.Device)
@@ -261,11 +266,13 @@ func (e *Engine) Fail(err error) {
 	if e.Courier != nil {
 		e.Courier.Abort()
 	}
-	e.each(func(t *Transfer) { e.finish(t, err) })
+	for t := range e.unfinished.All() {
+		e.finish(t, err)
+	}
 }
 
-// Farewell tells the ranks that connected in the last moments of an orderly close.
-func (e *Engine) Farewell() {
+// FinishLatePeers sends the finish frame to ranks that connected in the last moments of a close.
+func (e *Engine) FinishLatePeers() {
 	e.meetArrivals()
 	for _, p := range e.known {
 		if p.finishing && p.link != nil && !p.sending() {
@@ -282,12 +289,15 @@ func (e *Engine) Close() {
 		if t.onDevice {
 			return nil
 		}
-		return fault.New(fault.ErrClosed, "rank %d closed the group before any message matched its %s", e.fabric.Rank, t)
+		return fault.New(fault.ErrClosed, "rank %d closed the group before any message matched its %s", e.links.Rank, t)
 	})
-	for e.early.Len() > 0 {
-		e.refuse(e.early.Pop())
+	for m := range e.early.all.All() {
+		e.early.remove(m)
+		e.refuse(m)
 	}
-	e.each(func(t *Transfer) { t.Awaited = true })
+	for t := range e.unfinished.All() {
+		t.Awaited = true
+	}
 	for _, p := range e.known {
 		p.finishing = true
 	}

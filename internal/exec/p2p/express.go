@@ -16,7 +16,7 @@ func (e *Engine) Express(c *call.Plain, vci, spins int) (bytes int, done bool) {
 	if e.Pending > 0 || uint(c.Rank) >= uint(len(e.peers)) || uint(c.Tag) > math.MaxInt32 {
 		return 0, false
 	}
-	p, with := e.peers[c.Rank], e.fabric.Local(c.Rank)
+	p, with := e.peers[c.Rank], e.links.Local(c.Rank)
 	if with == nil || p.gone != nil {
 		return 0, false
 	}
@@ -31,7 +31,7 @@ func (e *Engine) Express(c *call.Plain, vci, spins int) (bytes int, done bool) {
 		}
 		return c.InBytes, done
 	}
-	if e.early.Len() > 0 {
+	if !e.early.byKey.Empty() {
 		return 0, false
 	}
 	h := with.AwaitHead(spins)

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/base/list"
 	"github.com/gompi/gompi/internal/data/call"
 	"github.com/gompi/gompi/internal/data/dtype"
 	"github.com/gompi/gompi/internal/link"
@@ -22,10 +23,9 @@ type message struct {
 	buffered         bool // in data: it is eager, and no receive could take it as it came
 	data             []byte
 	receive          *Transfer
-}
 
-func (t *Transfer) takes(m *message) bool {
-	return t.Tag == m.tag && t.VCI == m.vci && (t.Peer == m.source || t.Peer == call.AnyRank)
+	early      list.Node[*message]
+	earlyByKey [2]list.Node[*message]
 }
 
 // acceptsType lets plain bytes, on either side, stand for anything.
@@ -45,19 +45,23 @@ func (m *message) elements(receive *Transfer) string {
 }
 
 func (e *Engine) postReceive(t *Transfer) {
-	for i, m := range e.early.Items() {
-		if t.takes(m) {
-			e.match(t, e.early.Remove(i))
-			return
-		}
+	if m := e.early.oldestFor(t); m != nil {
+		e.early.remove(m)
+		e.match(t, m)
+		return
 	}
-	e.posted.Push(t)
+	e.posted.add(t)
 	e.countPosted(t, 1)
+}
+
+func (e *Engine) unpost(t *Transfer) {
+	e.posted.remove(t)
+	e.countPosted(t, -1)
 }
 
 func (e *Engine) countPosted(t *Transfer, change int) {
 	if t.Peer == call.AnyRank {
-		e.anyRank += change
+		e.posted.anyRank += change
 	} else {
 		e.peer(t.Peer).receives += change
 	}
@@ -81,10 +85,9 @@ func (e *Engine) start(p *peer, h *link.Header) bool {
 	if m.arrived < m.total {
 		p.incoming[m.id] = m
 	}
-	var t *Transfer
-	if i := slices.IndexFunc(e.posted.Items(), func(t *Transfer) bool { return t.takes(m) }); i >= 0 {
-		t = e.posted.Remove(i)
-		e.countPosted(t, -1)
+	t := e.posted.oldestFor(m)
+	if t != nil {
+		e.unpost(t)
 	}
 	m.buffered = eager && (t == nil || t.onDevice || m.arrived > 0 || m.total == 0)
 	if t != nil && eager && !t.onDevice && m.arrived == m.total {
@@ -107,17 +110,17 @@ func (e *Engine) start(p *peer, h *link.Header) bool {
 		if cap(m.data) > 2*len(m.data)+messageCost {
 			m.data = append([]byte(nil), m.data...) // credit does not cover a recycled buffer's spare room
 		}
-		e.early.Push(m)
+		e.early.add(m)
 	}
 	return e.err == nil
 }
 
 func (e *Engine) match(t *Transfer, m *message) {
-	t.message, t.total, m.receive, e.matching = m, m.total, t, t
+	t.message, t.total, m.receive = m, m.total, t
 	t.Result.Source, t.Result.Count = m.source, m.total/t.Type.Size()
 	if m.total > t.Out.Bytes() || !t.acceptsType(m) {
 		e.fail(fault.New(fault.ErrMismatch, "rank %d sent %d %s with tag %d, which does not fit rank %d's %s",
-			m.source, m.total/m.typ.Size(), m.elements(t), m.tag, e.fabric.Rank, t))
+			m.source, m.total/m.typ.Size(), m.elements(t), m.tag, e.links.Rank, t))
 	}
 	if m.arrived < m.total {
 		e.peers[m.source].cleared++
@@ -125,7 +128,6 @@ func (e *Engine) match(t *Transfer, m *message) {
 	if e.err != nil || !e.proceed(t) {
 		e.matched.Push(t)
 	}
-	e.matching = nil
 }
 
 func (e *Engine) refuse(m *message) {
@@ -154,27 +156,23 @@ func (e *Engine) repay(p *peer, bytes int) {
 // dropReceives ends the unmatched receives for which reason gives an error. A stream may already
 // count on the data of one into device memory, so there the error is the whole group's.
 func (e *Engine) dropReceives(reason func(*Transfer) error) {
-	for i := 0; i < e.posted.Len(); {
-		t := e.posted.Items()[i]
-		switch err := reason(t); {
-		case err == nil:
-			i++
-		case t.onDevice:
+	for t := range e.unfinished.All() {
+		if !t.posted.Listed() {
+			continue
+		}
+		if err := reason(t); err != nil && t.onDevice {
 			e.fail(err)
 			return
-		default:
-			e.countPosted(e.posted.Remove(i), -1)
-			e.finish(t, err)
+		} else if err != nil {
+			e.Withdraw(t, err)
 		}
 	}
 }
 
 // Withdraw ends a receive into host memory with err, unless a message has matched it.
 func (e *Engine) Withdraw(t *Transfer, err error) {
-	e.dropReceives(func(other *Transfer) error {
-		if other == t && !t.onDevice {
-			return err
-		}
-		return nil
-	})
+	if t.posted.Listed() && !t.onDevice {
+		e.unpost(t)
+		e.finish(t, err)
+	}
 }

@@ -20,10 +20,9 @@ type peer struct {
 	waiting     map[uint32]*Transfer
 	streaming   fifo.Queue[*Transfer]
 	loads       fifo.Queue[copying]
-	unflushed   copying // the last frame, while the link still refers to its payload
-	flushing    bool
+	partial     *frame // The link has taken only a part of this frame, or it is nil.
 	notes       fifo.Queue[link.Header]
-	header      link.Header
+	frame       frame // The latest, kept here so that handing it to the link allocates nothing.
 	lastID      uint32
 	credit      int
 	lent        int  // shared chunks that it has yet to give back
@@ -42,6 +41,13 @@ type peer struct {
 	gone     error // and all that it sent has been read
 }
 
+// frame is a tile on its way to a link. sent is what it does for a transfer, if anything.
+type frame struct {
+	header  link.Header
+	payload []byte
+	sent    copying
+}
+
 // copying is bytes of a transfer on their way through a chunk.
 type copying struct {
 	transfer *Transfer
@@ -58,7 +64,7 @@ func (e *Engine) peer(rank int) *peer {
 		p.finishing = e.closing
 	}
 	if p.link == nil {
-		p.link = e.fabric.Link(rank)
+		p.link = e.links.Link(rank)
 	}
 	return p
 }
@@ -66,7 +72,7 @@ func (e *Engine) peer(rank int) *peer {
 // undialled is peer without starting a connection.
 func (e *Engine) undialled(rank int) *peer {
 	if e.peers[rank] == nil {
-		p := &peer{rank: rank, local: e.fabric.Local(rank) != nil, credit: e.credit}
+		p := &peer{rank: rank, local: e.links.Local(rank) != nil, credit: e.credit}
 		p.waiting, p.incoming = map[uint32]*Transfer{}, map[uint32]*message{}
 		e.peers[rank], e.known = p, append(e.known, p)
 	}
@@ -74,11 +80,11 @@ func (e *Engine) undialled(rank int) *peer {
 }
 
 func (p *peer) sending() bool {
-	return p.unannounced.Len()+p.streaming.Len()+p.loads.Len() > 0 || p.unflushed.transfer != nil
+	return p.unannounced.Len()+p.streaming.Len()+p.loads.Len() > 0 || p.partial != nil && p.partial.sent.transfer != nil
 }
 
 func (p *peer) hasOutput() bool {
-	return p.gone == nil && (p.sending() || p.flushing || p.notes.Len() > 0 || p.finishing)
+	return p.gone == nil && (p.sending() || p.partial != nil || p.notes.Len() > 0 || p.finishing)
 }
 
 // needed reports whether a transfer under way would fail without this rank.
@@ -89,14 +95,14 @@ func (e *Engine) Depart(rank int) { e.undialled(rank).departed = true }
 
 // Absent notes that a rank had left before there was a connection, and so has sent nothing.
 func (e *Engine) Absent(rank int, refusal error) {
-	if p := e.undialled(rank); p.gone == nil && e.fabric.Existing(rank) == nil {
+	if p := e.undialled(rank); p.gone == nil && e.links.Existing(rank) == nil {
 		p.silent, p.gone = true, refusal
 	}
 }
 
-// Canvass connects to every rank if a receive takes any sender, and so learns which have left.
-func (e *Engine) Canvass() {
-	if e.anyRank > 0 {
+// ConnectAll connects to every rank if a receive takes any sender, and so learns which have left.
+func (e *Engine) ConnectAll() {
+	if e.posted.anyRank > 0 {
 		for rank := range e.peers {
 			e.peer(rank)
 		}
@@ -106,9 +112,9 @@ func (e *Engine) Canvass() {
 // dry is called when a peer's link has nothing to read. It ends what can no longer finish.
 func (e *Engine) dry(p *peer) {
 	if p.gone == nil {
-		if p.gone = e.fabric.Err(p.rank); p.departed || p.gone != nil && p.silent {
+		if p.gone = e.links.Err(p.rank); p.departed || p.gone != nil && p.silent {
 			p.silent = true
-			p.gone = fault.New(fault.ErrPeerLost, "rank %d closed the group before rank %d's messages to or from it had gone through", p.rank, e.fabric.Rank)
+			p.gone = fault.New(fault.ErrPeerLost, "rank %d closed the group before rank %d's messages to or from it had gone through", p.rank, e.links.Rank)
 		}
 	}
 	if p.gone != nil {
@@ -117,9 +123,19 @@ func (e *Engine) dry(p *peer) {
 			e.fail(p.gone)
 		}
 	}
-	if p.silent && p.receives+e.anyRank > 0 {
+	if p.silent && (p.receives > 0 || e.posted.anyRank > 0 && e.allSilent()) {
 		e.dropReceives(e.hopeless)
 	}
+}
+
+// allSilent reports whether no other rank will start another message.
+func (e *Engine) allSilent() bool {
+	for rank, p := range e.peers {
+		if rank != e.links.Rank && (p == nil || !p.silent) {
+			return false
+		}
+	}
+	return true
 }
 
 // hopeless gives the error for a receive whose senders have all closed the group.
@@ -128,14 +144,12 @@ func (e *Engine) hopeless(t *Transfer) error {
 		if p := e.peers[t.Peer]; !p.silent {
 			return nil
 		} else if p.link == nil && !p.departed {
-			return fault.New(fault.ErrPeerLost, "no message can come for rank %d's %s: %s", e.fabric.Rank, t, fault.Text(p.gone))
+			return fault.New(fault.ErrPeerLost, "no message can come for rank %d's %s: %s", e.links.Rank, t, fault.Text(p.gone))
 		}
-		return fault.New(fault.ErrPeerLost, "rank %d closed the group with no message for rank %d's %s", t.Peer, e.fabric.Rank, t)
+		return fault.New(fault.ErrPeerLost, "rank %d closed the group with no message for rank %d's %s", t.Peer, e.links.Rank, t)
 	}
-	for rank, p := range e.peers {
-		if rank != e.fabric.Rank && (p == nil || !p.silent) {
-			return nil
-		}
+	if !e.allSilent() {
+		return nil
 	}
-	return fault.New(fault.ErrPeerLost, "all other ranks closed the group with no message for rank %d's %s", e.fabric.Rank, t)
+	return fault.New(fault.ErrPeerLost, "all other ranks closed the group with no message for rank %d's %s", e.links.Rank, t)
 }

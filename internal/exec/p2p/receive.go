@@ -50,7 +50,7 @@ func (e *Engine) handle(p *peer, h *link.Header) bool {
 		t.shared = h.Kind == frameClearShared && t.onDevice
 		p.streaming.Push(t)
 	case h.Kind == frameRefuse && t != nil:
-		e.fail(fault.New(fault.ErrPeerLost, "rank %d closed the group with no receive for rank %d's %s", p.rank, e.fabric.Rank, t))
+		e.fail(fault.New(fault.ErrPeerLost, "rank %d closed the group with no receive for rank %d's %s", p.rank, e.links.Rank, t))
 	case h.Kind == frameGiveBack && p.lent > 0:
 		p.lent--
 		e.Courier.Shared.Return(h.Slot)
@@ -65,7 +65,7 @@ func (e *Engine) handle(p *peer, h *link.Header) bool {
 }
 
 func (e *Engine) garbled(p *peer, h *link.Header) bool {
-	e.fail(fault.New(fault.ErrSystem, "rank %d got a frame from rank %d that fits no message: %+v", e.fabric.Rank, p.rank, *h))
+	e.fail(fault.New(fault.ErrSystem, "rank %d got a frame from rank %d that fits no message: %+v", e.links.Rank, p.rank, *h))
 	return false
 }
 

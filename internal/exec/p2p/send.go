@@ -134,26 +134,27 @@ func (e *Engine) transmit(p *peer, h link.Header, payload []byte, sent copying) 
 	if p.blocked || !e.settle(p) {
 		return false
 	}
-	p.header = h // on the heap already, where a pointer to h would put a copy
-	if !p.link.Send(&p.header, payload) {
-		p.blocked = true
+	p.frame, p.partial = frame{h, payload, sent}, &p.frame
+	if !e.settle(p) && p.local {
+		// Shared memory takes all of a frame or none, so a more urgent one may go first next time.
+		p.frame, p.partial, p.blocked = frame{}, nil, true
 		return false
 	}
-	p.unflushed, p.flushing, e.moved = sent, true, true
-	e.settle(p)
+	e.moved = true
 	return true
 }
 
-// settle accounts for the last frame once the link is done with it.
+// settle goes on with a frame that the link has taken in part, and reports whether none is left.
 func (e *Engine) settle(p *peer) bool {
-	sent := p.unflushed
-	if !p.flushing {
+	f := p.partial
+	if f == nil {
 		return true
 	}
-	if !p.link.Flush() {
+	if !p.link.Send(&f.header, f.payload) {
 		return false
 	}
-	p.unflushed, p.flushing = copying{}, false
+	sent := f.sent
+	p.frame, p.partial, e.moved = frame{}, nil, true
 	if sent.pool != nil {
 		sent.pool.Return(sent.chunk)
 	}

@@ -110,9 +110,8 @@ func (l *Lane) Sleep(w *link.Watch) {
 
 const firstSleep = time.Millisecond
 
-// Claim finds room for one tile to all of readers, to be filled and then passed on by Publish. Only
-// with reread may the caller still read the tile after that, until its next Claim.
-func (l *Lane) Claim(readers []*Link, size int, reread bool) ([]byte, bool) {
+// Claim finds room for one tile to all of readers, to be filled and then passed on by Publish.
+func (l *Lane) Claim(readers []*Link, size int) ([]byte, bool) {
 	for _, reader := range readers {
 		if !reader.released(reader.sent - mailboxDepth + 1) {
 			return nil, false
@@ -122,7 +121,7 @@ func (l *Lane) Claim(readers []*Link, size int, reread bool) ([]byte, bool) {
 		l.claimed = inline
 		return readers[0].outbox.at(readers[0].sent).payload[:size], true
 	}
-	if len(readers) == 1 && !reread && len(l.shuttles.held) > 0 {
+	if len(readers) == 1 && len(l.shuttles.held) > 0 {
 		return l.claimShuttle(size)
 	}
 	for range l.slots {
@@ -134,17 +133,17 @@ func (l *Lane) Claim(readers []*Link, size int, reread bool) ([]byte, bool) {
 	return nil, false
 }
 
-// AwaitClaim is Claim without reread, tried again up to spins times.
+// AwaitClaim is Claim, tried again up to spins times.
 func (l *Lane) AwaitClaim(readers []*Link, size, spins int) ([]byte, bool) {
 	for ; ; spins-- {
-		if tile, ok := l.Claim(readers, size, false); ok || spins <= 0 || l.err != nil {
+		if tile, ok := l.Claim(readers, size); ok || spins <= 0 || l.err != nil {
 			return tile, ok
 		}
 		cpu.Pause()
 	}
 }
 
-// Overwrite moves the last Claim, which had one reader and no reread, to the tile of the same size
+// Overwrite moves the last Claim, which had one reader, to the tile of the same size
 // at the head of source, if that lies in a shuttle. It gives the tile to fill. Publish must follow.
 func (l *Lane) Overwrite(source *Link, claimed []byte) []byte {
 	if !source.takeShuttle() {

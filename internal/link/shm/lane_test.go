@@ -84,26 +84,13 @@ func TestAnAnswerGoesBackInTheMemoryThatWasJustRead(t *testing.T) {
 	}
 }
 
-func TestATileClaimedForRereadingOutlastsItsReader(t *testing.T) {
-	l, mine := lanes(t, 2), bytes.Repeat([]byte("0123456"), 1000)
-	reader := []*Link{l[0].Link(1)}
-	tile, _ := l[0].Claim(reader, len(mine), true)
-	copy(tile, mine)
-	l[0].Publish(reader, &link.Header{}, tile)
-	l[1].Link(0).Release()
-	pass(t, l[1].Link(0), l[0].Link(1), make([]byte, len(mine)))
-	if !bytes.Equal(tile, mine) {
-		t.Fatal("the reader has written to the tile")
-	}
-}
-
 func TestOverwriteHandsOnAShuttleButNeverASlot(t *testing.T) {
 	l, large := lanes(t, 3), make([]byte, 1000)
 	source, reader := l[1].Link(0), []*Link{l[1].Link(2)}
 	for turn := range ownShuttles + 1 {
 		l[0].Link(1).Send(&link.Header{}, large)
 		body, _ := source.Body()
-		tile, _ := l[1].Claim(reader, len(large), false)
+		tile, _ := l[1].Claim(reader, len(large))
 		tile = l[1].Overwrite(source, tile)
 		if overwrites := &tile[0] == &body[0]; overwrites != (turn < ownShuttles) {
 			t.Fatalf("in turn %d, overwriting is %v", turn, overwrites)

@@ -53,8 +53,8 @@ var _ link.Link = (*Link)(nil)
 // Board is a page of the peer's that the device executor uses for notices between ranks.
 func (k *Link) Board() []byte { return k.header.board[:] }
 
-// Nudge wakes the peer's progress thread even if it expects nothing on this lane.
-func (k *Link) Nudge() { k.bell.Ring() }
+// Bell wakes the peer's progress thread, even if it expects nothing on this lane.
+func (k *Link) Bell() Bell { return k.bell }
 
 // Unread reports whether the peer has yet to release some tile.
 func (k *Link) Unread() bool { return !k.released(k.sent) }
@@ -137,16 +137,13 @@ func (k *Link) Send(h *link.Header, payload []byte) bool {
 	if len(payload) > inlineBytes && !k.released(k.sent-uint32(len(k.lane.slots)/2)+1) {
 		return false
 	}
-	tile, ok := k.lane.Claim(k.alone[:], len(payload), false)
+	tile, ok := k.lane.Claim(k.alone[:], len(payload))
 	if ok {
 		reduce.Copy(tile, payload)
 		k.lane.Publish(k.alone[:], h, tile)
 	}
 	return ok
 }
-
-// Flush implements link.Link.
-func (k *Link) Flush() bool { return true }
 
 // Err implements link.Link.
 func (k *Link) Err() error { return k.lane.err }

@@ -13,6 +13,7 @@ package shm
 
 import (
 	"errors"
+	"fmt"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -65,40 +66,73 @@ type Segment struct {
 	Bell Bell
 }
 
-// Create makes this rank's segment. The caller passes memfd and the Bell to its neighbours, and
-// closes memfd.
-func Create(g *Geometry) (s *Segment, memfd int, err error) {
-	memfd, err = unix.MemfdCreate("gompi", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
-	if err != nil {
-		return nil, -1, fault.New(fault.ErrSystem, "cannot create shared memory: %w", err)
-	}
-	defer func() {
-		if err != nil {
-			_ = unix.Close(memfd)
+// Create makes this rank's segment. The caller passes fd and the Bell to its neighbours, and closes
+// fd. A rank that is alone on its host gets none, and fd is -1.
+//
+// The errors of this package are sentences that lack their subject, which is the rank.
+func Create(g *Geometry) (s *Segment, fd int, err error) {
+	if fd = -1; g.Ranks > 1 {
+		if fd, err = createFile(g.Lanes * g.laneBytes()); err != nil {
+			return nil, -1, err
 		}
-	}()
-	if err = unix.Ftruncate(memfd, int64(g.Lanes*g.laneBytes())); err != nil {
-		return nil, memfd, fault.New(fault.ErrSystem, "cannot size shared memory: %w", err)
 	}
-	// A segment that shrank would raise SIGBUS in its readers. Not every kernel has seals.
-	_, _ = unix.FcntlInt(uintptr(memfd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK|unix.F_SEAL_SEAL)
 	bell, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
 	if err != nil {
-		return nil, memfd, fault.New(fault.ErrSystem, "cannot create an eventfd: %w", err)
+		err = refused(err, "create an eventfd")
+	} else if s, err = Attach(g, fd, Bell(bell)); err == nil {
+		return s, fd, nil
 	}
-	s, err = Attach(g, memfd, Bell(bell))
-	return s, memfd, err
+	if fd >= 0 {
+		_ = unix.Close(fd)
+	}
+	return nil, -1, err
 }
 
-// Attach maps a neighbour's segment. It takes over bell, also when it fails, but not memfd.
-func Attach(g *Geometry, memfd int, bell Bell) (*Segment, error) {
-	mem, err := unix.Mmap(memfd, 0, g.Lanes*g.laneBytes(), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+// createFile makes a sparse file that has no name, and so cannot outlive the ranks.
+func createFile(bytes int) (fd int, err error) {
+	fd, err = unix.MemfdCreate("gompi", unix.MFD_CLOEXEC|unix.MFD_ALLOW_SEALING)
+	if err != nil { // Some sandboxes refuse the system call.
+		var tmpErr error
+		if fd, tmpErr = unix.Open("/dev/shm", unix.O_TMPFILE|unix.O_RDWR|unix.O_CLOEXEC, 0o600); tmpErr != nil {
+			return -1, refused(tmpErr, fmt.Sprintf("create shared memory with memfd_create (%v) or in /dev/shm", err))
+		}
+	}
+	if err = unix.Ftruncate(fd, int64(bytes)); err != nil {
+		_ = unix.Close(fd)
+		return -1, refused(err, fmt.Sprintf("size its shared memory to %d bytes", bytes))
+	}
+	// A segment that shrank would raise SIGBUS in its readers. Not every file can be sealed.
+	_, _ = unix.FcntlInt(uintptr(fd), unix.F_ADD_SEALS, unix.F_SEAL_SHRINK|unix.F_SEAL_SEAL)
+	return fd, nil
+}
+
+// Attach maps a neighbour's segment. It takes over bell, also when it fails, but not fd.
+func Attach(g *Geometry, fd int, bell Bell) (*Segment, error) {
+	flags := unix.MAP_SHARED
+	if fd < 0 {
+		flags |= unix.MAP_ANONYMOUS | unix.MAP_NORESERVE
+	}
+	mem, err := unix.Mmap(fd, 0, g.Lanes*g.laneBytes(), unix.PROT_READ|unix.PROT_WRITE, flags)
 	if err != nil {
 		_ = unix.Close(int(bell))
-		return nil, fault.New(fault.ErrSystem, "cannot map %d bytes of shared memory: %w", g.Lanes*g.laneBytes(), err)
+		return nil, refused(err, fmt.Sprintf("map %d bytes of shared memory", g.Lanes*g.laneBytes()))
 	}
 	_ = unix.Madvise(mem, unix.MADV_DONTFORK)
 	return &Segment{mem: mem, Bell: bell}, nil
+}
+
+// refused says what the system would not let this rank do, and what to change.
+func refused(err error, what string) error {
+	remedy := "GOMPI_TRANSPORT=tcp needs no shared memory"
+	switch {
+	case errors.Is(err, unix.EMFILE), errors.Is(err, unix.ENFILE):
+		remedy = "raise `ulimit -n`"
+	case errors.Is(err, unix.ENOMEM):
+		remedy = "raise `ulimit -v`, or lower GOMPI_VCIS"
+	case errors.Is(err, unix.EFBIG):
+		remedy = "raise `ulimit -f`"
+	}
+	return fault.New(fault.ErrSystem, "cannot %s: %w; %s", what, err, remedy)
 }
 
 // Close unmaps the segment.
@@ -113,7 +147,7 @@ func populate(mem []byte, from, to int) error {
 	from &^= unix.Getpagesize() - 1
 	err := unix.Madvise(mem[from:to], unix.MADV_POPULATE_WRITE)
 	if err != nil && !errors.Is(err, unix.EINVAL) { // kernels before 5.14 lack the advice
-		return fault.New(fault.ErrSystem, "out of memory for %d bytes of shared staging: %w", to-from, err)
+		return fault.New(fault.ErrSystem, "is out of memory for %d bytes of shared staging: %w; free some, or raise the container's limit", to-from, err)
 	}
 	return nil
 }

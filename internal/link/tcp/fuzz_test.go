@@ -14,11 +14,11 @@ import (
 
 func frame(h link.Header, payload []byte) []byte {
 	var header [headerBytes]byte
-	putHeader(&header, &h, len(payload))
+	putHeader(&header, &h, len(payload), 1)
 	return append(header[:], payload...)
 }
 
-// FuzzFrames feeds a Conn any bytes, in pieces of any size. What it accepts must be the frames at
+// FuzzFrames feeds a Link any bytes, in pieces of any size. What it accepts must be the frames at
 // the start of the input, and it must end in an error.
 func FuzzFrames(f *testing.F) {
 	small, long := frame(link.Header{ID: 1, Key: 2, Total: 3, Kind: 4, Type: 5, VCI: 6, Slot: 7}, []byte("tile")), frame(link.Header{}, bytes.Repeat([]byte("abc"), readAhead))
@@ -34,8 +34,9 @@ func FuzzFrames(f *testing.F) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		c := &Conn{fd: ends[0], rx: make([]byte, readAhead)}
-		defer func() { _, _ = c.Close(), unix.Close(ends[1]) }()
+		c := newLink(nil, 0)
+		c.flows[0].Store(&flowState{stream: &socket{fd: ends[0]}})
+		defer func() { _, _ = unix.Close(ends[0]), unix.Close(ends[1]) }()
 		unsent := input
 		until := func(done func() bool) bool {
 			for !done() {
@@ -57,9 +58,12 @@ func FuzzFrames(f *testing.F) {
 			if h.Size > link.MaxTile {
 				t.Fatalf("accepted a frame of %d bytes", h.Size)
 			}
+			if c.in.stripes > 1 {
+				return // The rest of this frame would come over flows that the link does not have.
+			}
 			payload := make([]byte, h.Size)
 			if ways&2 != 0 {
-				c.Absorb(link.MaxTile)
+				c.Body()
 			}
 			read := func() bool { return c.ReadInto(payload) }
 			if ways&1 != 0 {
@@ -76,7 +80,10 @@ func FuzzFrames(f *testing.F) {
 			ways = ways>>2 | ways<<6
 		}
 		var next link.Header
-		if len(rest) >= headerBytes && parseHeader(&next, (*[headerBytes]byte)(rest)) == nil {
+		if len(rest) < headerBytes {
+			return
+		}
+		if _, err := parseHeader(&next, (*[headerBytes]byte)(rest)); err == nil {
 			if len(rest) >= headerBytes+int(next.Size) || !errors.Is(c.Err(), io.EOF) {
 				t.Fatalf("stopped at the good frame %+v with %v", next, c.Err())
 			}

@@ -14,6 +14,8 @@ type Rank struct {
 	// Operations and Bytes count the calls that finished and the bytes of their larger buffer.
 	Operations uint64 `json:"operations"`
 	Bytes      uint64 `json:"bytes"`
+	// Links counts the peers that this rank has a link to, by the kind of link, such as "shm" or "tcp".
+	Links map[string]int `json:"links"`
 	// VCIs lists those that have been used.
 	VCIs []VCI `json:"vcis"`
 	// Transfers lists the oldest unfinished sends and receives.
@@ -25,6 +27,8 @@ type VCI struct {
 	Index    int    `json:"index"`
 	Issued   uint64 `json:"issued"`
 	Finished uint64 `json:"finished"`
+	// Paths counts the finished calls by the path that they took, such as "express" or "direct".
+	Paths map[string]uint64 `json:"paths"`
 	// Current is the oldest unfinished call in words, or empty.
 	Current string `json:"current,omitempty"`
 	// Seconds is how long Current has made no progress.

@@ -100,7 +100,7 @@ func (a *Algorithm) allowed(t *Topology, s Shape) bool {
 // Plan writes rank's steps for a kind that a was chosen for. Kinds without a root ignore root.
 func (a *Algorithm) Plan(t *Topology, kind plan.Kind, root, rank int) *plan.Plan {
 	l := a.layout(t, kind)
-	p := &plan.Plan{Algorithm: a.Name, Parts: l.parts, Width: l.width, Tile: l.tile(kind, t), OneRound: a.oneRound}
+	p := &plan.Plan{Algorithm: a.Name, Parts: l.parts, Width: l.width, Tile: l.tile(kind, t), Window: l.window(kind, t), OneRound: a.oneRound}
 	if !kind.Rooted() {
 		root = 0
 	}

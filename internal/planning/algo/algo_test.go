@@ -5,6 +5,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/gompi/gompi/internal/link/tcp"
 	"github.com/gompi/gompi/internal/planning/plan"
 )
 
@@ -21,7 +22,7 @@ func forEachChoice(visit func(t *Topology, s Shape, a *Algorithm)) {
 	}
 	for _, n := range []int{1, 2, 3, 5, 8, 9, 16, 17, 64, 100, 1024, 4096} {
 		for _, hosts := range [][]int{evenHosts(n, n), evenHosts(n, 1), evenHosts(n, 8), unevenHosts(n, 1, 5)} {
-			t := NewTopology(hosts)
+			t := overTCP(hosts)
 			for _, kind := range collectives {
 				for _, bytes := range sizes {
 					for _, uneven := range []bool{false, true} {
@@ -74,7 +75,7 @@ func TestEveryAlgorithmIsChosenSomewhere(t *testing.T) {
 }
 
 func TestTwoRanksTakeTwoShotsFrom128KiB(t *testing.T) {
-	topology := NewTopology([]int{0, 0})
+	topology := overTCP([]int{0, 0})
 	for bytes := 1; bytes <= 1<<32; bytes *= 2 {
 		want := oneShot
 		if bytes >= 128<<10 {
@@ -87,7 +88,7 @@ func TestTwoRanksTakeTwoShotsFrom128KiB(t *testing.T) {
 }
 
 func TestChooseDoesNotAllocate(t *testing.T) {
-	topology := NewTopology(unevenHosts(100, 2, 9))
+	topology := overTCP(unevenHosts(100, 2, 9))
 	for _, kind := range collectives {
 		if n := testing.AllocsPerRun(30, func() { Choose(topology, Shape{Kind: kind, Bytes: 800}) }); n > 0 {
 			t.Errorf("%v: %v allocations", kind, n)
@@ -96,7 +97,7 @@ func TestChooseDoesNotAllocate(t *testing.T) {
 }
 
 func TestTopology(t *testing.T) {
-	topology := NewTopology([]int{9, -4, 9, 0, -4, 9})
+	topology := overTCP([]int{9, -4, 9, 0, -4, 9})
 	if got, want := []int{topology.Size(), topology.Hosts(), topology.MaxLocal()}, []int{6, 3, 3}; !slices.Equal(got, want) {
 		t.Errorf("size, hosts and most local ranks are %v, want %v", got, want)
 	}
@@ -108,7 +109,7 @@ func TestTopology(t *testing.T) {
 // Ranks with host and with device buffers may meet in one call, the first following Choose and the
 // second Flat.
 func TestFlatIsWhatChooseGivesOnOneHost(t *testing.T) {
-	topology := NewTopology(make([]int, 5))
+	topology := overTCP(make([]int, 5))
 	for _, kind := range collectives {
 		for _, bytes := range []int{0, 1 << 30} {
 			a := Choose(topology, Shape{Kind: kind, Root: 3, Bytes: bytes})
@@ -170,3 +171,5 @@ func lower(plans []*plan.Plan) (problem string) {
 	}
 	return ""
 }
+
+func overTCP(hosts []int) *Topology { return NewTopology(hosts, tcp.Network.Prices) }

@@ -6,20 +6,16 @@ import (
 	"github.com/gompi/gompi/internal/planning/plan"
 )
 
-// prices are the cost model's constants, in nanoseconds. An algorithm's cost is their sum along its
+// prices are the cost model's constants within a host, in nanoseconds. An algorithm's cost is their sum along its
 // critical path. They must be the same on all ranks, so they are never measured at run time.
 var prices = struct {
-	shmHop, shmTile, shmByte  float64
-	tcpHop, tcpTile, wireByte float64
-	copyStep, copyByte        float64
-	foldByte                  float64
+	shmHop, shmTile, shmByte float64
+	copyStep, copyByte       float64
+	foldByte                 float64
 }{
-	shmHop:   100,     // a tile in flight; with shmTile at both ends, 0.15 µs
-	shmTile:  25,      // writing or reading a slot
-	shmByte:  0.05,    // at both ends, so 10 GB/s
-	tcpHop:   20_000,  // a tile in flight; with tcpTile at both ends, 25 µs
-	tcpTile:  2_500,   // the system call that sends or receives it
-	wireByte: 1.0 / 3, // 3 GB/s each way, shared by a host's ranks
+	shmHop:   100,  // a tile in flight; with shmTile at both ends, 0.15 µs
+	shmTile:  25,   // writing or reading a slot
+	shmByte:  0.05, // at both ends, so 10 GB/s
 	copyStep: 20,
 	copyByte: 0.05,
 	foldByte: 0.002, // per source, beyond reading it; this sets where two shots beat one
@@ -40,19 +36,16 @@ const (
 // call is a Shape cut into an algorithm's blocks. Its methods price work on n average blocks.
 type call struct {
 	Shape
-	block  float64 // bytes
-	rounds float64
+	network *plan.Prices
+	block   float64 // bytes
+	rounds  float64
 }
 
 func (a *Algorithm) nanoseconds(t *Topology, s Shape) float64 {
 	l := a.layout(t, s.Kind)
-	count := t.Size()
-	if wholeBuffer(s.Kind) {
-		count = l.parts
-	}
-	block := float64(s.Bytes) / float64(count)
+	block := float64(s.Bytes) / float64(l.blocks(s.Kind, t))
 	rounds := max(math.Ceil(block/float64(l.tile(s.Kind, t))), 1)
-	return a.cost(t, call{Shape: s, block: block, rounds: rounds})
+	return a.cost(t, call{Shape: s, network: &t.network, block: block, rounds: rounds})
 }
 
 // tile returns the bytes of each block that a round handles.
@@ -73,16 +66,35 @@ func (l layout) tile(kind plan.Kind, t *Topology) int {
 	return min(max(RoundBytes/max(l.width, inAndOut)&^4095, MinOneRoundTile), largest)
 }
 
+// mostRounds bounds a plan's Window, and with it the executor's work for each poll.
+const mostRounds = 64
+
+// window returns how many rounds may be under way at once.
+func (l layout) window(kind plan.Kind, t *Topology) int {
+	if t.Hosts() == 1 {
+		return 1
+	}
+	return min(max(t.network.Window/(l.tile(kind, t)*l.blocks(kind, t)), 2), mostRounds)
+}
+
+// blocks returns how many blocks a call's size is the sum of.
+func (l layout) blocks(kind plan.Kind, t *Topology) int {
+	if wholeBuffer(kind) {
+		return l.parts
+	}
+	return t.Size()
+}
+
 // shm prices one rank's writing or reading of slots.
 func (c call) shm(n int) float64 {
 	return float64(n) * (c.rounds*prices.shmTile + c.block*prices.shmByte)
 }
 
 // tcp prices one rank's sending or receiving, apart from the wire.
-func (c call) tcp(n int) float64 { return float64(n) * c.rounds * prices.tcpTile }
+func (c call) tcp(n int) float64 { return float64(n) * c.rounds * c.network.Tile }
 
 // wire prices the passage through one host's interface.
-func (c call) wire(n int) float64 { return float64(n) * c.block * prices.wireByte }
+func (c call) wire(n int) float64 { return float64(n) * c.block * c.network.Byte }
 
 // fold prices the sources of folds.
 func (c call) fold(n int) float64 { return float64(n) * c.block * prices.foldByte }
@@ -93,7 +105,7 @@ func (c call) copy(n int) float64 {
 }
 
 // tcpHops prices waits for the network that recur in every round.
-func (c call) tcpHops(n int) float64 { return float64(n) * c.rounds * prices.tcpHop }
+func (c call) tcpHops(n int) float64 { return float64(n) * c.rounds * c.network.Hop }
 
 // shmHops prices waits within a host that recur in every round. A rank alone on its host has none.
 func (c call) shmHops(t *Topology, n int) float64 {

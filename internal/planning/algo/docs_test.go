@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/gompi/gompi/internal/link/tcp"
 	"github.com/gompi/gompi/internal/planning/plan"
 )
 
@@ -47,12 +48,12 @@ func pricesTable() string {
 | local copy | %s | %.3g GB/s |
 | fold, beyond reading its sources | | %.3g GB/s of sources |
 `, duration(prices.shmHop+2*prices.shmTile), 1/(2*prices.shmByte),
-		duration(prices.tcpHop+2*prices.tcpTile), 1/prices.wireByte,
+		duration(tcp.Network.Prices.Hop+2*tcp.Network.Prices.Tile), 1/tcp.Network.Prices.Byte,
 		duration(prices.copyStep), 1/prices.copyByte, 1/prices.foldByte)
 }
 
 func choicesTable() string {
-	topologies := []*Topology{NewTopology(evenHosts(2, 2)), NewTopology(evenHosts(8, 8)), NewTopology(evenHosts(512, 8))}
+	topologies := []*Topology{overTCP(evenHosts(2, 2)), overTCP(evenHosts(8, 8)), overTCP(evenHosts(512, 8))}
 	var b strings.Builder
 	b.WriteString("| operation | 1 host of 2 | 1 host of 8 | 64 hosts of 8 |\n|---|---|---|---|\n")
 	for _, kind := range collectives {
@@ -77,7 +78,7 @@ func modelTables() string {
 	const slotBytes, connectionBytes = 5 << 20, 16 << 10
 	var b strings.Builder
 	for _, hosts := range []int{8, 64, 512} {
-		t := NewTopology(evenHosts(8*hosts, 8))
+		t := overTCP(evenHosts(8*hosts, 8))
 		fmt.Fprintf(&b, "\n### Model: %d hosts of 8 ranks\n\n", hosts)
 		b.WriteString("| operation | size | algorithm | time | connections | memory |\n|---|--:|---|--:|--:|--:|\n")
 		for _, kind := range collectives {

@@ -16,7 +16,7 @@ func Flat(kind plan.Kind, size, root, rank int, split bool) *plan.Plan {
 			a = twoShot
 		}
 	}
-	return a.Plan(NewTopology(make([]int, size)), kind, root, rank)
+	return a.Plan(NewTopology(make([]int, size), plan.Prices{}), kind, root, rank)
 }
 
 // wholeBuffer reports whether kind's blocks are parts of one buffer, and not one per rank.
@@ -75,7 +75,7 @@ func flatPairs(t *Topology) int { return t.maxLocal * (t.Size() - t.maxLocal) }
 // flatHop is the latency of the slowest link.
 func flatHop(t *Topology) float64 {
 	if t.Hosts() > 1 {
-		return prices.tcpHop
+		return t.network.Hop
 	}
 	return prices.shmHop
 }

@@ -23,7 +23,7 @@ func TestEveryAlgorithmAt4096Ranks(t *testing.T) {
 	percent := debug.SetGCPercent(25) // the simulator's own memory is near 1 GB
 	t.Cleanup(func() { debug.SetGCPercent(percent) })
 	hosts := evenHosts(4096, 8)
-	topology := NewTopology(hosts)
+	topology := overTCP(hosts)
 	forEachAlgorithm(t, func(t *testing.T, a *Algorithm, kind plan.Kind) {
 		if !a.allowed(topology, Shape{Kind: kind}) && !a.allowed(topology, Shape{Kind: kind, Bytes: 1 << 30}) {
 			t.Skip("never chosen at this size")

@@ -51,7 +51,7 @@ func forEachAlgorithm(t *testing.T, test func(t *testing.T, a *Algorithm, kind p
 
 func simulate(t *testing.T, a *Algorithm, kind plan.Kind, hosts []int, root, rounds int) {
 	t.Helper()
-	topology := NewTopology(hosts)
+	topology := overTCP(hosts)
 	where := fmt.Sprintf("%d ranks on %d hosts, root %d", len(hosts), topology.Hosts(), root)
 	usage, err := sim.Check(sim.Call{
 		Kind: kind, Root: root, Hosts: hosts, Rounds: rounds, RankOrder: a.flat,

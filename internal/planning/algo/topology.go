@@ -1,6 +1,10 @@
 package algo
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/gompi/gompi/internal/planning/plan"
+)
 
 // maxRankOrder is the largest group whose reductions are promised in rank order across hosts.
 const maxRankOrder = 8
@@ -13,12 +17,13 @@ type Topology struct {
 	start   []int // by host: where its ranks begin in ranks; one more entry ends the last host
 
 	minLocal, maxLocal int
+	network            plan.Prices
 }
 
 // NewTopology describes a group of at least one rank. Ranks with equal values in hosts share
-// memory, and others use TCP.
-func NewTopology(hosts []int) *Topology {
-	t := &Topology{hostOf: make([]int, len(hosts)), localOf: make([]int, len(hosts)), start: []int{0}}
+// memory, and others use the network.
+func NewTopology(hosts []int, network plan.Prices) *Topology {
+	t := &Topology{hostOf: make([]int, len(hosts)), localOf: make([]int, len(hosts)), start: []int{0}, network: network}
 	numbers := make(map[int]int)
 	var members [][]int
 	for rank, id := range hosts {

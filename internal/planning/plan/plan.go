@@ -113,6 +113,9 @@ type Plan struct {
 	Width int
 	// Tile is the most bytes of each block that one round handles.
 	Tile int
+	// Window is how many rounds may be under way at once. It is 1 on one host, and between hosts
+	// enough to keep a line with a long round trip full.
+	Window int
 	// OneRound plans need the whole message to fit in one tile.
 	OneRound bool
 }

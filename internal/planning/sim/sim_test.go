@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/gompi/gompi/internal/link/tcp"
 	"github.com/gompi/gompi/internal/planning/algo"
 	"github.com/gompi/gompi/internal/planning/plan"
 	"github.com/gompi/gompi/internal/planning/sim"
@@ -34,7 +35,7 @@ func spread(kind plan.Kind) func() *sample {
 		for rank := range 16 {
 			s.call.Hosts = append(s.call.Hosts, rank)
 		}
-		t := algo.NewTopology(s.call.Hosts)
+		t := algo.NewTopology(s.call.Hosts, tcp.Network.Prices)
 		for rank := range s.call.Hosts {
 			s.plans = append(s.plans, algo.Choose(t, algo.Shape{Kind: kind, Bytes: 64}).Plan(t, kind, 0, rank))
 		}

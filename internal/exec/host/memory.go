@@ -1,0 +1,53 @@
+package host
+
+import (
+	"github.com/gompi/gompi/internal/data/reduce"
+	"github.com/gompi/gompi/internal/planning/plan"
+)
+
+// source gives the bytes of a source that has arrived.
+func (x *Executor) source(r *round, ref plan.Ref, size int) []byte {
+	if ref.Place == plan.Peer {
+		body, _ := x.tileFrom(int(ref.Index), r).Body()
+		return body
+	}
+	src := x.view(r, ref, size)
+	if len(src) < size {
+		src = x.borrow(r, size)
+		x.operands[ref.Place].Memory.CopyTo(src, x.offset(r.number, ref))
+	}
+	return src
+}
+
+// view is a round's tile of a block. It is short if the tile spans pieces of a joined buffer.
+func (x *Executor) view(r *round, ref plan.Ref, size int) []byte {
+	if ref.Place == plan.Scratch {
+		return r.scratch[int(ref.Index)*x.scratchStride():][:size]
+	}
+	return x.operands[ref.Place].Memory.View(x.offset(r.number, ref), size)
+}
+
+func (x *Executor) offset(round int, ref plan.Ref) int {
+	operand := &x.operands[ref.Place]
+	return operand.Cuts.Offset(int(ref.Index)) + round*x.Program.Tile - operand.Base
+}
+
+// borrow gives a tile of private memory that lasts until the round's current step ends.
+func (x *Executor) borrow(r *round, size int) []byte {
+	tile := x.tiles.get(size)
+	r.borrowed = append(r.borrowed, tile)
+	return tile
+}
+
+// copyTo copies src wherever it is not already. With streams, the first copy bypasses the cache.
+func copyTo(dsts [][]byte, src []byte, streams bool) {
+	for i, dst := range dsts {
+		switch {
+		case &dst[0] == &src[0]:
+		case streams && i == 0:
+			reduce.CopyStreaming(dst, src)
+		default:
+			reduce.Copy(dst, src)
+		}
+	}
+}

@@ -1,0 +1,163 @@
+package health
+
+import (
+	"fmt"
+	"math/bits"
+	"time"
+
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/bootstrap/control"
+)
+
+// Tick is how often the watchdog checks a group. Every check that would cost a call time is made
+// then, so that no call has to read a clock.
+const Tick = 100 * time.Millisecond
+
+// epoch aligns the ticks of all groups, so that an idle process wakes once for all of them.
+var epoch = time.Now()
+
+// watchdog is the state of the goroutine that makes a Monitor's periodic checks.
+type watchdog struct {
+	*Monitor
+	last     time.Time // This is when it last checked.
+	excused  time.Time // Nothing times out before this.
+	timedOut bool
+	told     []uint64 // For each VCI, the last call that the adjacent ranks have heard of.
+}
+
+// Start begins the periodic checks, once all neighbours have been added.
+func (m *Monitor) Start() {
+	w := &watchdog{Monitor: m, told: make([]uint64, len(m.cfg.VCIs))}
+	m.cfg.Tasks.Go(func() {
+		timer := time.NewTimer(Tick)
+		defer timer.Stop()
+		for {
+			timer.Reset(Tick - time.Since(epoch)%Tick)
+			select {
+			case <-m.cfg.Tasks.Context().Done():
+				return
+			case <-timer.C:
+			}
+			if m.Err() == nil {
+				w.check(time.Now())
+			}
+			m.cfg.Group.Tick()
+		}
+	})
+}
+
+// check looks for ranks that are lost, calls that differ and calls that are overdue.
+func (w *watchdog) check(now time.Time) {
+	timeout := w.cfg.Group.Timeout()
+	mayTimeOut, closedPeer := w.mayTimeOut(now, timeout), w.checkNeighbours(now)
+	if err := w.CheckClosing(); err != nil {
+		w.Raise(err)
+	}
+	var news []control.Progress
+	for index, v := range w.cfg.VCIs {
+		latest, stalled := v.Observe(now)
+		if latest.Seq != w.told[index] {
+			news = append(news, latest)
+		}
+		if err := v.CheckDevice(); err != nil {
+			w.Raise(err)
+		}
+		issued, finished := v.Counts()
+		if closedPeer >= 0 && stalled > 5*Tick && issued == finished {
+			w.Raise(fault.New(fault.ErrPeerLost, "rank %d closed the group while rank %d waits in a replayed CUDA graph", closedPeer, w.cfg.Rank))
+		}
+		if mayTimeOut && stalled >= timeout {
+			what := fmt.Sprintf("a replayed CUDA graph on VCI %d", index)
+			if oldest, ok := v.LookUp(finished + 1); ok {
+				what = fmt.Sprintf("call %d on VCI %d, %v", finished+1, index, &oldest.Signature)
+			}
+			w.timeOut(timeout, what, index, min(finished+1, issued))
+		}
+	}
+	w.tellAdjacent(news)
+	if transfer := w.cfg.Group.OverdueTransfer(now); transfer != "" && mayTimeOut {
+		w.timeOut(timeout, "its "+transfer, 0, 0)
+	}
+}
+
+// mayTimeOut notes a check, and reports whether calls may time out in it. Time in which this
+// process was stopped, as it is when a whole job is suspended, is not held against its peers.
+func (w *watchdog) mayTimeOut(now time.Time, timeout time.Duration) bool {
+	if gap := now.Sub(w.last); gap > 10*Tick && !w.last.IsZero() {
+		w.excused = now.Add(min(gap, timeout))
+	}
+	w.last = now
+	return now.After(w.excused)
+}
+
+// checkNeighbours finds those that are cut off or have closed, and gives one of the latter, or -1.
+func (w *watchdog) checkNeighbours(now time.Time) (closedPeer int) {
+	// Keep-alives are a second apart, and the grace must still fit within the heartbeat.
+	limit := max(w.cfg.Heartbeat-Grace-3*Tick, 1500*time.Millisecond)
+	var silent, departed []int
+	closedPeer, alone := -1, true
+	w.neighbours.update(func() {
+		for _, n := range w.neighbours.byRank {
+			switch {
+			case !n.closed && n.silentFor(limit, now):
+				silent = append(silent, n.rank)
+			case n.departed:
+				closedPeer = n.rank
+			case n.closed && !w.cfg.Connector.Connecting(n.rank): // A connection on its way may hold its last messages.
+				n.departed, departed = true, append(departed, n.rank)
+			}
+			alone = alone && n.departed
+		}
+	})
+	for _, rank := range silent {
+		w.lose(rank, fmt.Sprintf("has been cut off from rank %d for %v: its host is down or the network is", w.cfg.Rank, limit.Round(time.Second)))
+	}
+	for _, rank := range departed {
+		w.cfg.Group.PeerClosed(rank)
+	}
+	if alone {
+		w.cfg.Group.NeighboursClosed()
+	}
+	return closedPeer
+}
+
+// silentFor asks the kernel only when the answer could be yes.
+func (n *neighbour) silentFor(limit time.Duration, now time.Time) bool {
+	if now.After(n.heardUntil) {
+		n.heardUntil = now.Add(limit - n.channel.Silence())
+	}
+	return now.After(n.heardUntil)
+}
+
+// tellAdjacent tells the two adjacent ranks of the latest calls. If any two ranks differ, so do
+// two adjacent ones, also where no tile passes between them.
+func (w *watchdog) tellAdjacent(news []control.Progress) {
+	rank, size := w.cfg.Rank, w.cfg.Size
+	if len(news) == 0 {
+		return
+	}
+	sent := true
+	for _, adjacent := range []int{(rank + 1) % size, (rank + size - 1) % size}[:min(size-1, 2)] {
+		sent = w.neighbours.send(adjacent, &control.Message{Progress: news}) && sent
+	}
+	for _, latest := range news {
+		if sent {
+			w.told[latest.VCI] = latest.Seq
+		}
+	}
+}
+
+// timeOut fails the group, with what every rank is doing about call seq on a VCI.
+func (w *watchdog) timeOut(timeout time.Duration, what string, vci int, seq uint64) {
+	if w.timedOut {
+		return
+	}
+	w.timedOut = true
+	w.cfg.Tasks.Go(func() {
+		// All ranks may time out at once. The low ones go first, so that not all ask all.
+		if w.Survives(time.Duration(bits.Len(uint(w.cfg.Rank/listed))) * AskTime) {
+			ranks, _ := w.DescribeRanks(AskTime, vci, seq)
+			w.Fail(fault.New(fault.ErrTimeout, "rank %d timed out after %v in %s%s", w.cfg.Rank, timeout, what, ranks))
+		}
+	})
+}
