@@ -165,7 +165,7 @@ func (c *Call) simplify(p *call.Plain) bool {
 
 func (g *Group) prepare(c *Call, out *call.Call) error {
 	// A buffer that this rank does not need may be anything. In place, In serves as Out.
-	needIn, needOut := call.Needs(plan.Kind(c.Kind), g.rank == c.Root)
+	needIn, needOut := plan.Kind(c.Kind).Operation().Needs(g.rank == c.Root)
 	if c.In.err != nil && (needIn || !c.Out.mem.Present()) {
 		return c.In.err
 	}

@@ -33,19 +33,22 @@ func TestImportsRunOneWay(t *testing.T) {
 	importers := map[string][]string{
 		"./backend":                 {"./pg"},
 		"./pg":                      {"./cabi", "./cmd", "./examples", "./benchmarks", "./tests", "./internal/testkit/testjob"},
+		"./internal/link/tcp":       {"./internal/link/networks"},
+		"./internal/link/networks":  {"./backend"},
 		"./proto":                   {"./internal/bootstrap/rendezvous", "./internal/bootstrap/mesh"},
 		"google.golang.org/grpc":    {"./internal/bootstrap/rendezvous", "./proto"},
 		"github.com/NVIDIA/go-nvml": {"./internal/nvidia/topo"},
 	}
 	// And each of these imports nothing else of the module's.
 	confined := map[string][]string{
-		"./cabi":                   {"./pg", "./cabi"},
+		"./cabi":                   {"./pg", "./cabi", "./internal/bootstrap/config"},
 		"./examples":               {"./pg", "./gpu"},
 		"./work":                   {},
-		"./internal/planning/plan": {},
+		"./internal/planning/plan": {"./internal/planning/plan"},
 		"./internal/planning/algo": {"./internal/planning/plan"},
 		"./internal/planning/sim":  {"./internal/planning/plan"},
 	}
+	const generator = "./internal/planning/plan/gen"
 	graph := imports(t)
 	if !slices.Contains(graph["./pg"], "./backend") {
 		t.Fatalf("pg's imports were not found: %v", graph["./pg"])
@@ -62,7 +65,7 @@ func TestImportsRunOneWay(t *testing.T) {
 					t.Errorf("%s imports %s, but may import only %v", from, to, allowed)
 				}
 			}
-			if within(from, "./internal/planning/plan", "./internal/planning/algo", "./internal/planning/sim") && within(to, "os", "net", "time", "sync", "syscall") {
+			if from != generator && within(from, "./internal/planning") && within(to, "os", "net", "time", "sync", "syscall") {
 				t.Errorf("%s imports %s, but must have no I/O, clock or goroutine", from, to)
 			}
 		}

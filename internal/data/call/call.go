@@ -72,30 +72,14 @@ func (c *Call) check(rank, size int) error {
 	return c.checkOverlap(rank)
 }
 
-// Needs says which buffers an operation uses on the root, or on any other rank.
-func Needs(kind plan.Kind, root bool) (in, out bool) {
-	switch kind {
-	case plan.Barrier:
-		return false, false
-	case plan.Reduce, plan.Gather:
-		return true, root
-	case plan.Broadcast, plan.Scatter:
-		return root, true
-	case plan.Send:
-		return true, false
-	case plan.Recv:
-		return false, true
-	}
-	return true, true
-}
-
 // settleBuffers fills in the in-place forms and drops what this rank has no use for.
 func (c *Call) settleBuffers(root bool) error {
-	needIn, needOut := Needs(c.Kind, root)
-	if c.Kind == plan.Broadcast && !c.In.Present() {
+	o := c.Kind.Operation()
+	needIn, needOut := o.Needs(root)
+	if o.InPlace() && o.InOnRoot && !c.In.Present() {
 		c.In = c.Out
 	}
-	if !c.Out.Present() && (c.Kind <= plan.Broadcast || c.Kind == plan.AllToAll) {
+	if !c.Out.Present() && o.InPlace() {
 		c.Out = c.In
 	}
 	if !needIn {

@@ -59,14 +59,14 @@ func (l *Layout) Set(c *Call, size, parts int) {
 	width := c.Type.Size()
 	total := c.Count * width
 	l.outFrom = size * 2
-	switch c.Kind {
-	case plan.AllGather, plan.Gather:
+	switch o := c.Kind.Operation(); {
+	case o.In == plan.Share:
 		l.In.set(1, c.In.Bytes(), c.In.Bytes(), nil, 0)
 		l.Longest, l.outFrom = l.Out.set(size, total/size, total, c.OutCounts, width), 0
-	case plan.ReduceScatter, plan.Scatter:
+	case o.Out == plan.Share:
 		l.Out.set(1, c.Out.Bytes(), c.Out.Bytes(), nil, 0)
 		l.Longest = l.In.set(size, total/size, total, c.InCounts, width)
-	case plan.AllToAll:
+	case o.In == plan.Blocks:
 		l.Longest = max(l.In.set(size, total/size, total, c.InCounts, width), l.Out.set(size, total/size, total, c.OutCounts, width))
 		l.outFrom = size
 	default:

@@ -14,8 +14,8 @@ import (
 var errorf = fmt.Errorf
 
 func (c *Call) checkLengths(rank, size int) error {
-	takesIn := c.Kind == plan.ReduceScatter || c.Kind == plan.Scatter || c.Kind == plan.AllToAll
-	takesOut := c.Kind == plan.AllGather || c.Kind == plan.Gather || c.Kind == plan.AllToAll
+	o := c.Kind.Operation()
+	takesIn, takesOut := o.In == plan.Blocks, o.Out == plan.Blocks
 	if c.InCounts != nil && !takesIn {
 		return errorf("the input cannot be cut by counts")
 	}
@@ -160,12 +160,12 @@ func (c *Call) checkPair(in, out span, rank int) error {
 		in, out = out, in
 	}
 	shift := (out.offset - int(out.start)) - (in.offset - int(in.start))
-	switch c.Kind {
-	case plan.AllGather, plan.Gather:
+	switch o := c.Kind.Operation(); {
+	case o.In == plan.Share:
 		shift -= c.ownOffset(c.OutCounts, &c.In, rank)
-	case plan.ReduceScatter, plan.Scatter:
+	case o.Out == plan.Share:
 		shift += c.ownOffset(c.InCounts, &c.Out, rank)
-	case plan.AllToAll:
+	case o.In == plan.Blocks:
 		if !slices.Equal(c.InCounts, c.OutCounts) {
 			return errorf("the input and the output overlap but are cut differently")
 		}

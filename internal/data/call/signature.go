@@ -88,7 +88,7 @@ func (s *Signature) String() string {
 		fmt.Fprintf(&text, " of %s with splits", s.elements())
 	default:
 		fmt.Fprintf(&text, " of %d %s", s.Count, s.elements())
-		if s.Kind >= plan.AllGather && s.Kind.Collective() {
+		if s.Kind.Collective() && !s.Kind.WholeBuffer() {
 			text.WriteString(" in all")
 		}
 	}

@@ -54,7 +54,7 @@ func (s sharing) splits(c *call.Call, size int) bool {
 // prepareDirect fills q.params for c. It fails if the buffers have too many pieces.
 func (q *Queue) prepareDirect(c *call.Call, captured bool) bool {
 	size := len(q.neighbours)
-	key := loweredKey{c.Kind, c.Root, c.Kind <= plan.Broadcast && q.sharing.splits(c, size)}
+	key := loweredKey{c.Kind, c.Root, c.Kind.WholeBuffer() && q.sharing.splits(c, size)}
 	if q.latest == nil || q.latestKey != key {
 		if q.lowered[key] == nil {
 			q.lowered[key] = lower(key, size, q.Rank)

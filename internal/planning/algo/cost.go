@@ -58,7 +58,7 @@ func (l layout) tile(kind plan.Kind, t *Topology) int {
 	}
 	inAndOut := size + 1
 	switch {
-	case wholeBuffer(kind):
+	case kind.WholeBuffer():
 		inAndOut = 2 * l.parts
 	case kind == plan.AllToAll:
 		inAndOut = 2 * size
@@ -79,7 +79,7 @@ func (l layout) window(kind plan.Kind, t *Topology) int {
 
 // blocks returns how many blocks a call's size is the sum of.
 func (l layout) blocks(kind plan.Kind, t *Topology) int {
-	if wholeBuffer(kind) {
+	if kind.WholeBuffer() {
 		return l.parts
 	}
 	return t.Size()

@@ -99,7 +99,7 @@ func modelledSizes(kind plan.Kind) []int {
 	switch {
 	case kind == plan.Barrier:
 		return []int{0}
-	case wholeBuffer(kind):
+	case kind.WholeBuffer():
 		return []int{8, 1 << 20, 1 << 30}
 	default:
 		return []int{16 << 10, 1 << 20, 1 << 30}

@@ -10,18 +10,13 @@ import "github.com/gompi/gompi/internal/planning/plan"
 // fold all raw contributions in rank order in one step.
 func Flat(kind plan.Kind, size, root, rank int, split bool) *plan.Plan {
 	a := direct
-	if wholeBuffer(kind) {
+	if kind.WholeBuffer() {
 		a = oneShot
 		if split {
 			a = twoShot
 		}
 	}
 	return a.Plan(NewTopology(make([]int, size), plan.Prices{}), kind, root, rank)
-}
-
-// wholeBuffer reports whether kind's blocks are parts of one buffer, and not one per rank.
-func wholeBuffer(kind plan.Kind) bool {
-	return kind == plan.AllReduce || kind == plan.Reduce || kind == plan.Broadcast
 }
 
 // fewPeers reports whether every rank can afford a connection to every rank on other hosts.

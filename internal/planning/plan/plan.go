@@ -12,49 +12,6 @@ package plan
 // Depth is the number of unread tiles that every link can hold.
 const Depth = 2
 
-// Kind is an operation. The values are shared with gompi.h and never change.
-type Kind uint8
-
-// The operations. Send and Recv have no plan.
-const (
-	Barrier Kind = iota + 1
-	AllReduce
-	Reduce
-	Broadcast
-	AllGather
-	ReduceScatter
-	AllToAll
-	Gather
-	Scatter
-	Send
-	Recv
-)
-
-var kindNames = [...]string{
-	Barrier: "barrier", AllReduce: "all_reduce", Reduce: "reduce", Broadcast: "broadcast",
-	AllGather: "all_gather", ReduceScatter: "reduce_scatter", AllToAll: "all_to_all",
-	Gather: "gather", Scatter: "scatter", Send: "send", Recv: "recv",
-}
-
-// Valid reports whether k is a known operation.
-func (k Kind) Valid() bool { return k >= Barrier && k <= Recv }
-
-func (k Kind) String() string {
-	if !k.Valid() {
-		return "unknown operation"
-	}
-	return kindNames[k]
-}
-
-// Reduces reports whether k takes an operator.
-func (k Kind) Reduces() bool { return k == AllReduce || k == Reduce || k == ReduceScatter }
-
-// Rooted reports whether k takes a root.
-func (k Kind) Rooted() bool { return k == Reduce || k == Broadcast || k == Gather || k == Scatter }
-
-// Collective reports whether every rank takes part in k.
-func (k Kind) Collective() bool { return k.Valid() && k != Send && k != Recv }
-
 // Place is where a step reads or writes.
 type Place uint8
 

@@ -10,13 +10,9 @@ import (
 
 // This file says what each collective means: its blocks, its inputs and its right outputs.
 
-func (m *machine) wholeBuffer() bool {
-	return m.Kind == plan.AllReduce || m.Kind == plan.Reduce || m.Kind == plan.Broadcast
-}
-
 // blocks returns the number of blocks in a rank's larger buffer.
 func (m *machine) blocks() int {
-	if m.wholeBuffer() || m.Kind == plan.Barrier {
+	if m.Kind.WholeBuffer() || m.Kind == plan.Barrier {
 		return m.shared.Parts
 	}
 	return m.size
@@ -29,8 +25,8 @@ func (m *machine) tableLength() int {
 	return m.blocks()
 }
 
-func (m *machine) gathers() bool  { return m.Kind == plan.AllGather || m.Kind == plan.Gather }
-func (m *machine) scatters() bool { return m.Kind == plan.ReduceScatter || m.Kind == plan.Scatter }
+func (m *machine) gathers() bool  { return m.Kind.Operation().In == plan.Share }
+func (m *machine) scatters() bool { return m.Kind.Operation().Out == plan.Share }
 
 // buffers returns the number of blocks in a rank's In and Out.
 func (m *machine) buffers(rank int) (in, out int) {
@@ -41,14 +37,13 @@ func (m *machine) buffers(rank int) (in, out int) {
 	case m.scatters():
 		out = 1
 	}
-	switch {
-	case !m.Kind.Rooted() || rank == m.Root:
-		return in, out
-	case m.Kind == plan.Broadcast || m.Kind == plan.Scatter:
-		return 0, out
-	default:
-		return in, 0
+	switch o := m.Kind.Operation(); {
+	case o.InOnRoot && rank != m.Root:
+		in = 0
+	case o.OutOnRoot && rank != m.Root:
+		out = 0
 	}
+	return in, out
 }
 
 // input returns a block of a rank's In, and the block of Out that is the same memory in place, or -1.

@@ -89,7 +89,7 @@ func (p *process) memory(w word) []symbol {
 }
 
 func (m *machine) checkOperands(p *process, s *step) error {
-	if m.shared.OneRound && !m.wholeBuffer() { // all blocks are equal
+	if m.shared.OneRound && !m.Kind.WholeBuffer() { // all blocks are equal
 		return nil
 	}
 	want := m.tableEntry(p.rank, s.block)

@@ -26,7 +26,7 @@ func (m *machine) load(rank int, p *plan.Plan) (Usage, error) {
 	switch {
 	case fields != m.shared:
 		return Usage{}, fmt.Errorf("has %+v, but rank 0 has %+v", fields, m.shared)
-	case p.Parts < 1 || p.Parts > indexLimit || p.Parts > 1 && !m.wholeBuffer():
+	case p.Parts < 1 || p.Parts > indexLimit || p.Parts > 1 && !m.Kind.WholeBuffer():
 		return Usage{}, fmt.Errorf("%v cannot have %d parts", m.Kind, p.Parts)
 	case p.Scratch < 0 || p.Scratch > indexLimit:
 		return Usage{}, fmt.Errorf("cannot simulate %d scratch blocks", p.Scratch)

@@ -3,6 +3,7 @@ package bench
 import (
 	"strings"
 
+	"github.com/gompi/gompi/internal/planning/plan"
 	"github.com/gompi/gompi/pg"
 )
 
@@ -17,16 +18,14 @@ type collective struct {
 }
 
 var collectives = []collective{
-	{name: "all_reduce", kind: pg.KindAllReduce, reduces: true},
-	{name: "reduce", kind: pg.KindReduce, reduces: true, rooted: true},
-	{name: "broadcast", kind: pg.KindBroadcast, rooted: true},
-	{name: "all_gather", kind: pg.KindAllGather, wideOut: true},
-	{name: "reduce_scatter", kind: pg.KindReduceScatter, reduces: true, wideIn: true},
-	{name: "all_to_all", kind: pg.KindAllToAll, wideIn: true, wideOut: true},
-	{name: "gather", kind: pg.KindGather, rooted: true, wideOut: true},
-	{name: "scatter", kind: pg.KindScatter, rooted: true, wideIn: true},
-	{name: "sendrecv", kind: pg.KindSend},
-	{name: "barrier", kind: pg.KindBarrier},
+	describe(plan.AllReduce), describe(plan.Reduce), describe(plan.Broadcast), describe(plan.AllGather),
+	describe(plan.ReduceScatter), describe(plan.AllToAll), describe(plan.Gather), describe(plan.Scatter),
+	{name: "sendrecv", kind: pg.KindSend}, describe(plan.Barrier),
+}
+
+func describe(kind plan.Kind) collective {
+	o := kind.Operation()
+	return collective{name: o.Name, kind: pg.Kind(kind), reduces: o.Reduces, rooted: kind.Rooted(), wideIn: o.In == plan.Blocks, wideOut: o.Out == plan.Blocks}
 }
 
 // Tests lists the names of all tests.
@@ -88,7 +87,7 @@ func (c collective) layout(rank, ranks, root, k int, inPlace bool) layout {
 	if inPlace && c.wideIn && !c.wideOut {
 		l.outOffset = rank * k
 	}
-	if rank != root && (c.kind == pg.KindReduce || c.kind == pg.KindGather) {
+	if rank != root && plan.Kind(c.kind).Operation().OutOnRoot {
 		return l
 	}
 	for block := 0; block*k < l.outCount; block++ {
