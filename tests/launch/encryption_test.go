@@ -1,6 +1,10 @@
 package launch
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/gompi/gompi/internal/testkit/testnet"
+)
 
 const encrypt = "GOMPI_ENCRYPT=on"
 
@@ -20,4 +24,17 @@ func TestEncryptedRendezvousNeedsTheSecret(t *testing.T) {
 	env := []string{"MASTER_ADDR=" + a.IPv4, port, encrypt}
 	startRank(t, a, 0, 2, append(env, secret)...)
 	startRank(t, b, 1, 2, append(env, "GOMPI_SECRET=a guess")...).wantFailure("was not admitted")
+}
+
+func TestEncryptedJobSendsNoPlaintext(t *testing.T) {
+	a, b, _ := threeHosts(t)
+	// These are the first bytes of gRPC's preface and of a data frame, after a TCP header of 32 bytes.
+	for _, h := range []*testnet.Host{a, b} {
+		h.Reject("meta l4proto tcp @th,256,24 { 0x505249, 0x676d74 }")
+	}
+	places, address := []place{a, b, a}, "MASTER_ADDR="+a.IPv4
+	wantFinished(t, 3, startJob(t, places, address, port, secret, encrypt)...)
+	wantFinished(t, 3, startWithTicket(t, places, address, encrypt)...)
+	// The filter does catch a job that is not encrypted.
+	startJob(t, places[:2], address, port, secret)[1].wantFailure("was lost during init")
 }

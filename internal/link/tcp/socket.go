@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gompi/gompi/internal/base/forksafe"
+	"github.com/gompi/gompi/internal/bootstrap/auth"
 )
 
 // stream is the bytes of one connection. No method blocks, and every error is final.
@@ -32,6 +33,9 @@ type stream interface {
 
 // openStream takes over conn.
 func openStream(conn net.Conn, heartbeat time.Duration) (stream, error) {
+	if conn, ok := conn.(*auth.TLSConn); ok {
+		return adoptEncrypted(conn, heartbeat)
+	}
 	plain, ok := conn.(*net.TCPConn)
 	if !ok {
 		_ = conn.Close()
