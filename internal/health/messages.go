@@ -1,15 +1,17 @@
 package health
 
 import (
+	"fmt"
 	"slices"
 
+	"github.com/gompi/gompi/internal/bootstrap/auth"
 	"github.com/gompi/gompi/internal/bootstrap/control"
 )
 
 // AddNeighbour takes over the control channel to a rank, and begins to read it.
 func (m *Monitor) AddNeighbour(rank int, channel *control.Channel) {
 	n := &neighbour{rank: rank, channel: channel}
-	m.neighbours.add(n, func(message *control.Message) { m.receive(n, message) }, func(error) { m.channelEnded(n) })
+	m.neighbours.add(n, func(message *control.Message) { m.receive(n, message) }, func(err error) { m.channelEnded(n, err) })
 }
 
 // Lost lists the ranks that are known to be dead or cut off.
@@ -44,10 +46,14 @@ func (m *Monitor) receive(from *neighbour, message *control.Message) {
 	}
 }
 
-// channelEnded takes the end of a channel without a goodbye for a death.
-func (m *Monitor) channelEnded(n *neighbour) {
+// channelEnded takes the end of a channel without a goodbye for a death, unless TLS ended it.
+func (m *Monitor) channelEnded(n *neighbour, cause error) {
+	how := "died, or exited without closing the group"
+	if auth.Altered(cause) {
+		how = fmt.Sprintf("cannot be reached safely: %v (%v)", auth.ErrAltered, cause)
+	}
 	var orderly bool
 	if m.neighbours.update(func() { orderly = n.closed }); !orderly {
-		m.lose(n.rank, "died, or exited without closing the group")
+		m.lose(n.rank, how)
 	}
 }

@@ -38,3 +38,20 @@ func TestEncryptedJobSendsNoPlaintext(t *testing.T) {
 	// The filter does catch a job that is not encrypted.
 	startJob(t, places[:2], address, port, secret)[1].wantFailure("was lost during init")
 }
+
+// A busy job finds the change in its data, and one that aborts finds it on a control channel.
+func TestAlteredTrafficIsNotTakenForADeath(t *testing.T) {
+	for _, mode := range []string{"busy", "abort"} {
+		t.Run(mode, func(t *testing.T) {
+			a, b, _ := threeHosts(t)
+			ranks := startJob(t, []place{a, b}, "MASTER_ADDR="+a.IPv4, port, secret, encrypt, modeVariable+"="+mode)
+			ranks[0].await("running")
+			ranks[1].await("running")
+			b.AlterTLS()
+			if mode == "abort" {
+				_ = ranks[0].input.Close()
+			}
+			ranks[1].wantFailure("rank 0", "the encrypted data was altered")
+		})
+	}
+}

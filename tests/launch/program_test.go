@@ -53,6 +53,14 @@ func program(ctx context.Context, mode string) error {
 		if os.Getenv("TORCHELASTIC_RESTART_COUNT") == "0" {
 			return errors.New("on purpose")
 		}
+	case "abort":
+		fmt.Println("running")
+		if g.Rank() != 0 {
+			_, err := sum(ctx, g, false)
+			return err
+		}
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		g.Abort()
 	case "many groups":
 		if err := makeGroups(ctx, g); err != nil {
 			return err

@@ -149,6 +149,13 @@ func (h *Host) Reject(expression string) {
 	h.filter(expression + " reject with tcp reset")
 }
 
+// AlterTLS has the host overwrite four bytes in each incoming packet that begins a TLS record.
+func (h *Host) AlterTLS() {
+	h.t.Helper()
+	// The offsets are in bits, and the TCP header has 32 bytes.
+	h.filter("meta l4proto tcp @th,256,24 0x170303 @th,320,32 set 0")
+}
+
 func (h *Host) filter(rule string) {
 	h.t.Helper()
 	if err := h.try("nft 'add table inet test; add chain inet test in { type filter hook input priority 0; }'"); err != nil {
