@@ -30,7 +30,7 @@ def _watch_forks() -> None:
 
 
 def _keep_inherited() -> None:
-    gc.freeze()  # the parent's garbage may hold works, and their tensors
-    keep = ctypes.pythonapi.Py_IncRef  # unlike a list, it holds while the interpreter exits
+    gc.freeze()  # The parent's garbage may hold works and their tensors.
+    keep = ctypes.pythonapi.Py_IncRef  # Unlike a list, it also holds while the interpreter exits.
     boxed = ctypes.py_object
     _Event.__del__ = lambda event: keep(boxed(event))  # type: ignore[attr-defined]

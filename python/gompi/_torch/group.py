@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import contextlib
 import threading
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from datetime import timedelta
@@ -21,7 +20,7 @@ from torch._C._distributed_c10d import PrefixStore, Store
 
 from gompi._errors import ArgumentError, Error
 from gompi._torch import compat, rendezvous
-from gompi._torch.operations import Operations
+from gompi._torch.fast_paths import FastPaths
 from gompi._torch.runner import Runner
 
 NAME = "gompi"
@@ -31,6 +30,11 @@ _finishing = threading.Lock()
 def create(request: Any) -> Group | Backend:
     """Makes the group or backend that init_process_group or new_group asks for."""
     backends, device = compat.requested()
+    if backends is None and not compat.BACKEND_IS_SUBCLASSABLE:
+        raise ArgumentError(
+            f"gompi: torch {torch.__version__} can make a gompi group only through "
+            "init_process_group or new_group"
+        )
     alone = backends is not None and set(backends.values()) == {NAME}
     if not alone and not compat.BACKEND_IS_SUBCLASSABLE:
         raise ArgumentError(
@@ -40,20 +44,25 @@ def create(request: Any) -> Group | Backend:
         )
     store, timeout = request.store, request.timeout
     members = request.global_ranks_in_group or range(request.group_size)
-    runner = Runner(rendezvous.connect(store, request.group_rank, members, timeout, device))
+    runner = Runner(
+        rendezvous.connect(store, request.group_rank, members, timeout, device), timeout
+    )
     if backends is None or not alone:
-        return Backend(runner, timeout, device)
+        return Backend(runner, device)
     compat.mend_functional_all_gather()
-    return Group(runner, store, timeout, device, [torch.device(kind) for kind in backends])
+    return Group(runner, store, device, [torch.device(kind) for kind in backends])
 
 
 def _finish_destroying() -> None:
-    """torch stops at a group that raises, and could then start no new one. So carry on for it."""
+    """Destroys the remaining groups, since torch stops at one that raises.
+
+    Otherwise the program could never call init_process_group again.
+    """
     destroy = compat.enclosing_destroy()
     if destroy is None or not _finishing.acquire(blocking=False):
         return
     try:
-        while True:  # each group raises at most once
+        while True:  # Each group raises at most once.
             with contextlib.suppress(Error):
                 return destroy()
     finally:
@@ -61,7 +70,7 @@ def _finish_destroying() -> None:
 
 
 @compat.hidden_from_dynamo
-class _Member(Operations):
+class _Member(FastPaths):
     """What Group and Backend have in common besides the operations."""
 
     def getBackendName(self) -> str:
@@ -86,11 +95,9 @@ class _Member(Operations):
         """The count starts at zero on every rank."""
 
     def set_timeout(self, timeout: timedelta) -> None:
-        warnings.warn(
-            "gompi keeps the timeout that the group was made with; pass the one you need to "
-            "init_process_group or new_group",
-            stacklevel=3,
-        )
+        self._runner.timeout.set(timeout)
+
+    _set_default_timeout = set_timeout
 
 
 @compat.hidden_from_dynamo
@@ -99,17 +106,15 @@ class Backend(_Member, compat.BackendBase):  # type: ignore[misc]
 
     # Some versions crash on any of these that is left to the base class.
     supports_shrinking = compat.BACKEND_IS_SUBCLASSABLE
-    supports_coalescing = False  # so batch_isend_irecv gives a work for each request
+    supports_coalescing = False  # batch_isend_irecv then gives a work for each request.
     supports_time_estimate = _supports_time_estimate = False
     supports_reconfigure = supports_window = supports_abort_hooks = False
 
-    def __init__(
-        self, runner: Runner, timeout: timedelta, device: torch.device | None, splits: bool = True
-    ) -> None:
+    def __init__(self, runner: Runner, device: torch.device | None, splits: bool = True) -> None:
         if compat.BACKEND_IS_SUBCLASSABLE:
             compat.BackendBase.__init__(self, runner.rank, runner.size)
         self._attach(runner)
-        self._timeout, self._device, self._splits = timeout, device, splits
+        self._device, self._splits = device, splits
         _backends.add(self)
 
     @property
@@ -118,7 +123,7 @@ class Backend(_Member, compat.BackendBase):  # type: ignore[misc]
 
     @property
     def options(self) -> Any:
-        return compat.backend_options(self._timeout)
+        return compat.backend_options(self._runner.timeout.value)
 
     def supports_tensor_alloc(self, device: object) -> bool:
         return False
@@ -132,12 +137,13 @@ class Backend(_Member, compat.BackendBase):  # type: ignore[misc]
     def split(self, store: Store, ranks: list[int], options: Any) -> Backend | None:
         if self._runner.rank not in ranks:
             return None
-        timeout = getattr(options, "_timeout", self._timeout)
+        timeout = getattr(options, "_timeout", self._runner.timeout.value)
         group = rendezvous.split(self._runner.group, ranks, store, timeout, self._device)
-        return Backend(Runner(group), timeout, self._device)
+        return Backend(Runner(group, timeout), self._device)
 
     def shrink(self, exclude: list[int], flags: int = 0, options: object = None) -> Backend:
-        return Backend(Runner(self._runner.group.shrink(exclude)), self._timeout, self._device)
+        group = self._runner.group.shrink(exclude)
+        return Backend(Runner(group, self._runner.timeout.value), self._device)
 
     def shutdown(self) -> None:
         _backends.discard(self)
@@ -148,7 +154,7 @@ class Backend(_Member, compat.BackendBase):  # type: ignore[misc]
         super().abort()
 
 
-# C++ may be a backend's only owner, and not every version keeps the Python half alive.
+# C++ may be a backend's only owner, and not every version keeps the Python object alive.
 _backends: set[Backend] = set()
 
 
@@ -156,28 +162,29 @@ _backends: set[Backend] = set()
 class Group(_Member, dist.ProcessGroup):  # type: ignore[misc]
     """A process group in which gompi serves every device."""
 
+    _bypasses_dispatcher = True
+
     def __init__(
         self,
         runner: Runner,
         store: Store,
-        timeout: timedelta,
         device: torch.device | None,
         device_types: list[torch.device],
     ) -> None:
         base: Any = dist.ProcessGroup
         base.__init__(self, runner.rank, runner.size)
         self._attach(runner)
-        self._store, self._timeout, self._devices = store, timeout, device_types
+        self._store, self._devices = store, device_types
         self._name = self._description = ""
         self._splits: Counter[tuple[int, ...]] = Counter()
         self.bound_device_id = device
-        self._backend = Backend(runner, timeout, device)
+        self._backend = Backend(runner, device)
         # new_group asks for the backend of a numbered device, and split_group for a type's.
         self._numbered_backend = self._backend
         if not compat.NEW_GROUP_CHECKS_PARENT:
-            self._numbered_backend = Backend(runner, timeout, device, splits=False)
+            self._numbered_backend = Backend(runner, device, splits=False)
         _backends.difference_update((self._backend, self._numbered_backend))
-        if compat.BACKEND_IS_SUBCLASSABLE:  # for the C++ that goes through the dispatcher
+        if compat.BACKEND_IS_SUBCLASSABLE:  # The dispatcher's kernels look for a backend.
             self._set_default_backend(base.BackendType.CUSTOM)
             for kind in device_types:
                 self._register_backend(kind, base.BackendType.CUSTOM, self._backend)
@@ -208,6 +215,8 @@ class Group(_Member, dist.ProcessGroup):  # type: ignore[misc]
         return self._devices
 
     def _get_backend(self, device: torch.device) -> Any:
+        if setter := compat.timeout_setter(self.set_timeout):
+            return setter
         return self._backend if torch.device(device).index is None else self._numbered_backend
 
     def split_group(
@@ -227,9 +236,9 @@ class Group(_Member, dist.ProcessGroup):  # type: ignore[misc]
         # torch's name for the new group can differ between its ranks, so it cannot be the key.
         self._splits[members] += 1
         store = PrefixStore(f"split/{members}/{self._splits[members]}", self._store)
-        timeout, device = timeout or self._timeout, self.bound_device_id
-        runner = Runner(rendezvous.split(self._runner.group, members, store, timeout, device))
-        group = Group(runner, store, timeout, device, device_types or self._devices)
+        timeout, device = timeout or self._runner.timeout.value, self.bound_device_id
+        connected = rendezvous.split(self._runner.group, members, store, timeout, device)
+        group = Group(Runner(connected, timeout), store, device, device_types or self._devices)
         group.setGroupName(group_name or f"{self._name}:split:{members}")
         group.setGroupDesc(group_desc or f"{self._description}:split")
         return group

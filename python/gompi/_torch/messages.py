@@ -1,4 +1,4 @@
-"""The bytes that the adapter sends between ranks for itself, under tags above the user's."""
+"""The messages that the backend sends for its own needs, under tags that programs cannot use."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from array import array
 
 from gompi import _core
 
-MONITOR_TAGS = range(2**31 - 1024, 2**31)
-TICKET_TAG = MONITOR_TAGS.start - 1
+RESERVED_TAGS = range(2**31 - 1025, 2**31)
+TICKET_TAG, MONITOR_TAGS = RESERVED_TAGS[0], RESERVED_TAGS[1:]
 
 
 def send(group: _core.Group, data: array[int], peer: int, tag: int) -> _core.Work:

@@ -1,11 +1,12 @@
 """monitored_barrier: rank 0 hears from every rank, and then tells them all who was missing.
 
-It is made of sends and receives, so the group is still usable after it has failed. The messages
+It is made of sends and receives, so the group is still usable after it has failed. The errors
 keep the wording of torch's own, which programs match.
 """
 
 from __future__ import annotations
 
+import re
 import time
 from array import array
 from datetime import timedelta
@@ -15,38 +16,52 @@ from gompi._errors import Error, TimedOutError
 from gompi._torch.messages import MONITOR_TAGS, receive, send
 from gompi._torch.runner import Runner
 
-_VERDICT_SECONDS = 1.0  # how much longer than rank 0 the others wait
+_REPLY_SECONDS = 1.0  # The other ranks wait this much longer than rank 0 can take.
 
 
 def barrier(runner: Runner, timeout: timedelta | None, wait_all_ranks: bool) -> None:
     # Each has a tag of its own, so that a rank that is late for one is not counted in the next.
     tag = MONITOR_TAGS[runner.monitored_barriers % len(MONITOR_TAGS)]
     runner.monitored_barriers += 1
-    seconds = timeout.total_seconds() if timeout is not None and timeout >= timedelta(0) else None
-    if runner.rank == 0:
-        _call_the_roll(runner.group, tag, seconds, wait_all_ranks)
-    else:
-        _answer(runner.group, tag, seconds)
+    if timeout is None or timeout < timedelta(0):
+        timeout = runner.timeout.value
+    seconds = timeout.total_seconds()
+    # Rank 0 may itself be up to a timeout late, and then waits for one more.
+    longest = 2 * seconds + _REPLY_SECONDS
+    try:
+        with runner.timeout.outlasting(longest):
+            if runner.rank == 0:
+                _collect_arrivals(runner.group, tag, seconds, wait_all_ranks)
+            else:
+                _report_arrival(runner.group, tag, longest)
+    except Error as error:
+        raise type(error)(_without_tag(str(error), tag)) from None
 
 
-def _call_the_roll(group: _core.Group, tag: int, seconds: float | None, name_all: bool) -> None:
+def _without_tag(text: str, tag: int) -> str:
+    """The core's errors describe the barrier's messages, which mean nothing to the program."""
+    transfer = rf"\b(send|recv)\b[^\n:;]*? (to|from) rank \d+ with tag {tag}"
+    return re.sub(transfer, "monitored_barrier", text).replace(f" with tag {tag}", "")
+
+
+def _collect_arrivals(group: _core.Group, tag: int, seconds: float, name_all: bool) -> None:
     if seconds == 0 and group.size > 1:
         raise TimedOutError("gompi: Rank 0 timed out in monitoredBarrier after 0 s")
-    began = time.monotonic()
-    answers = [receive(group, array("B", [0]), r, tag) for r in range(1, group.size)]
+    deadline = time.monotonic() + seconds
+    arrivals = [receive(group, array("B", [0]), r, tag) for r in range(1, group.size)]
     missing = array("B", bytes(group.size))
-    for rank, answer in enumerate(answers, start=1):
-        if not answer.wait(None if seconds is None else seconds - (time.monotonic() - began)):
-            answer.cancel()
+    for rank, arrival in enumerate(arrivals, start=1):
+        if not arrival.wait(deadline - time.monotonic()):
+            arrival.cancel()
             missing[rank] = 1
     present = [rank for rank in range(1, group.size) if not missing[rank]]
-    for verdict in [send(group, missing, rank, tag) for rank in present]:
-        verdict.wait()
+    for reply in [send(group, missing, rank, tag) for rank in present]:
+        reply.wait()
     if any(missing):
         raise TimedOutError(f"gompi: {_failed(missing, name_all)} in {seconds:g} s")
 
 
-def _answer(group: _core.Group, tag: int, seconds: float | None) -> None:
+def _report_arrival(group: _core.Group, tag: int, seconds: float) -> None:
     missing = array("B", bytes(group.size))
     reached = (
         f"gompi: Rank {group.rank} successfully reached monitoredBarrier, but received errors "
@@ -54,13 +69,12 @@ def _answer(group: _core.Group, tag: int, seconds: float | None) -> None:
     )
     try:
         send(group, array("B", [0]), 0, tag)
-        verdict = receive(group, missing, 0, tag)
-        # Rank 0 may itself be up to a timeout late, and then waits for one more.
-        heard = verdict.wait(None if seconds is None else 2 * seconds + _VERDICT_SECONDS)
+        reply = receive(group, missing, 0, tag)
+        heard = reply.wait(seconds)
     except Error as error:
         raise type(error)(f"{reached}: {error}") from None
     if not heard:
-        verdict.cancel()
+        reply.cancel()
         raise TimedOutError(f"{reached}, which did not answer")
     if any(missing):
         raise TimedOutError(f"{reached}: {_failed(missing, True)}")

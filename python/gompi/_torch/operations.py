@@ -1,103 +1,102 @@
-"""The operations under torch's names and signatures, shared by Group and Backend.
-
-Where torch's binding has a short form, such as `group.allreduce(tensor, op)` or
-`group.broadcast(tensor, root)`, `opts` is that operator or root instead of an options object.
-"""
+"""The operations under torch's names and signatures, shared by Group and Backend."""
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.distributed import ReduceOp
-from torch.distributed.distributed_c10d import AllreduceOptions
 
 from gompi import _core
 from gompi._core import ALL_GATHER, ALL_REDUCE, ALL_TO_ALL, BROADCAST, REDUCE, REDUCE_SCATTER
 from gompi._errors import ArgumentError, TimedOutError
 from gompi._torch import compat, monitor, sparse
+from gompi._torch.arguments import is_async, one, operator_of, root_of
+from gompi._torch.dispatch import Dispatching, dispatchable
 from gompi._torch.runner import Runner
-from gompi._torch.tensors import OPS, Staging, length, reduction
+from gompi._torch.tensors import Staging, length, unwrap
 from gompi._torch.work import FINISHED, Work, Works
 
 
 @compat.hidden_from_dynamo
-@compat.with_both_names
-class Operations:
+class Operations(Dispatching):
     def _attach(self, runner: Runner) -> None:
         self._runner = runner
-        self._run, self._in_place = runner.collective, runner.in_place
+        self._run, self._transfer = runner.collective, runner.transfers.start
 
+    @dispatchable
     def allreduce(self, tensors: Any, opts: Any = None, *, op: Any = None) -> Work:
-        if type(opts) is AllreduceOptions and type(tensors) is list and len(tensors) == 1:
-            code = OPS.get(hash(opts.reduceOp))
-            if code and (work := self._in_place(ALL_REDUCE, tensors[0], opts.asyncOp, code, 0)):
-                return work
-        tensor = _one(tensors)
-        code, scale = _reduction(opts, op)
+        tensor = one(tensors)
+        code, scale = operator_of(opts, op)
         if tensor.is_sparse:
             return sparse.all_reduce(self._runner, tensor, code)
-        return self._run(ALL_REDUCE, tensor, None, _async(opts), code, scale=scale)
+        return self._run(ALL_REDUCE, tensor, None, is_async(opts), code, scale=scale)
 
-    allreduce_sparse = allreduce
-
+    @dispatchable
     def reduce(self, tensors: Any, opts: Any = None, op: Any = None, *, root: int = 0) -> Work:
-        code, scale = _reduction(opts, op)
-        tensor, later, root = _one(tensors), _async(opts), _root(opts, root)
-        if code != _core.PREMUL_SUM and (work := self._in_place(REDUCE, tensor, later, code, root)):
-            return work
-        return self._run(REDUCE, tensor, None, later, code, root, scale=scale)
+        code, scale = operator_of(opts, op)
+        root = root_of(opts, root)
+        return self._run(REDUCE, one(tensors), None, is_async(opts), code, root, scale=scale)
 
+    @dispatchable
     def broadcast(self, tensors: Any, opts: Any = None, *, root: int = 0) -> Work:
-        tensor, later, root = _one(tensors), _async(opts), _root(opts, root)
-        work = self._in_place(BROADCAST, tensor, later, 0, root)
-        return work or self._run(BROADCAST, tensor, None, later, 0, root)
+        return self._run(BROADCAST, one(tensors), None, is_async(opts), 0, root_of(opts, root))
 
+    @dispatchable
     def allgather(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
         blocks = self._blocks("all_gather", outputs)
-        return self._run(ALL_GATHER, _one(inputs), blocks, _async(opts), out_counts=_uneven(blocks))
+        return self._run(
+            ALL_GATHER, one(inputs), blocks, is_async(opts), out_counts=_uneven(blocks)
+        )
 
+    @dispatchable
     def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
-        return self._runner.out_of_place(ALL_GATHER, input, output, _async(opts))
+        return self._run(ALL_GATHER, input, output, is_async(opts))
 
+    @dispatchable
     def reduce_scatter(
         self, outputs: Any, inputs: Any, opts: Any = None, *, op: Any = None
     ) -> Work:
         blocks = self._blocks("reduce_scatter", inputs)
-        code, scale = _reduction(opts, op)
+        code, scale = operator_of(opts, op)
         details: dict[str, Any] = {"scale": scale, "in_counts": _uneven(blocks)}
-        return self._run(REDUCE_SCATTER, blocks, _one(outputs), _async(opts), code, **details)
+        return self._run(REDUCE_SCATTER, blocks, one(outputs), is_async(opts), code, **details)
 
+    @dispatchable
     def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
-        code, scale = _reduction(opts)
-        if code != _core.PREMUL_SUM:
-            return self._runner.out_of_place(REDUCE_SCATTER, input, output, _async(opts), code)
-        return self._run(REDUCE_SCATTER, input, output, _async(opts), code, scale=scale)
+        code, scale = operator_of(opts)
+        return self._run(REDUCE_SCATTER, input, output, is_async(opts), code, scale=scale)
 
+    @dispatchable
     def gather(self, outputs: Any, inputs: Any, opts: Any = None, *, root: int = 0) -> Work:
-        mine, root = _one(inputs), _root(opts, root)
+        mine, root = one(inputs), root_of(opts, root)
         blocks = self._even_blocks("gather", outputs, mine) if self._is(root) else None
-        return self._run(_core.GATHER, mine, blocks, _async(opts), 0, root, outputs=blocks or [])
+        return self._run(_core.GATHER, mine, blocks, is_async(opts), 0, root, outputs=blocks or [])
 
+    @dispatchable
     def gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
-        root = _root(opts, 0)
+        root = root_of(opts, 0)
         out = output if self._is(root) else None
-        return self._run(_core.GATHER, input, out, _async(opts), 0, root, outputs=[output])
+        return self._run(_core.GATHER, input, out, is_async(opts), 0, root, outputs=[output])
 
+    @dispatchable
     def scatter(self, outputs: Any, inputs: Any, opts: Any = None, *, root: int = 0) -> Work:
-        mine, root = _one(outputs), _root(opts, root)
+        mine, root = one(outputs), root_of(opts, root)
         blocks = self._even_blocks("scatter", inputs, mine) if self._is(root) else None
-        return self._run(_core.SCATTER, blocks, mine, _async(opts), 0, root)
+        return self._run(_core.SCATTER, blocks, mine, is_async(opts), 0, root)
 
+    @dispatchable
     def alltoall(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
         outputs, inputs = self._blocks("all_to_all", outputs), self._blocks("all_to_all", inputs)
+        _find_wrappers(outputs, inputs)
         sent, got = [*map(length, inputs)], [*map(length, outputs)]
-        return self._run(ALL_TO_ALL, inputs, outputs, _async(opts), in_counts=sent, out_counts=got)
+        return self._run(
+            ALL_TO_ALL, inputs, outputs, is_async(opts), in_counts=sent, out_counts=got
+        )
 
+    @dispatchable
     def all_to_all_single(
         self,
         output: Tensor,
@@ -108,51 +107,63 @@ class Operations:
     ) -> Work:
         if len(input_split_sizes) == len(output_split_sizes) == 0:
             self._check_even("input", input)
-            return self._runner.out_of_place(ALL_TO_ALL, input, output, _async(opts))
+            return self._run(ALL_TO_ALL, input, output, is_async(opts))
         sent = self._split("input", input, input_split_sizes)
         got = self._split("output", output, output_split_sizes)
-        return self._run(ALL_TO_ALL, input, output, _async(opts), in_counts=sent, out_counts=got)
+        return self._run(ALL_TO_ALL, input, output, is_async(opts), in_counts=sent, out_counts=got)
 
+    @dispatchable
     def barrier(self, opts: Any = None, *, timeout: timedelta | None = None) -> Work:
         timeout = opts if isinstance(opts, timedelta) else getattr(opts, "timeout", timeout)
         try:
-            if timeout is None or timeout <= timedelta(0) or _async(opts):
-                return self._run(_core.BARRIER, None, None, _async(opts))
-            self._run(_core.BARRIER, None, None, True).wait(timeout)
+            if timeout is None or timeout <= timedelta(0) or is_async(opts):
+                return self._run(_core.BARRIER, None, None, is_async(opts))
+            with self._runner.timeout.outlasting(timeout.total_seconds()):
+                self._run(_core.BARRIER, None, None, True).wait(timeout)
             self._runner.finish_copies()
         except TimedOutError as error:
-            remedy = "If a rank has long work to do alone, give a longer timeout to the group."
+            remedy = (
+                "If a rank has long work to do alone, give a longer timeout= to "
+                "init_process_group or new_group, or call set_timeout on the group."
+            )
             raise TimedOutError(f"{error}\n{remedy}") from None
         return FINISHED
 
     def monitored_barrier(self, timeout: Any = None, wait_all_ranks: bool = False) -> None:
         monitor.barrier(self._runner, getattr(timeout, "timeout", timeout), wait_all_ranks)
 
+    @dispatchable
     def send(self, tensors: Any, dstRank: int, tag: int = 0) -> Work:
-        return self._runner.transfer(_core.SEND, _one(tensors), dstRank, tag)
+        return self._transfer(_core.SEND, one(tensors), dstRank, tag)
 
+    @dispatchable
     def recv(self, tensors: Any, srcRank: int, tag: int = 0) -> Work:
-        if srcRank < 0:  # which the core would read as any rank
+        if srcRank < 0:  # The core would read it as any rank.
             raise ArgumentError(f"gompi: cannot receive from rank {srcRank}; for any, pass None")
-        return self._runner.transfer(_core.RECV, _one(tensors), srcRank, tag)
+        return self._transfer(_core.RECV, one(tensors), srcRank, tag)
 
+    @dispatchable
     def recv_anysource(self, tensors: Any, tag: int = 0) -> Work:
-        return self._runner.transfer(_core.RECV, _one(tensors), _core.ANY_RANK, tag)
+        return self._transfer(_core.RECV, one(tensors), _core.ANY_RANK, tag)
 
     # The coalesced forms cost one round for each dtype among their tensors.
 
+    @dispatchable
     def allreduce_coalesced(self, tensors: list[Tensor], opts: Any = None) -> Work:
-        code, scale = _reduction(opts)
+        _find_wrappers(tensors)
+        code, scale = operator_of(opts)
 
         def run(chosen: list[int]) -> Work:
             parts = [tensors[i] for i in chosen]
-            return self._run(ALL_REDUCE, parts, None, _async(opts), code, scale=scale)
+            return self._run(ALL_REDUCE, parts, None, is_async(opts), code, scale=scale)
 
         return _by_dtype(run, tensors, tensors)
 
+    @dispatchable
     def allgather_coalesced(
         self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None
     ) -> Work:
+        _find_wrappers(inputs)
         counts = [tensor.numel() for tensor in inputs]
         if [[t.numel() for t in row] for row in outputs] != [counts] * self._runner.size:
             raise ArgumentError(
@@ -162,13 +173,15 @@ class Operations:
 
         def run(chosen: list[int]) -> Work:
             blocks = [row[i] for row in outputs for i in chosen]
-            return self._run(ALL_GATHER, [inputs[i] for i in chosen], blocks, _async(opts))
+            return self._run(ALL_GATHER, [inputs[i] for i in chosen], blocks, is_async(opts))
 
         return _by_dtype(run, inputs, [tensor for row in outputs for tensor in row])
 
+    @dispatchable
     def all_gather_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
     ) -> Work:
+        _find_wrappers(outputs, inputs)
         self._check_multiples("all_gather", outputs, inputs)
 
         def run(chosen: list[int]) -> Work:
@@ -176,32 +189,34 @@ class Operations:
             staging = Staging()
             blocks = self._by_rank([staging.dense(whole, False, True) for whole in wholes])
             return self._run(
-                ALL_GATHER, mine, blocks, _async(opts), outputs=wholes, staging=staging
+                ALL_GATHER, mine, blocks, is_async(opts), outputs=wholes, staging=staging
             )
 
         return _by_dtype(run, inputs, outputs)
 
+    @dispatchable
     def reduce_scatter_single_coalesced(
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
     ) -> Work:
+        _find_wrappers(outputs, inputs)
         self._check_multiples("reduce_scatter", inputs, outputs)
-        code, scale = _reduction(opts)
+        code, scale = operator_of(opts)
 
         def run(chosen: list[int]) -> Work:
             staging = Staging()
             blocks = self._by_rank([staging.dense(inputs[i], True, False) for i in chosen])
             mine = [outputs[i] for i in chosen]
             return self._run(
-                REDUCE_SCATTER, blocks, mine, _async(opts), code, scale=scale, staging=staging
+                REDUCE_SCATTER, blocks, mine, is_async(opts), code, scale=scale, staging=staging
             )
 
         return _by_dtype(run, inputs, outputs)
 
     def start_coalescing(self, device: torch.device | None = None) -> None:
-        self._runner.begin_batch()
+        self._runner.transfers.begin_batch()
 
     def end_coalescing(self, device: torch.device | None = None) -> Work:
-        return self._runner.end_batch()
+        return self._runner.transfers.end_batch()
 
     _start_coalescing, _end_coalescing = start_coalescing, end_coalescing
 
@@ -209,7 +224,7 @@ class Operations:
         return self._runner.rank == root
 
     def _blocks(self, name: str, tensors: Any) -> list[Tensor]:
-        """A tensor for each rank, which torch may have wrapped in a list of one."""
+        """Gives one tensor for each rank. torch may have wrapped their list in another."""
         nested = len(tensors) == 1 and not isinstance(tensors[0], Tensor)
         blocks = list(tensors[0] if nested else tensors)
         if len(blocks) != self._runner.size:
@@ -238,7 +253,7 @@ class Operations:
             )
 
     def _split(self, name: str, tensor: Tensor, splits: Sequence[int]) -> list[int]:
-        """Sizes along the first dimension, or an even split of it, as the core's counts."""
+        """Turns sizes along the first dimension, or an even split, into the core's counts."""
         size, rows = self._runner.size, tensor.size(0) if tensor.dim() else 1
         if len(splits) == 0:
             self._check_even(name, tensor)
@@ -261,7 +276,7 @@ class Operations:
             )
 
     def _by_rank(self, wholes: list[Tensor]) -> list[Tensor]:
-        """Rank 0's block of each dense tensor, then rank 1's, and so on."""
+        """Gives rank 0's block of each dense tensor, then rank 1's, and so on."""
         if len(wholes) == 1:
             return wholes
         size = self._runner.size
@@ -269,34 +284,17 @@ class Operations:
         return [row[rank] for rank in range(size) for row in rows]
 
 
-def _one(tensors: Any) -> Tensor:
-    if isinstance(tensors, Tensor):
-        return tensors
-    if len(tensors) != 1:
-        raise ArgumentError(f"gompi: a call takes one tensor on each rank, not {len(tensors)}")
-    tensor: Tensor = tensors[0]
-    return tensor
-
-
-def _async(opts: Any) -> bool:
-    return getattr(opts, "asyncOp", True)
-
-
-def _root(opts: Any, root: int) -> int:
-    """The short forms give the root itself in place of options."""
-    return root if opts is None else operator.index(getattr(opts, "rootRank", opts))
-
-
-def _reduction(opts: Any, op: Any = None) -> tuple[int, float | Tensor]:
-    op = getattr(opts, "reduceOp", op)
-    if op is None:
-        op = opts if isinstance(opts, ReduceOp) else ReduceOp.SUM
-    return reduction(op)
-
-
 def _uneven(blocks: list[Tensor]) -> list[int] | None:
     counts = [length(block) for block in blocks]
     return None if counts.count(counts[0]) == len(counts) else counts
+
+
+def _find_wrappers(*lists: list[Tensor]) -> None:
+    """Raises WrapperError for a call that must go to the dispatcher, before any of it has run."""
+    for tensors in lists:
+        for tensor in tensors:
+            if type(tensor) is not Tensor:
+                unwrap(tensor)
 
 
 def _by_dtype(

@@ -28,23 +28,23 @@ def connect(
     store: Store, rank: int, members: Sequence[int], timeout: timedelta, device: torch.device | None
 ) -> _core.Group:
     """Makes a group through torch's store. members has the global number of each rank."""
-    place = _Place(rank, members, timeout, device)
+    joiner = _Joiner(rank, members, timeout, device)
     if len(members) == 1:
-        return place.lead(place.new_ticket(store))
+        return joiner.lead(joiner.new_ticket(store))
     try:
         if rank != 0:
-            return place.follow(functools.partial(_ticket_in_store, store))
-        ticket = place.new_ticket(store)
+            return joiner.follow(functools.partial(_ticket_in_store, store))
+        ticket = joiner.new_ticket(store)
         store.set(_KEY, ticket)
-        store.check([_KEY])  # set waits for no answer, so it cannot tell that the store has gone
+        store.check([_KEY])  # set does not wait for an answer, so it cannot tell if the store died.
     except DistNetworkError as error:
         raise PeerLostError(
             f"gompi: rank {members[rank]} cannot make a group, because torch's store has gone. It "
             "lives in torchrun, or else in rank 0: read that one's output, and if rank 0 had "
             "simply finished, call dist.barrier() after making the groups"
         ) from error
-    group = place.lead(ticket)
-    with contextlib.suppress(RuntimeError):  # not every store can delete
+    group = joiner.lead(ticket)
+    with contextlib.suppress(RuntimeError):  # Not every store can delete a key.
         store.delete_key(_KEY)
     return group
 
@@ -58,19 +58,19 @@ def split(
 ) -> _core.Group:
     """Makes a group of some of parent's ranks. The store may have gone with rank 0 by now."""
     numbers = parent.ranks()
-    place = _Place(ranks.index(parent.rank), [numbers[rank] for rank in ranks], timeout, device)
-    # Without it, ranks that split in different orders would join each other's groups.
+    joiner = _Joiner(ranks.index(parent.rank), [numbers[rank] for rank in ranks], timeout, device)
+    # Without the label, ranks that split in different orders would join each other's groups.
     label = hashlib.sha256(array("q", ranks)).digest()
     if parent.rank != ranks[0]:
-        return place.follow(lambda _, until: _ticket_from_rank(parent, ranks[0], label, until))
-    ticket = place.new_ticket(store)
+        return joiner.follow(lambda _, until: _ticket_from_rank(parent, ranks[0], label, until))
+    ticket = joiner.new_ticket(store)
     for rank in ranks[1:]:
         messages.send(parent, array("B", label + ticket.encode()), rank, messages.TICKET_TAG)
-    return place.lead(ticket)
+    return joiner.lead(ticket)
 
 
-class _Place:
-    """This rank's place in a group that is yet to be made."""
+class _Joiner:
+    """Joins this rank to a group that is being made, as its first rank or as one of the others."""
 
     def __init__(
         self, rank: int, members: Sequence[int], timeout: timedelta, device: torch.device | None
@@ -91,10 +91,10 @@ class _Place:
             ) from None
 
     def follow(self, await_ticket: Callable[[str | None, float], str | None]) -> _core.Group:
-        """await_ticket(known, deadline) gives a ticket other than the known one, or None.
+        """Joins with the first rank's ticket. await_ticket(known, deadline) gives a new one.
 
-        Nobody answers to what an earlier attempt left, such as one before a restart. Nor does a
-        rank that is stopped, so that ticket is tried again until a newer one comes.
+        A ticket goes unanswered if it was left by an earlier attempt, such as one before a restart,
+        or if its rank is only stopped. So it is tried again until a newer one comes.
         """
         deadline, ticket = time.monotonic() + self._seconds, None
         while (now := time.monotonic()) < deadline:
@@ -121,7 +121,7 @@ class _Place:
 
 def _ticket_in_store(store: Store, known: str | None, deadline: float) -> str | None:
     """Polls, because the store's own wait does not let Ctrl-C through."""
-    for _ in _glances(deadline):
+    for _ in _polls(deadline):
         if store.check([_KEY]) and (ticket := store.get(_KEY).decode()) != known:
             return ticket
     return None
@@ -139,11 +139,11 @@ def _message_from_rank(parent: _core.Group, rank: int, deadline: float) -> bytes
     inbox = array("B", bytes(_LONGEST_MESSAGE))
     arrival = messages.receive(parent, inbox, rank, messages.TICKET_TAG)
     try:
-        for _ in _glances(deadline):
+        for _ in _polls(deadline):
             if arrival.poll():
                 break
     finally:
-        arrival.cancel()  # which leaves a finished receive as it is
+        arrival.cancel()  # This does nothing to a receive that has finished.
     try:
         arrival.wait()
     except AbortedError:
@@ -153,7 +153,7 @@ def _message_from_rank(parent: _core.Group, rank: int, deadline: float) -> bytes
     return inbox[: arrival.count()].tobytes()
 
 
-def _glances(deadline: float) -> Iterator[None]:
+def _polls(deadline: float) -> Iterator[None]:
     pause = 0.0005
     while time.monotonic() < deadline:
         yield
@@ -162,7 +162,7 @@ def _glances(deadline: float) -> Iterator[None]:
 
 
 def _host(store: Store) -> str | None:
-    """A host that all ranks reach, if the store tells of one. This does not contact the store."""
+    """Gives the store's host, which all ranks can reach. This does not contact the store."""
     while isinstance(store, PrefixStore):
         store = store.underlying_store
     return store.host if isinstance(store, TCPStore) else None

@@ -8,99 +8,109 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import threading
 from collections import deque
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from gompi import _core, _library
-from gompi._core import BLOCK, NONE, START
+from gompi._core import ALL_REDUCE, BLOCK, NONE, START
 from gompi._errors import ArgumentError, Error
-from gompi._torch import compat, streams
+from gompi._torch import compat, overlap, profiling, streams
 from gompi._torch.compat import dispatch_modes, profiler, raw_stream
 from gompi._torch.futures import Completer
+from gompi._torch.ordering import Backlog, Order, await_all
 from gompi._torch.tensors import REAL_TYPES, Staging, Tensors
-from gompi._torch.work import FINISHED, DeviceTransfer, HostWork, StreamWork, Work, Works
+from gompi._torch.timeout import Timeout
+from gompi._torch.transfers import Transfers
+from gompi._torch.work import FINISHED, HostWork, StreamWork, Work
 
-_NAMES = {
-    getattr(_core, name): "gompi:" + name.lower()
-    for name in (
-        *("BARRIER", "ALL_REDUCE", "REDUCE", "BROADCAST", "ALL_GATHER", "REDUCE_SCATTER"),
-        *("ALL_TO_ALL", "GATHER", "SCATTER", "SEND", "RECV"),
-    )
-}
-_Submit = Callable[[int, int, list[Tensor] | None], _core.Work | None]  # mode, stream, what to keep
+# Its arguments are the mode, the stream, and the tensors that must outlive the call.
+_Submit = Callable[[int, int, list[Tensor] | None], _core.Work | None]
 
 
-class Batch:
-    """Calls issued together. Its sends and receives start only when all their copies are made:
-    with one of them parked, the first launch of a copy kernel would block the host for good."""
-
-    def __init__(self, requests: list[object] | None) -> None:
-        self.requests = requests  # of batch_isend_irecv, which does not say when it has ended
-        self.works: list[Work] = []
-        self.starts: list[Callable[[], None]] = []
-
-
-class _ThisThread(threading.local):
-    batch: Batch | None = None
+class _OverlapError(Exception):
+    """The core has refused a call, or would, because its outputs overlap its other tensors."""
 
 
 class Runner:
     """One rank's side of a group."""
 
-    def __init__(self, group: _core.Group) -> None:
-        self.group, self.sides = group, streams.Sides()
+    def __init__(self, group: _core.Group, timeout: timedelta) -> None:
+        self.group, self.sides, self.order = group, streams.Sides(), Order()
+        self.timeout, self.transfers = Timeout(group, timeout), Transfers(group, self.order)
         self._dense = _dense_submitter(group, self.sides)
         self.rank, self.size = group.rank, group.size
-        self.sequence = 0  # collectives so far
+        self.sequence = 0  # The number of collectives so far.
         self.monitored_barriers = 0
-        self._completer = Completer(group.abort)
-        # With copies of results to put back: calls on the host, and the devices of Sides.
-        self._unwritten: set[Work] = set()
-        self._unwritten_sides: set[int] = set()
-        self._thread = _ThisThread()
+        self._completer, self._backlog = Completer(group.abort), Backlog(group)
+        # Host collectives that are postponed, or have results in copies yet to be written back.
+        self._unwritten: set[HostWork] = set()
+        self._unwritten_sides: set[int] = set()  # Devices whose Side may still be writing back.
+        self._transfers = self.order.transfers.calls
         self._join_works: deque[Work] = deque(maxlen=16)
 
     def in_place(
         self, kind: int, tensor: Tensor, asynchronous: bool, op: int, root: int
     ) -> Work | None:
-        """A short cut for the usual all_reduce, reduce or broadcast. It gives None for others."""
-        watched = profiler._is_profiler_enabled or dispatch_modes()
-        if type(tensor) is not Tensor or watched or self._unwritten or self._completer.fenced:
+        """The fast path of all_reduce, reduce and broadcast. It gives None if it does not apply."""
+        if (
+            type(tensor) is not Tensor
+            or profiler._is_profiler_enabled
+            or dispatch_modes()
+            or self._unwritten
+            or self._completer.fenced
+            or (self._unwritten_sides and not asynchronous and tensor.is_cuda)
+            or (self._transfers and self._beside_transfer(tensor))
+            or tensor.is_neg()
+        ):
             return None
-        if self._unwritten_sides and not asynchronous and tensor.is_cuda:
-            return None
-        mode = START if asynchronous else BLOCK
-        if tensor.is_neg() or (call := self._dense(mode, kind, op, root, tensor)) is False:
+        if (call := self._dense(START if asynchronous else BLOCK, kind, op, root, tensor)) is False:
             return None
         self.sequence += 1
         if not asynchronous:
             return FINISHED
+        uses = [(tensor, kind == ALL_REDUCE or self._use_of_source(kind, root)[1])]
         work: Work
         if (device := tensor.get_device()) < 0:
-            work = HostWork(call, [tensor], None, self._completer)
+            in_flight = self.order.host_collectives
+            work = HostWork(call, [tensor], in_flight, None, self._completer)
+            in_flight.add(work, uses)
         else:
             work = StreamWork(self.group, call, self.sides[device], [tensor], [tensor])
+            work.enter(self.order.device_collectives, uses)
         return self._started(work, tensor.numel())
 
-    def out_of_place(
-        self, kind: int, source: Tensor, out: Tensor, asynchronous: bool, op: int = 0
-    ) -> Work:
-        """all_gather, reduce_scatter or all_to_all of even blocks, with the same short cut."""
-        watched = profiler._is_profiler_enabled or dispatch_modes()
+    def out_of_place(self, kind: int, source: Tensor, out: Tensor, op: int) -> bool:
+        """The fast path of a blocking call with even blocks. Gives False if it does not apply."""
         if (
-            type(source) is type(out) is Tensor
-            and not (asynchronous or watched or self._unwritten or self._completer.fenced)
-            and not (source.is_neg() or out.is_neg() or (self._unwritten_sides and out.is_cuda))
-            and self._dense(BLOCK, kind, op, 0, source, out) is not False
+            not type(source) is type(out) is Tensor
+            or profiler._is_profiler_enabled
+            or dispatch_modes()
+            or self._unwritten
+            or self._completer.fenced
+            or (self._unwritten_sides and out.is_cuda)
+            or (self._transfers and (self._beside_transfer(source) or self._beside_transfer(out)))
+            or source.is_neg()
+            or out.is_neg()
         ):
-            self.sequence += 1
-            return FINISHED
-        return self.collective(kind, source, out, asynchronous, op)
+            return False
+        try:
+            if self._dense(BLOCK, kind, op, 0, source, out) is False:
+                return False
+        except ArgumentError:  # Nothing was sent, and the general path copes with overlap.
+            return False
+        self.sequence += 1
+        return True
+
+    def _beside_transfer(self, tensor: Tensor) -> bool:
+        """Whether a send or receive in flight may be using the tensor's memory."""
+        if tensor.layout is not torch.strided:
+            return True
+        return bool(self.order.transfers.conflicts([(tensor, True)]))
 
     def collective(
         self,
@@ -115,17 +125,42 @@ class Runner:
         staging: Staging | None = None,
         **details: Any,
     ) -> Work:
-        """Any collective, as `_core.Group.call` takes it. outputs is what its Work reports."""
-        if dispatch_modes():
-            _refuse_tracing()
+        """Runs any collective, as `_core.Group.call` takes it. Its Work reports `outputs`."""
         if self._completer.fenced:
             self._completer.drain()
         if outputs is None:
             outputs = _listed(source if out is None else out)
-        staging = staging or Staging()
+        # Overlap is rare and the core checks for it anyway, so a call is first tried as it is.
+        for copy_outputs in (False, True):
+            attempt = Staging() if staging is None else staging.fork()
+            attempt.copy_outputs = copy_outputs
+            submit = self._describe(attempt, kind, source, out, op, root, details)
+            try:
+                work = self._run(submit, attempt, outputs, asynchronous)
+                break
+            except (ArgumentError, _OverlapError):
+                if copy_outputs or not overlap.conflict_within(attempt.uses):
+                    raise
+        self.sequence += 1
+        if not asynchronous:
+            return Work(outputs) if outputs else FINISHED
+        return self._started(work, outputs[0].numel() if outputs else 0)
+
+    def _describe(
+        self,
+        staging: Staging,
+        kind: int,
+        source: Tensors | None,
+        out: Tensors | None,
+        op: int,
+        root: int,
+        details: dict[str, Any],
+    ) -> _Submit:
+        """Enters a call's tensors in staging, and gives the function that submits the call."""
         if op == _core.PREMUL_SUM and source is not None and isinstance(details["scale"], Tensor):
             if out is None and (kind != _core.REDUCE or self.rank == root):
                 out = source
+            details = details.copy()
             source, op = staging.premultiplied(source, details.pop("scale")), _core.SUM
         read, write = self._use_of_source(kind, root) if out is None else (True, False)
         in_buffer = NONE if source is None else staging.buffer(source, read, write)
@@ -134,23 +169,43 @@ class Runner:
             if op:
                 raise ArgumentError(f"gompi: cannot reduce torch.{type_name}; convert it first")
             details["type_name"] = type_name
-
         call = self.group.call
         if profiler._is_profiler_enabled:
-            call = self._recorded(kind, source, out)
+            call = profiling.recorded(self.group, kind, _listed(source), _listed(out))
 
         def submit(mode: int, stream: int, keep: list[Tensor] | None) -> _core.Work | None:
-            self.sequence += 1
             return call(mode, kind, op, in_buffer, out_buffer, stream, root, keep, **details)
 
-        if not asynchronous:
+        return submit
+
+    def _run(
+        self, submit: _Submit, staging: Staging, outputs: list[Tensor], asynchronous: bool
+    ) -> Work:
+        if staging.wraps:  # Its memory is unknown, so no other collective may run beside it.
+            await_all(list(self.order.host_collectives.calls))
             self._run_blocking(submit, staging)
-            return FINISHED
-        start = self._start_on_host if staging.device < 0 else self._start_on_side
-        return self._started(start(submit, staging, outputs), outputs[0].numel() if outputs else 0)
+            return self.finished(staging.device, outputs)
+        if asynchronous and staging.device < 0:
+            return self._start_on_host(submit, staging, outputs)
+        if self._transfers:
+            await_all(self.order.transfers.conflicts(staging.uses))
+        if staging.on_host and (staging.has_reads() or self._unwritten):
+            await_all(self.order.host_collectives.conflicts(staging.uses))
+        if asynchronous:
+            self._backlog.drain()
+            return self._start_on_side(submit, staging, outputs)
+        self._run_blocking(submit, staging)
+        return FINISHED
+
+    def finished(self, device: int, outputs: list[Tensor]) -> Work:
+        """Gives a work for what has run on the host, or is enqueued on the current stream."""
+        if device < 0:
+            return Work(outputs)
+        self.sides[device].follow_current()
+        return StreamWork(self.group, None, self.sides[device], outputs, [])
 
     def _run_blocking(self, submit: _Submit, staging: Staging) -> None:
-        # The core keeps calls in order, but knows nothing of the copies round them.
+        # The core keeps calls in order, but knows nothing of the copies before and after them.
         device = staging.device
         if self._unwritten:
             self.finish_copies()
@@ -165,12 +220,33 @@ class Runner:
         staging.write_back()
 
     def _start_on_host(self, submit: _Submit, staging: Staging, outputs: list[Tensor]) -> Work:
-        staging.read_in()
-        work = HostWork(submit(START, 0, staging.held), outputs, staging, self._completer)
-        if staging.has_copies():  # the result must arrive even if nobody waits
-            self._unwritten.add(work)
-            self._completer.submit(functools.partial(self._write_back, work))
+        in_flight = self.order.host_collectives
+        earlier = self.order.transfers.conflicts(staging.uses) if self._transfers else []
+        if staging.has_reads():
+            earlier += in_flight.conflicts(staging.uses)
+        elif self._unwritten:
+            earlier += [c for c in in_flight.conflicts(staging.uses) if c in self._unwritten]
+        work = HostWork(None, outputs, in_flight, staging, self._completer)
+
+        def start() -> None:
+            staging.read_in()
+            work.call = submit(START, 0, staging.held)
+
+        if not (earlier or self._backlog.queue):
+            start()
+        elif not staging.copy_outputs and overlap.conflict_within(staging.uses):
+            raise _OverlapError  # The core's own refusal would come too late.
+        else:
+            work.postponed = self._backlog.add(earlier, start)
+        in_flight.add(work, staging.uses)
+        if work.postponed or staging.has_copies():
+            self._finish_later(work)
         return work
+
+    def _finish_later(self, work: HostWork) -> None:
+        """Has another thread wait for a call, whose results must arrive even if nobody waits."""
+        self._unwritten.add(work)
+        self._completer.submit(functools.partial(self._write_back, work))
 
     def _start_on_side(self, submit: _Submit, staging: Staging, outputs: list[Tensor]) -> Work:
         side = self.sides[staging.device]
@@ -179,27 +255,28 @@ class Runner:
             if staging.has_reads():
                 with torch.cuda.stream(side.stream):
                     staging.read_in()
-            mode = BLOCK if staging.on_host else START  # a wait orders only streams
+            mode = BLOCK if staging.on_host else START  # wait() does not hold the host.
             call = submit(mode, side.handle, None)
         except BaseException:
-            streams.reserve(staging.held, side.stream)  # no Work will hold what the copies use
+            streams.reserve(staging.held, side.stream)  # No Work will hold what the copies use.
             raise
         if staging.has_copies():
             self._unwritten_sides.add(side.device)
             with torch.cuda.stream(side.stream):
                 staging.write_back()
-        return StreamWork(self.group, call, side, outputs, staging.held)
+        work = StreamWork(self.group, call, side, outputs, staging.held)
+        work.enter(self.order.device_collectives, staging.uses)
+        return work
 
     def finish_copies(self) -> None:
         """Lets earlier host calls fill their non-contiguous tensors, which the next may read."""
         for work in tuple(self._unwritten):
-            self._write_back(work)
-
-    def _write_back(self, work: Work) -> None:
-        try:
             work.wait()
-        finally:
             self._unwritten.discard(work)
+
+    def _write_back(self, work: HostWork) -> None:
+        await_all([work])
+        self._unwritten.discard(work)
 
     def _use_of_source(self, kind: int, root: int) -> tuple[bool, bool]:
         """Whether a call with no separate output reads its source, and whether it writes it."""
@@ -211,80 +288,16 @@ class Runner:
 
     def _started(self, work: Work, count: int) -> Work:
         if count == 1 and compat.called_by_join():
-            self._join_works.append(work)  # Join hands it to C++ and drops the Python half
-        if (batch := self._thread.batch) and batch.requests is None:
+            self._join_works.append(work)  # Join hands it to C++ and drops the Python object.
+        if (batch := self.transfers.thread.batch) and batch.requests is None:
             batch.works.append(work)
         if compat.compiled_code_awaits_eager_calls():
-            work.wait()  # its wait_tensor knows only the calls that passed the dispatcher
+            work.wait()  # Compiled code can wait only for calls that passed the dispatcher.
         return work
-
-    def _recorded(
-        self, kind: int, source: Tensors | None, out: Tensors | None
-    ) -> Callable[..., _core.Work | None]:
-        """`_core.Group.call`, as an event in the profiler."""
-        inputs, outputs = _listed(source), _listed(out)
-        sizes = {
-            "input bytes": sum(tensor.nbytes for tensor in inputs),
-            "output bytes": sum(tensor.nbytes for tensor in outputs),
-            "group size": self.size,
-        }
-
-        def submit(*arguments: Any, **details: Any) -> _core.Work | None:
-            with compat.record_function(_NAMES[kind], inputs or outputs, sizes):
-                return self.group.call(*arguments, **details)
-
-        return submit
-
-    def transfer(self, kind: int, tensor: Tensor, peer: int, tag: int) -> Work:
-        """Starts a send or a receive."""
-        if dispatch_modes():
-            _refuse_tracing()
-        staging, sending = Staging(), kind == _core.SEND
-        # A short message leaves the rest as it was. On a device, the kernel that would copy that
-        # rest could block the host behind a parked send, as in Batch.
-        buffer = staging.buffer(tensor, sending or tensor.is_cpu, not sending)
-        staging.read_in()
-        source, out = (buffer, NONE) if sending else (NONE, buffer)
-        if staging.device < 0:
-            work, stream = HostWork(None, [tensor], staging), 0
-        else:
-            work, stream = DeviceTransfer([tensor], staging), raw_stream(staging.device)
-        submit = self.group.call
-        if profiler._is_profiler_enabled:
-            submit = self._recorded(kind, *((tensor, None) if sending else (None, tensor)))
-
-        details: dict[str, Any] = {"peer": peer, "tag": tag, "type_name": staging.type_name()}
-
-        def start() -> None:
-            work.call = submit(START, kind, 0, source, out, stream, 0, staging.held, **details)
-
-        batch = self._thread.batch
-        if batch is None or batch.requests is not None:
-            requests = compat.enclosing_batch()
-            if batch is None or batch.requests is not requests:  # or an error cut the last short
-                batch = self._thread.batch = None if requests is None else Batch(requests)
-        if batch is None:
-            start()
-            return work
-        batch.works.append(work)
-        batch.starts.append(start)
-        if batch.requests is not None and len(batch.starts) == len(batch.requests):
-            self.end_batch()
-        return work
-
-    def begin_batch(self) -> None:
-        self._thread.batch = Batch(None)
-
-    def end_batch(self) -> Work:
-        batch, self._thread.batch = self._thread.batch, None
-        if batch is None:
-            return FINISHED
-        for start in batch.starts:
-            start()
-        return Works(batch.works)
 
     def close(self) -> None:
-        self._completer.drain()  # callbacks may have collectives still to issue
+        self._completer.drain()  # Callbacks may still have collectives to issue.
+        self.transfers.drain()
         try:
             self.group.close()
         finally:
@@ -300,6 +313,7 @@ class Runner:
     def _release(self) -> None:
         self._completer.close()
         self._join_works.clear()
+        self.order.clear()
         self._unwritten_sides.clear()
         while self.sides:
             _, side = self.sides.popitem()
@@ -309,20 +323,12 @@ class Runner:
 def _dense_submitter(
     group: _core.Group, sides: streams.Sides
 ) -> Callable[..., _core.Work | Literal[False] | None]:
-    """See cabi/python_tensors.c. Where torch cannot serve it, every call takes the long way."""
+    """See cabi/python_tensors.c. If torch cannot serve it, no call takes a fast path."""
     if describer := compat.tensor_describer():
         context = group.handle, _core.settle, describer, REAL_TYPES
         choosers = raw_stream, sides.handle_behind_current
         return _library.builtin("gompi_py_submit_tensors", *context, *choosers)
     return lambda *_: False
-
-
-def _refuse_tracing() -> None:
-    if compat.being_traced():
-        raise ArgumentError(
-            "gompi: make_fx would leave this call out of its graph; use torch's functional "
-            "collectives, or torch.compile"
-        )
 
 
 def _listed(tensors: Tensors | None) -> list[Tensor]:

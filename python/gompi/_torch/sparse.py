@@ -8,11 +8,11 @@ from torch import Tensor
 from gompi import _core
 from gompi._errors import ArgumentError, MismatchError
 from gompi._torch.runner import Runner
-from gompi._torch.work import StreamWork, Work
+from gompi._torch.work import Work
 
 
 def all_reduce(runner: Runner, tensor: Tensor, op: int) -> Work:
-    """Blocks even when asked not to: the size of the result depends on the peers."""
+    """Blocks even when asked not to, because the size of the result depends on the peers."""
     if op not in (_core.SUM, _core.AVG):
         raise ArgumentError("gompi: a sparse all_reduce takes only SUM or AVG")
     mine = tensor.detach().coalesce()
@@ -24,11 +24,7 @@ def all_reduce(runner: Runner, tensor: Tensor, op: int) -> Work:
         total.div_(runner.size, rounding_mode=None if _is_inexact(total) else "trunc")
     with torch.no_grad():
         tensor.copy_(total)
-    if tensor.is_cuda:
-        side = runner.sides[tensor.get_device()]
-        side.follow_current()
-        return StreamWork(runner.group, None, side, [tensor], [])
-    return Work([tensor])
+    return runner.finished(tensor.get_device(), [tensor])
 
 
 def _is_inexact(tensor: Tensor) -> bool:
@@ -50,7 +46,7 @@ def _entries_of_each_rank(runner: Runner, mine: Tensor) -> list[int]:
 
 
 def _concatenate(runner: Runner, rows: Tensor, entries: list[int]) -> Tensor:
-    """All ranks' rows, in rank order."""
+    """Gives the rows of all ranks, in rank order."""
     gathered = rows.new_empty((sum(entries), *rows.shape[1:]))
     counts = [count * rows.shape[1:].numel() for count in entries]
     runner.collective(_core.ALL_GATHER, rows, gathered, False, out_counts=counts)

@@ -1,8 +1,8 @@
 """torch's current stream, and streams of gompi's own.
 
-torch deals its streams from a small pool, over and over, so one of them that waits for a late
-peer could hold up some other user's. Ours are lent only while idle. They are never destroyed,
-since the allocator may come back to a stream long after its last use.
+torch hands out the same few streams over and over, so one that waits for a late peer could hold up
+unrelated work. gompi makes its own, and reuses one only while it is idle. They are never
+destroyed, since the allocator may come back to a stream long after its last use.
 """
 
 from __future__ import annotations
@@ -14,14 +14,14 @@ from collections import defaultdict
 import torch
 
 from gompi import _streams
-from gompi._torch import compat, events
+from gompi._torch import compat, events, strided_copy
 
-_spare: defaultdict[int, list[torch.cuda.Stream]] = defaultdict(list)  # by device
+_spare: defaultdict[int, list[torch.cuda.Stream]] = defaultdict(list)  # The keys are devices.
 _lending = threading.Lock()
 
 
 def current(device: int) -> torch.cuda.Stream:
-    """torch.cuda.current_stream, which takes microseconds to make its object each time."""
+    """Caches torch.cuda.current_stream, which takes microseconds to make its object."""
     return _stream_object(device, compat.raw_stream(device))
 
 
@@ -31,7 +31,7 @@ def _stream_object(device: int, _raw_stream: int) -> torch.cuda.Stream:
 
 
 def reserve(tensors: list[torch.Tensor], stream: torch.cuda.Stream) -> None:
-    """Keeps the allocator, which heeds only a tensor's own stream, from reuse before this one."""
+    """Keeps the allocator from reusing the tensors' memory until the stream has caught up."""
     for tensor in tensors:
         if tensor.is_cuda:
             tensor.record_stream(stream)
@@ -48,19 +48,36 @@ def borrow(device: int) -> torch.cuda.Stream:
 
 
 def give_back(stream: torch.cuda.Stream) -> None:
-    """The stream may still have work to do."""
+    """Offers a stream for reuse. It may still have work to do."""
     _spare[stream.device_index].append(stream)
+
+
+class Completion:
+    """The end of a collective on a stream, which later sends and receives can wait for."""
+
+    __slots__ = ("_device", "_event")
+
+    def __init__(self, event: torch.cuda.Event, device: int) -> None:
+        self._event, self._device = event, device
+
+    def is_completed(self) -> bool:
+        with _streams.managing(self._device):  # A plain query would spoil a graph's capture.
+            return bool(self._event.query())  # type: ignore[no-untyped-call]
+
+    def wait(self) -> None:
+        current(self._device).wait_event(self._event)
 
 
 class Side:
     """The stream of a group's asynchronous collectives."""
 
     def __init__(self, device: int) -> None:
+        strided_copy.load_kernels(device)  # Later, a collective could be waiting on this stream.
         self.stream, self.device = borrow(device), device
         self.handle: int = self.stream.cuda_stream
-        self.turn = 0  # changes whenever the stream may get more to do
-        self.origin = 0  # the handle of the stream that it last followed
-        self._fork = events.record(current(device))  # wait_stream would make one each time
+        self.turn = 0  # It changes whenever the stream may get more to do.
+        self.origin = 0  # The handle of the stream that this one last waited for.
+        self._fork = events.record(current(device))  # wait_stream would make one each time.
 
     def follow_current(self) -> None:
         self.turn += 1
@@ -69,7 +86,10 @@ class Side:
         self.stream.wait_event(self._fork)
 
     def precede_current(self) -> None:
-        """A graph cannot wait for what is outside it, and its capture began with an idle device."""
+        """Makes the current stream wait for this one, unless only one of them is being captured.
+
+        A graph cannot wait for work outside it, and need not: capture begins with an idle device.
+        """
         with _streams.managing(self.device):
             captured = _streams.is_capturing(self.handle)
         if captured == torch.cuda.is_current_stream_capturing():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,7 +13,8 @@ from torch.distributed import ReduceOp
 
 from gompi import _core
 from gompi._errors import ArgumentError
-from gompi._torch import compat
+from gompi._torch import compat, strided_copy
+from gompi._torch.overlap import Use
 
 Tensors = Tensor | list[Tensor]
 """One tensor, or several that act as one, end to end."""
@@ -36,7 +38,7 @@ REAL_TYPES = {
 }
 TYPES = {**REAL_TYPES, torch.complex64: _core.COMPLEX64, torch.complex128: _core.COMPLEX128}
 
-# By hash, which is the cheapest way to ask a ReduceOp what it is.
+# The keys are hashes, because hashing is the cheapest way to ask a ReduceOp what it is.
 OPS: dict[int, int] = {
     hash(ReduceOp(member)): getattr(_core, name)
     for name, member in ReduceOp.RedOpType.__members__.items()
@@ -51,7 +53,7 @@ _MOST_DEVICE_PARTS = 40
 
 
 def reduction(op: Any) -> tuple[int, float | Tensor]:
-    """The core's operator for a ReduceOp or one of its constants, and the factor it carries.
+    """Gives the core's operator for a ReduceOp or one of its constants, and its factor.
 
     A factor on a GPU stays there, since reading it would make the host wait.
     """
@@ -64,20 +66,36 @@ def reduction(op: Any) -> tuple[int, float | Tensor]:
     raise ArgumentError(f"gompi: {op!r} is not a reduction; PREMUL_SUM needs its factor")
 
 
+class WrapperError(ArgumentError):
+    """A tensor is a subclass that wraps others, so only the dispatcher can reach its memory."""
+
+
 class Staging:
     """The memory of one call: the user's tensors where they are dense, and copies where not.
 
     Copies are filled only by `read_in`, so that they can take their turn after earlier calls.
+    With `copy_outputs`, every tensor that the call writes gets a copy, dense or not.
     """
 
-    __slots__ = ("_copies", "_reads", "device", "held", "on_host")
+    __slots__ = ("_copies", "_reads", "copy_outputs", "device", "held", "on_host", "uses", "wraps")
 
-    def __init__(self) -> None:
-        self.device = -1  # the CUDA device of the call, if it has one
-        self.on_host = False  # whether it has any data on the host
-        self.held: list[Tensor] = []  # what must outlive the call
-        self._copies: list[tuple[Tensor, Tensor]] = []  # where results go, and where they are
+    def __init__(self, copy_outputs: bool = False) -> None:
+        self.copy_outputs = copy_outputs
+        self.device = -1  # The CUDA device of the call, or -1 if it has none.
+        self.on_host = False  # True if the call has any data on the host.
+        self.wraps = False  # True if `uses` lacks the memory inside some wrapper subclass.
+        self.held: list[Tensor] = []  # These tensors must outlive the call.
+        self.uses: list[Use] = []
+        self._copies: list[tuple[Tensor, Tensor]] = []  # Each is a target and its copy.
         self._reads: list[Callable[[], object]] = []
+
+    def fork(self) -> Staging:
+        """Gives a Staging that starts with what this one has so far."""
+        other = Staging()
+        other.device, other.on_host = self.device, self.on_host
+        other.held, other.uses = self.held.copy(), self.uses.copy()
+        other._copies, other._reads = self._copies.copy(), self._reads.copy()
+        return other
 
     def buffer(
         self, tensors: Tensors, read: bool, write: bool
@@ -85,15 +103,49 @@ class Staging:
         """Describes tensors that the call will read, write or both."""
         if not isinstance(tensors, list):
             return _describe(self.dense(tensors, read, write))
-        parts = [self.dense(tensor, read, write) for tensor in tensors]
+        # Results are written back from the end of the list of copies. Going backwards here makes
+        # the last tensor win where several share memory, as it does with Gloo.
+        parts = [
+            self.dense(t if type(t) is Tensor else self._plain(t, read, write), read, write)
+            for t in reversed(tensors)
+        ]
+        parts.reverse()
         if len(parts) > _MOST_DEVICE_PARTS and all(part.is_cuda for part in parts):
             return _describe(self._flatten(parts, read, write))
         return [_describe(part) for part in parts]
 
+    def _plain(self, tensor: Tensor, read: bool, write: bool) -> Tensor:
+        """Copies a wrapper subclass, which the dispatcher does not see in a list of lists."""
+        with contextlib.suppress(WrapperError):
+            return unwrap(tensor)
+        self.wraps = True
+        copy = torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+        if read:
+            self._reads.append(partial(copy.copy_, tensor.detach()))
+        if write:
+            self._copies.append((tensor, copy))
+        return copy
+
+    def inbox(self, tensor: Tensor) -> _core.Buffer:
+        """Describes the tensor of a receive, whose message may fill only the start of it."""
+        dense = self.dense(tensor, False, True)
+        if self._copies and dense.is_cuda:
+            # The host does not learn the length in time, so the copy starts with the old values.
+            self._reads.append(partial(strided_copy.copy, dense, self._copies[0][0].detach()))
+        return _describe(dense)
+
+    def keep_tail(self, received: int) -> None:
+        """Completes the copy of a receive on the host, given its length in the core's units."""
+        ((target, copy),) = self._copies
+        if received < length(copy):
+            count = received * copy.numel() // length(copy)
+            with torch.inference_mode():
+                copy.view(-1)[count:] = target.reshape(-1)[count:]
+
     def dense(self, tensor: Tensor, read: bool, write: bool) -> Tensor:
-        """The tensor itself if its memory holds its elements in order, and otherwise a copy."""
+        """Gives the tensor itself if its memory holds its elements in order, or else a copy."""
         if type(tensor) is not Tensor:
-            tensor = _unwrap(tensor)
+            tensor = unwrap(tensor)
         if tensor.is_cuda:
             self.device = tensor.get_device()
         elif tensor.is_cpu:
@@ -106,7 +158,9 @@ class Staging:
                 "tensors, in COO layout"
             )
         self.held.append(tensor)
-        if tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg()):
+        self.uses.append((tensor, write))
+        plain = tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
+        if plain and not (write and self.copy_outputs):
             return tensor
         copy = torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
         if read:
@@ -126,12 +180,12 @@ class Staging:
         if read:
             self._reads.append(partial(torch.cat, rows, out=flat))
         if write:
-            self._copies.extend(zip(rows, flat.split_with_sizes(counts), strict=True))
+            self._copies.extend(zip(rows[::-1], flat.split_with_sizes(counts)[::-1], strict=True))
         self.held.append(flat)
         return flat
 
     def premultiplied(self, tensors: Tensors, factor: Tensor) -> Tensors:
-        """Copies that will hold the tensors times a factor on their device."""
+        """Gives copies that will hold the tensors times a factor on their device."""
         if isinstance(tensors, list):
             return [self._times(tensor, factor) for tensor in tensors]
         return self._times(tensors, factor)
@@ -150,7 +204,7 @@ class Staging:
         return product
 
     def type_name(self) -> str:
-        """The name of the call's dtype if the core lacks it, and sees only bytes."""
+        """Names the call's dtype if the core lacks that type and so sees only bytes."""
         dtypes = {tensor.dtype for tensor in self.held}
         if dtypes <= TYPES.keys():
             return ""
@@ -171,12 +225,12 @@ class Staging:
         return bool(self._copies)
 
     def write_back(self) -> None:
-        """Puts results where the user expects them. Latest first, as a copy may be of a copy."""
+        """Puts results in the user's tensors. The latest goes first: it may be a copy's copy."""
         if self._copies:
             # As with torch's own backends, autograd does not see the write.
             with torch.inference_mode():
                 for target, copy in reversed(self._copies):
-                    target.data.copy_(copy)
+                    (target if is_wrapper(target) else target.data).copy_(copy)
             self._copies.clear()
 
 
@@ -187,16 +241,22 @@ def _describe(tensor: Tensor) -> _core.Buffer:
 
 
 def length(tensor: Tensor) -> int:
-    """The size of a tensor in the core's units: elements, or bytes for a type that it lacks."""
+    """Gives a tensor's size in the core's units: elements, or bytes for a type that it lacks."""
     return tensor.numel() if tensor.dtype in TYPES else tensor.nbytes
 
 
-def _unwrap(tensor: Tensor) -> Tensor:
+def is_wrapper(tensor: Tensor) -> bool:
+    return type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__
+
+
+def unwrap(tensor: Tensor) -> Tensor:
+    """Gives a tensor that has memory of its own, for an argument that is not a plain Tensor."""
     if not isinstance(tensor, Tensor):
         raise ArgumentError(f"gompi: expected a tensor, not {type(tensor).__name__}")
     tensor = compat.awaited(tensor)
-    if type(tensor).__torch_dispatch__ is not Tensor.__torch_dispatch__:
-        raise ArgumentError(
+    if is_wrapper(tensor):
+        # A DTensor has no rule for torch's collectives, so the dispatcher would only fail later.
+        raise (ArgumentError if compat.is_dtensor(tensor) else WrapperError)(
             f"gompi: a {type(tensor).__name__} has no memory of its own to communicate; pass the "
             "plain tensor inside it (to_local() of a DTensor)"
         )

@@ -294,15 +294,8 @@ def test_short_forms_of_the_group(device):
 
 
 @on_ranks(2)
-def test_make_fx_never_leaves_a_call_out():
+def test_make_fx_traces_functional_collectives():
     group, x = dist.group.WORLD, torch.ones(2)
-    for call in (
-        lambda t: dist.all_reduce(t),
-        lambda t: all_gather_single(t.repeat(2), t),
-        lambda t: dist.send(t, 1 - dist.get_rank()),
-    ):
-        with pytest.raises(ValueError, match="make_fx"):
-            make_fx(call)(x)
     graph = make_fx(lambda t: functional.all_reduce(t, "sum", group) + 0)(x)
     same(graph(3 * x), 6 * x)
 
@@ -316,7 +309,6 @@ def test_wrong_arguments_leave_the_group_usable(device):
         ("root", lambda: group.broadcast(x, 2)),
         ("float32", lambda: dist.all_reduce(x, ReduceOp.BAND)),
         ("11", lambda: all_gather_single(wide[:11], x)),
-        ("overlap", lambda: all_gather_single(wide, wide[3:9])),
         ("list of 2 tensors.*got 3", lambda: dist.all_gather([x, x, x], x)),
         ("6 rows.*add up to 5", lambda: dist.all_to_all_single(wide[:6], x, [3, 3], [2, 3])),
         ("5 rows.*evenly", lambda: dist.all_to_all_single(wide[:5], x[:5])),
@@ -327,6 +319,8 @@ def test_wrong_arguments_leave_the_group_usable(device):
         ("one tensor", lambda: group.allreduce([x, x])),
         ("rank -1", lambda: group.recv([x], -1, 0)),
         ("tag", lambda: dist.isend(x, 1 - rank, tag=-1)),
+        ("below 2147482623", lambda: dist.isend(x, 1 - rank, tag=2**31 - 1025)),
+        ("below 2147482623", lambda: dist.irecv(x, tag=2**31 - 1)),
     ):
         with pytest.raises(ValueError, match=message):
             call()

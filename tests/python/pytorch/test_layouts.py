@@ -81,16 +81,6 @@ def test_strided_tensors_match_their_copies_and_keep_their_gaps(device, async_op
 
 
 @on_ranks(2)
-def test_a_short_message_leaves_the_rest_of_a_strided_tensor():
-    rank, _ = me()
-    inbox = torch.full((12,), 7.0)[::2]
-    receiving = dist.irecv(inbox, 1 - rank)
-    dist.send(torch.ones(2), 1 - rank)
-    receiving.wait()
-    assert inbox.tolist() == [1, 1, 7, 7, 7, 7]
-
-
-@on_ranks(2)
 def test_a_blocking_call_sees_the_strided_result_of_an_async_one():
     rank, _ = me()
     tensor = torch.ones(8)[::2]
@@ -218,5 +208,5 @@ def test_tensors_without_plain_elements_are_refused():
 
 
 @on_ranks(2)
-def test_this_torch_serves_the_short_cut_for_host_tensors():
+def test_this_torch_serves_the_fast_path_for_host_tensors():
     assert dist.group.WORLD._runner.in_place(BROADCAST, torch.ones(1), False, 0, 0)

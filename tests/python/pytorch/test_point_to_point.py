@@ -108,6 +108,7 @@ def test_batch_makes_its_copies_before_it_starts_anything(device):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_core.Group, "call", lambda *a, **k: events.append("start") or call(*a, **k))
         patch.setattr(torch, "empty", lambda *a, **k: events.append("copy") or empty(*a, **k))
+        patch.setattr(torch.cuda, "is_initialized", lambda: True)  # Only then does it matter.
         works = dist.batch_isend_irecv(requests)
     assert events == ["copy"] * 4 + ["start"] * 4
     for work in works:

@@ -1,0 +1,146 @@
+"""Sends and receives, alone and in batches."""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from gompi import _core
+from gompi._core import NONE, SEND, START
+from gompi._errors import ArgumentError
+from gompi._torch import compat, messages, profiling, strided_copy
+from gompi._torch.compat import profiler, raw_stream
+from gompi._torch.ordering import Backlog, Call, Order, await_all
+from gompi._torch.tensors import Staging, is_wrapper
+from gompi._torch.work import FINISHED, DeviceTransfer, HostWork, Work, Works
+
+
+class Batch:
+    """Calls that are issued together. Its sends and receives start once all their copies are made,
+    because the first launch of a kernel blocks the host while a send or receive waits on a GPU."""
+
+    def __init__(self, requests: list[Any] | None) -> None:
+        # batch_isend_irecv does not say when it has ended, so its requests are counted. They cannot
+        # be if the dispatcher may turn one into several, and then each starts at once.
+        self.requests = requests
+        self.collects = requests is None or not (
+            compat.dispatch_modes() or any(is_wrapper(request.tensor) for request in requests)
+        )
+        self.works: list[Work] = []
+        self.starts: list[Callable[[], None]] = []
+
+
+class _ThisThread(threading.local):
+    batch: Batch | None = None
+
+
+class Transfers:
+    """The sends and receives of one group."""
+
+    def __init__(self, group: _core.Group, order: Order) -> None:
+        self._group, self._order = group, order
+        self.thread = _ThisThread()
+        # Messages match in the order of their calls, so none may overtake a postponed one. Sends
+        # have a backlog for each peer, and receives share one, since they may be from any rank.
+        self._backlogs: dict[int, Backlog] = {}
+        # The receives into copies that are yet to be written back, by peer and tag.
+        self._copied: dict[tuple[int, int], deque[HostWork]] = {}
+
+    def start(self, kind: int, tensor: Tensor, peer: int, tag: int) -> Work:
+        if tag >= messages.RESERVED_TAGS.start:
+            raise ArgumentError(
+                f"gompi: tag {tag} on rank {self._group.rank} is too high; use one below "
+                f"{messages.RESERVED_TAGS.start}, since gompi keeps the rest for its own messages"
+            )
+        sending = kind == SEND
+        # Behind a receive into a copy, this one takes a copy too, so that it is written later.
+        staging = Staging(not sending and (peer, tag) in self._copied)
+        buffer = staging.buffer(tensor, True, False) if sending else staging.inbox(tensor)
+        source, out = (buffer, NONE) if sending else (NONE, buffer)
+        work, stream, earlier = self._prepare(tensor, staging)
+        submit = self._group.call
+        if profiler._is_profiler_enabled:
+            tensors = ([tensor], []) if sending else ([], [tensor])
+            submit = profiling.recorded(self._group, kind, *tensors)
+        details: dict[str, Any] = {"peer": peer, "tag": tag, "type_name": staging.type_name()}
+
+        def submit_now() -> None:
+            if earlier:
+                staging.read_in()
+            work.call = submit(START, kind, 0, source, out, stream, 0, staging.held, **details)
+
+        def start() -> None:
+            queue = peer if sending else _core.ANY_RANK
+            if earlier or self._backlogs:
+                self._start_in_turn(queue, work, staging, earlier, submit_now)
+            else:
+                submit_now()
+            self._order.transfers.add(work, staging.uses)
+            if not sending and staging.has_copies():
+                work.write_back_in_turn(self._copied, (peer, tag))
+
+        if (batch := self._current_batch()) is None or not batch.collects:
+            start()
+            return work
+        batch.works.append(work)
+        batch.starts.append(start)
+        if batch.requests is not None and len(batch.starts) == len(batch.requests):
+            self.end_batch()
+        return work
+
+    def _prepare(self, tensor: Tensor, staging: Staging) -> tuple[HostWork, int, list[Call]]:
+        """Gives the work, its stream, and the collectives that must finish before it starts."""
+        order = self._order
+        if staging.device < 0:
+            if not (earlier := order.host_collectives.conflicts(staging.uses)):
+                staging.read_in()
+            return HostWork(None, [tensor], order.transfers, staging), 0, earlier
+        strided_copy.load_kernels(staging.device)
+        await_all(order.device_collectives.conflicts(staging.uses))  # Only the stream waits.
+        staging.read_in()
+        return DeviceTransfer([tensor], order.transfers, staging), raw_stream(staging.device), []
+
+    def _start_in_turn(
+        self,
+        queue: int,
+        work: HostWork,
+        staging: Staging,
+        earlier: list[Call],
+        submit: Callable[[], None],
+    ) -> None:
+        backlog = self._backlogs.setdefault(queue, Backlog(self._group))
+        if staging.device < 0 and (earlier or backlog.queue):
+            work.postponed = backlog.add(earlier, submit)
+        else:
+            backlog.drain()  # Only the caller may enqueue on a stream.
+            submit()
+
+    def _current_batch(self) -> Batch | None:
+        batch = self.thread.batch
+        if (batch is None or batch.requests is not None) and torch.cuda.is_initialized():
+            requests = compat.enclosing_batch()
+            # A batch of other requests has been cut short by an error.
+            if batch is None or batch.requests is not requests:
+                batch = self.thread.batch = None if requests is None else Batch(requests)
+        return batch
+
+    def begin_batch(self) -> None:
+        self.thread.batch = Batch(None)
+
+    def end_batch(self) -> Work:
+        batch, self.thread.batch = self.thread.batch, None
+        if batch is None:
+            return FINISHED
+        for start in batch.starts:
+            start()
+        return Works(batch.works)
+
+    def drain(self) -> None:
+        """Waits until every postponed send and receive has started."""
+        for backlog in list(self._backlogs.values()):
+            backlog.drain()
