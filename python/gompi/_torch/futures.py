@@ -19,12 +19,12 @@ from gompi._torch import compat
 Job = Callable[[], object]
 
 _threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
-_crews: weakref.WeakSet[_Crew] = weakref.WeakSet()
+_pools: weakref.WeakSet[_Pool] = weakref.WeakSet()
 _exiting = threading.Event()  # Once it is set, callers complete their own futures.
 
 
 def promise(outcome: Job) -> tuple[Future[Any], Job]:
-    """A future, and the job that completes it with what outcome returns or raises."""
+    """Gives a future, and the job that completes it with what outcome returns or raises."""
     # Future.set_exception leaves the exception as the value, on which DDP crashes. A callback
     # that raises is the only way to a future that C++ too sees as failed.
     inner: Future[Any] = Future()
@@ -46,15 +46,22 @@ def _unwrap(inner: Future[Any]) -> Any:
     return value
 
 
-def run_apart(job: Job) -> threading.Thread:
-    """Runs job on a thread of its own."""
-    thread = threading.Thread(target=job, name="gompi-futures", daemon=True)
+def run_in_background(job: Job) -> None:
+    """Runs job on a thread of its own, or here if the interpreter is exiting."""
+    if _exiting.is_set():
+        job()
+    else:
+        _start_thread(job)
+
+
+def _start_thread(job: Job) -> threading.Thread:
+    thread = threading.Thread(target=job, name="gompi", daemon=True)
     thread.start()
     _threads.add(thread)
     return thread
 
 
-class _Crew:
+class _Pool:
     """Threads that take turns to wait for a group's collectives, in the order in which they finish.
 
     One is always spare while another runs callbacks, which may wait for a later future.
@@ -64,9 +71,9 @@ class _Crew:
         self._threads: set[threading.Thread] = set()
         self._jobs: SimpleQueue[tuple[Job, Job] | None] = SimpleQueue()
         self._turn = threading.Lock()
-        self._changed = threading.Condition()  # guards the threads and the counts
+        self._changed = threading.Condition()  # It guards the threads and the counts.
         self._unfinished = self._calling_back = 0
-        _crews.add(self)
+        _pools.add(self)
 
     def includes_caller(self) -> bool:
         return threading.current_thread() in self._threads
@@ -79,23 +86,23 @@ class _Crew:
 
     def _keep_one_spare(self) -> None:
         if len(self._threads) == self._calling_back:
-            self._threads.add(run_apart(self._serve))
+            self._threads.add(_start_thread(self._serve))
 
     def _serve(self) -> None:
-        while self._serve_one():  # a job's tensors go with that frame
+        while self._serve_one():  # A job's tensors are freed with that function's frame.
             with self._changed:
                 self._calling_back -= 1
                 self._unfinished -= 1
                 self._changed.notify_all()
-        self.dismiss()  # the next one
+        self.stop()  # This passes the request on to the next thread.
 
     def _serve_one(self) -> bool:
         with self._turn:
             if not (job := self._jobs.get()):
                 return False
-            with contextlib.suppress(Exception):  # the Work raises it again
+            with contextlib.suppress(Exception):  # The Work raises it again.
                 job[0]()
-        with self._changed, contextlib.suppress(RuntimeError):  # no thread can start at exit
+        with self._changed, contextlib.suppress(RuntimeError):  # No thread can start at exit.
             self._calling_back += 1
             self._keep_one_spare()
         with contextlib.suppress(Exception):
@@ -108,7 +115,7 @@ class _Crew:
             if any(thread.is_alive() for thread in self._threads):
                 self._changed.wait_for(lambda: self._unfinished <= 0)
 
-    def dismiss(self) -> None:
+    def stop(self) -> None:
         """Has the threads end once the jobs submitted so far have."""
         self._jobs.put(None)
 
@@ -128,29 +135,29 @@ class Completer:
         # backward, a new collective waits for the callbacks of the one before.
         self.fenced = False
         self._abort = abort
-        self._crew = _Crew()
+        self._pool = _Pool()
 
     def submit(self, wait: Job, then: Job = lambda: None) -> None:
-        if self._crew.includes_caller() or _exiting.is_set():
+        if self._pool.includes_caller() or _exiting.is_set():
             with contextlib.suppress(Exception):
-                wait()  # here, so that a chain of callbacks stays within the fence
+                wait()  # Waiting on this thread keeps a chain of callbacks within the fence.
             then()
         else:
-            self._crew.submit(wait, then)
+            self._pool.submit(wait, then)
 
     def complete(self, wait: Job, future: Job) -> None:
         """Submits the completion of a future, which may run the user's callbacks."""
         self.submit(wait, future)
-        if compat.in_backward() and not self._crew.includes_caller():
+        if compat.in_backward() and not self._pool.includes_caller():
             self.fenced = self.fenced or compat.callbacks_may_communicate()
-            compat.after_backward(self.drain)  # DDP's own wait, in C++, is deaf to Ctrl-C
+            compat.after_backward(self.drain)  # Ctrl-C cannot interrupt DDP's own wait, in C++.
 
     def drain(self) -> None:
         """Waits for the jobs submitted so far, and for the callbacks that they run."""
-        if self._crew.includes_caller():
+        if self._pool.includes_caller():
             return
         try:
-            self._crew.drain()
+            self._pool.drain()
         except KeyboardInterrupt:
             self._abort()
             raise
@@ -158,23 +165,29 @@ class Completer:
 
     def close(self) -> None:
         """Ends the threads. The group is closed first, so every job is about to end."""
-        crew, self._crew = self._crew, _Crew()
-        crew.dismiss()
-        if not crew.includes_caller():
-            crew.drain()
-        crew.join()
+        pool, self._pool = self._pool, _Pool()
+        pool.stop()
+        if not pool.includes_caller():
+            pool.drain()
+        pool.join()
 
 
-@atexit.register
-def _stop_threads() -> None:
-    # A daemon thread that is inside torch's C++ when the interpreter ends aborts the process.
-    _exiting.set()
-    for crew in _crews:
-        crew.dismiss()
-    # Later exit handlers may need the groups, so they are closed only to end a thread's wait.
-    if not _join_threads():
-        _library.load().gompi_close_all()
-        _join_threads()
+class _ThreadStopper:
+    """Ends the threads once the last exit handler has run, which is when atexit releases it.
+
+    A daemon thread that is inside torch's C++ when the interpreter ends aborts the process.
+    """
+
+    def __del__(self) -> None:
+        for pool in _pools:
+            pool.stop()
+        # Finalizers may still need the groups, so they are closed only to end a thread's wait.
+        if not _join_threads():
+            _library.load().gompi_close_all()
+            _join_threads()
+
+
+atexit.register(lambda _: _exiting.set(), _ThreadStopper())
 
 
 def _join_threads() -> bool:

@@ -7,12 +7,14 @@ keep the wording of torch's own, which programs match.
 from __future__ import annotations
 
 import re
+import threading
 import time
 from array import array
-from datetime import timedelta
+import timedelta
 
 from gompi import _core
 from gompi._errors import Error, TimedOutError
+from gompi._torch import futures
 from gompi._torch.messages import MONITOR_TAGS, receive, send
 from gompi._torch.runner import Runner
 
@@ -25,7 +27,27 @@ def barrier(runner: Runner, timeout: timedelta | None, wait_all_ranks: bool) -> 
     runner.monitored_barriers += 1
     if timeout is None or timeout < timedelta(0):
         timeout = runner.timeout.value
-    seconds = timeout.total_seconds()
+    seconds, failures, over = timeout.total_seconds(), list[Exception](), threading.Event()
+
+    def take_part() -> None:
+        try:
+            _take_part(runner, tag, seconds, wait_all_ranks)
+        except Exception as error:
+            failures.append(error)
+        over.set()
+
+    # The other ranks depend on this one's messages, so a signal handler must not cut them short.
+    futures.run_in_background(take_part)
+    try:
+        over.wait()
+    except KeyboardInterrupt:
+        runner.group.abort("it was interrupted in monitored_barrier")
+        raise
+    if failures:
+        raise failures.pop()
+
+
+def _take_part(runner: Runner, tag: int, seconds: float, wait_all_ranks: bool) -> None:
     # Rank 0 may itself be up to a timeout late, and then waits for one more.
     longest = 2 * seconds + _REPLY_SECONDS
     try:

@@ -146,7 +146,7 @@ class Backlog:
             self.queue.append(call)
             unserved = len(self.queue) == 1
         if unserved:
-            futures.run_apart(self._serve)
+            futures.run_in_background(self._serve)
         return call
 
     def _serve(self) -> None:

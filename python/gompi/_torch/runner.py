@@ -16,13 +16,15 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from gompi import _core, _library
+from gompi import _core, _in_flight, _library
 from gompi._core import ALL_REDUCE, BLOCK, NONE, START
 from gompi._errors import ArgumentError, Error
 from gompi._torch import compat, overlap, profiling, streams
 from gompi._torch.compat import dispatch_modes, profiler, raw_stream
 from gompi._torch.futures import Completer
+from gompi._torch.interrupted import ENDS_THE_CALL, InterruptedCall
 from gompi._torch.ordering import Backlog, Order, await_all
+from gompi._torch.overlap import Use
 from gompi._torch.tensors import REAL_TYPES, Staging, Tensors
 from gompi._torch.timeout import Timeout
 from gompi._torch.transfers import Transfers
@@ -68,7 +70,13 @@ class Runner:
             or tensor.is_neg()
         ):
             return None
-        if (call := self._dense(START if asynchronous else BLOCK, kind, op, root, tensor)) is False:
+        try:
+            call = self._dense(START if asynchronous else BLOCK, kind, op, root, tensor)
+        except BaseException as error:
+            if tensor.is_cpu and not isinstance(error, ENDS_THE_CALL):
+                self._follow_interrupted(tensor, [(tensor, True)])
+            raise
+        if call is False:
             return None
         self.sequence += 1
         if not asynchronous:
@@ -103,8 +111,22 @@ class Runner:
                 return False
         except ArgumentError:  # Nothing was sent, and the general path copes with overlap.
             return False
+        except BaseException as error:
+            if source.is_cpu and not isinstance(error, ENDS_THE_CALL):
+                self._follow_interrupted(source, [(source, False), (out, True)])
+            raise
         self.sequence += 1
         return True
+
+    def _follow_interrupted(
+        self, keep: object, uses: list[Use], staging: Staging | None = None
+    ) -> None:
+        """Treats a blocking call on the host as asynchronous, after a signal handler has raised."""
+        in_flight = self.order.host_collectives
+        work = HostWork(InterruptedCall(self.group, keep, uses), [], in_flight, staging)
+        in_flight.add(work, uses)
+        if staging is not None and staging.has_copies():
+            self._finish_later(work)
 
     def _beside_transfer(self, tensor: Tensor) -> bool:
         """Whether a send or receive in flight may be using the tensor's memory."""
@@ -181,21 +203,35 @@ class Runner:
     def _run(
         self, submit: _Submit, staging: Staging, outputs: list[Tensor], asynchronous: bool
     ) -> Work:
-        if staging.wraps:  # Its memory is unknown, so no other collective may run beside it.
-            await_all(list(self.order.host_collectives.calls))
-            self._run_blocking(submit, staging)
-            return self.finished(staging.device, outputs)
-        if asynchronous and staging.device < 0:
+        if asynchronous and staging.device < 0 and not staging.wraps:
             return self._start_on_host(submit, staging, outputs)
-        if self._transfers:
-            await_all(self.order.transfers.conflicts(staging.uses))
-        if staging.on_host and (staging.has_reads() or self._unwritten):
-            await_all(self.order.host_collectives.conflicts(staging.uses))
-        if asynchronous:
-            self._backlog.drain()
+        blocking = not asynchronous or staging.wraps
+        try:
+            self._await_earlier(staging, blocking)
+        except BaseException as error:
+            # The peers make this call, so it must happen although a signal handler has raised.
+            if staging.device < 0 and not isinstance(error, ENDS_THE_CALL):
+                self._start_on_host(submit, staging, outputs)
+            raise
+        if not blocking:
             return self._start_on_side(submit, staging, outputs)
         self._run_blocking(submit, staging)
-        return FINISHED
+        return self.finished(staging.device, outputs) if asynchronous else FINISHED
+
+    def _await_earlier(self, staging: Staging, blocking: bool) -> None:
+        """The core keeps collectives in order, but not their copies, or sends and receives."""
+        if self._transfers:
+            await_all(self.order.transfers.conflicts(staging.uses))
+            if not staging.uses:
+                self.transfers.write_back_arrivals()
+        if staging.wraps:  # Its memory is unknown, so no other collective may run beside it.
+            await_all(list(self.order.host_collectives.calls))
+        elif staging.on_host and staging.has_reads():
+            await_all(self.order.host_collectives.conflicts(staging.uses))
+        if self._unwritten:
+            if blocking or staging.on_host:
+                self.finish_copies()
+            self._backlog.drain()
 
     def finished(self, device: int, outputs: list[Tensor]) -> Work:
         """Gives a work for what has run on the host, or is enqueued on the current stream."""
@@ -205,19 +241,25 @@ class Runner:
         return StreamWork(self.group, None, self.sides[device], outputs, [])
 
     def _run_blocking(self, submit: _Submit, staging: Staging) -> None:
-        # The core keeps calls in order, but knows nothing of the copies before and after them.
         device = staging.device
-        if self._unwritten:
-            self.finish_copies()
         if device in self.sides and (staging.has_reads() or device in self._unwritten_sides):
             self.sides[device].precede_current()
             self._unwritten_sides.discard(device)
         staging.read_in()
-        if device < 0:
-            submit(BLOCK, 0, staging.held)
-        else:
-            submit(BLOCK, raw_stream(device), None)
-        staging.write_back()
+        try:
+            if device < 0:
+                submit(BLOCK, 0, staging.held)
+            else:
+                submit(BLOCK, raw_stream(device), staging.held if staging.on_host else None)
+            staging.write_back()
+        except ENDS_THE_CALL:
+            raise
+        except BaseException:
+            if device < 0:
+                self._follow_interrupted(staging.held, staging.uses, staging)
+            elif not staging.on_host:
+                staging.write_back()  # The stream orders it after the call.
+            raise
 
     def _start_on_host(self, submit: _Submit, staging: Staging, outputs: list[Tensor]) -> Work:
         in_flight = self.order.host_collectives
@@ -296,8 +338,9 @@ class Runner:
         return work
 
     def close(self) -> None:
-        self._completer.drain()  # Callbacks may still have collectives to issue.
-        self.transfers.drain()
+        if not _in_flight.exiting_from_a_wait():  # Then the peers may never join the calls.
+            self._completer.drain()  # Callbacks may still have collectives to issue.
+            self.transfers.drain()
         try:
             self.group.close()
         finally:

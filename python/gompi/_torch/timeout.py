@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 
 from gompi import _core
-from gompi._errors import ClosedError
+from gompi._errors import Error
 
 # A wait with a limit of its own gets this much longer, so that it is the one to report a timeout.
 _MARGIN_SECONDS = 5.0
@@ -16,20 +16,20 @@ _MARGIN_SECONDS = 5.0
 class Timeout:
     def __init__(self, group: _core.Group, value: timedelta) -> None:
         self._group, self.value = group, value
+        self._extensions: list[float] = []  # The seconds that each barrier under way needs.
 
     def set(self, value: timedelta) -> None:
-        self._group.set_timeout(value.total_seconds())
+        self._group.set_timeout(max([value.total_seconds(), *self._extensions]))
         self.value = value
 
     @contextlib.contextmanager
     def outlasting(self, seconds: float) -> Iterator[None]:
         """Keeps the group from timing out before a wait that has a limit of its own."""
-        if seconds + _MARGIN_SECONDS <= self.value.total_seconds():
-            yield
-            return
-        self._group.set_timeout(seconds + _MARGIN_SECONDS)
+        self._extensions.append(seconds + _MARGIN_SECONDS)
         try:
+            self.set(self.value)
             yield
         finally:
-            with contextlib.suppress(ClosedError):
-                self._group.set_timeout(self.value.total_seconds())
+            self._extensions.remove(seconds + _MARGIN_SECONDS)
+            with contextlib.suppress(Error):  # The group may have been closed meanwhile.
+                self.set(self.value)

@@ -140,6 +140,13 @@ class Transfers:
             start()
         return Works(batch.works)
 
+    def write_back_arrivals(self) -> None:
+        """Fills the non-contiguous tensors of finished receives that nobody has waited for."""
+        for receives in list(self._copied.values()):
+            for work in list(receives):
+                if not work.is_completed():
+                    break
+
     def drain(self) -> None:
         """Waits until every postponed send and receive has started."""
         for backlog in list(self._backlogs.values()):

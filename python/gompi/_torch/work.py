@@ -78,7 +78,7 @@ class Work(dist.Work):
         return future
 
     def _complete_later(self, complete: futures.Job) -> None:
-        futures.run_apart(complete)
+        futures.run_in_background(complete)
 
     def _future_on_new_stream(self, device: int) -> Future[Any]:
         stream = streams.borrow(device)
@@ -196,7 +196,7 @@ class HostWork(Work):
 
     def _complete_later(self, complete: futures.Job) -> None:
         if self._completer is None:  # Sends and receives finish in any order.
-            futures.run_apart(complete)
+            futures.run_in_background(complete)
         else:
             self._completer.complete(self.wait, complete)
 
