@@ -1,4 +1,4 @@
-"""The torch.backends entry point. Every `import torch` runs it, so it loads next to nothing."""
+"""The torch.backends entry point. Every `import torch` runs it, so it imports very little."""
 
 from typing import Any
 

@@ -83,6 +83,10 @@ class Work:
             raise failure
         return True
 
+    def keep(self, owners: object) -> None:
+        """Replaces what lives until the call has finished."""
+        _in_flight.kept[self._handle] = owners
+
     def poll(self) -> bool:
         """Whether the call has finished, well or not, on the device too."""
         return bool(self._lib.gompi_work_poll(self._handle) != PENDING)

@@ -13,7 +13,7 @@ from torch import Tensor
 from torch.distributed import ReduceOp
 
 from gompi._errors import ArgumentError
-from gompi._torch.tensors import reduction
+from gompi._torch.tensors import reduction, unwrap
 
 
 def one(tensors: Any) -> Tensor:
@@ -39,3 +39,11 @@ def operator_of(opts: Any, op: Any = None) -> tuple[int, float | Tensor]:
     if op is None:
         op = opts if isinstance(opts, ReduceOp) else ReduceOp.SUM
     return reduction(op)
+
+
+def find_wrappers(*lists: list[Tensor]) -> None:
+    """Raises WrapperError for a call that must go to the dispatcher, before any of it has run."""
+    for tensors in lists:
+        for tensor in tensors:
+            if type(tensor) is not Tensor:
+                unwrap(tensor)

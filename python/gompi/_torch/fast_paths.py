@@ -1,7 +1,8 @@
 """The commonest collectives on dense tensors, which skip the general code where they can.
 
 torch's own functions, such as `dist.all_reduce`, drop the work of a blocking call, and making one
-would add a fifth to a small call. So those callers share one empty work. Any other gets its own.
+would add a tenth to a small call. So none is made for them. Any other caller gets a work with the
+call's tensors, as they would too if they were not recognised.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ from sys import _getframe as frame
 from typing import Any
 
 from torch import Tensor
+from torch.distributed import ReduceOp
 from torch.distributed.distributed_c10d import AllreduceOptions
 
 from gompi._core import (
@@ -24,56 +26,70 @@ from gompi._core import (
 )
 from gompi._torch import compat
 from gompi._torch.arguments import is_async, one, operator_of, root_of
+from gompi._torch.coalesced import Coalesced
 from gompi._torch.compat import C10D_GLOBALS
-from gompi._torch.operations import Operations
 from gompi._torch.runner import Runner
 from gompi._torch.tensors import OPS
 from gompi._torch.work import FINISHED, Work
 
+# Calling these directly is quicker than hash(opts.reduceOp).
+_reduce_op: Any = vars(AllreduceOptions)["reduceOp"].fget
+_hash: Any = ReduceOp.__hash__
+
 
 @compat.hidden_from_dynamo
 @compat.with_both_names
-class FastPaths(Operations):
+class FastPaths(Coalesced):
     def _attach(self, runner: Runner) -> None:
         super()._attach(runner)
         self._in_place, self._out_of_place = runner.in_place, runner.out_of_place
+        # torch's Python code takes None for a finished call, but its dispatcher needs a work.
+        self._dropped = None if self._bypasses_dispatcher else FINISHED
 
-    def allreduce(self, tensors: Any, opts: Any = None, *, op: Any = None) -> Work:
+    def allreduce(self, tensors: Any, opts: Any = None, *, op: Any = None) -> Any:
         if type(opts) is AllreduceOptions and type(tensors) is list and len(tensors) == 1:
-            code = OPS.get(hash(opts.reduceOp))
+            code = OPS.get(_hash(_reduce_op(opts)))
             if code and (work := self._in_place(ALL_REDUCE, tensors[0], opts.asyncOp, code, 0)):
-                kept = work is FINISHED and frame(1).f_globals is not C10D_GLOBALS
-                return Work(tensors) if kept else work
+                if work is not FINISHED:
+                    return work
+                return self._dropped if frame(1).f_globals is C10D_GLOBALS else Work(tensors)
         return super().allreduce(tensors, opts, op=op)
 
     allreduce_sparse = allreduce
 
-    def reduce(self, tensors: Any, opts: Any = None, op: Any = None, *, root: int = 0) -> Work:
+    def reduce(self, tensors: Any, opts: Any = None, op: Any = None, *, root: int = 0) -> Any:
         tensor, (code, _) = one(tensors), operator_of(opts, op)
         if code != PREMUL_SUM and (
             work := self._in_place(REDUCE, tensor, is_async(opts), code, root_of(opts, root))
         ):
-            kept = work is FINISHED and frame(1).f_globals is not C10D_GLOBALS
-            return Work([tensor]) if kept else work
+            if work is not FINISHED:
+                return work
+            return self._dropped if frame(1).f_globals is C10D_GLOBALS else Work([tensor])
         return super().reduce(tensors, opts, op, root=root)
 
-    def broadcast(self, tensors: Any, opts: Any = None, *, root: int = 0) -> Work:
+    def broadcast(self, tensors: Any, opts: Any = None, *, root: int = 0) -> Any:
         tensor = one(tensors)
         if work := self._in_place(BROADCAST, tensor, is_async(opts), 0, root_of(opts, root)):
-            kept = work is FINISHED and frame(1).f_globals is not C10D_GLOBALS
-            return Work([tensor]) if kept else work
+            if work is not FINISHED:
+                return work
+            return self._dropped if frame(1).f_globals is C10D_GLOBALS else Work([tensor])
         return super().broadcast(tensors, opts, root=root)
 
-    def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
-        if not is_async(opts) and self._out_of_place(ALL_GATHER, input, output, 0):
-            return FINISHED if frame(1).f_globals is C10D_GLOBALS else Work([output])
+    def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Any:
+        if work := self._out_of_place(ALL_GATHER, input, output, is_async(opts), 0):
+            if work is not FINISHED:
+                return work
+            return self._dropped if frame(1).f_globals is C10D_GLOBALS else Work([output])
         return super().all_gather_single(output, input, opts)
 
-    def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
-        if not is_async(opts):
-            code, _ = operator_of(opts)
-            if code != PREMUL_SUM and self._out_of_place(REDUCE_SCATTER, input, output, code):
-                return FINISHED if frame(1).f_globals is C10D_GLOBALS else Work([output])
+    def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Any:
+        code, _ = operator_of(opts)
+        if code != PREMUL_SUM and (
+            work := self._out_of_place(REDUCE_SCATTER, input, output, is_async(opts), code)
+        ):
+            if work is not FINISHED:
+                return work
+            return self._dropped if frame(1).f_globals is C10D_GLOBALS else Work([output])
         return super().reduce_scatter_single(output, input, opts)
 
     def all_to_all_single(
@@ -83,10 +99,12 @@ class FastPaths(Operations):
         output_split_sizes: Sequence[int],
         input_split_sizes: Sequence[int],
         opts: Any = None,
-    ) -> Work:
-        if len(input_split_sizes) == len(output_split_sizes) == 0 and not is_async(opts):
+    ) -> Any:
+        if len(input_split_sizes) == len(output_split_sizes) == 0:
             self._check_even("input", input)
-            if self._out_of_place(ALL_TO_ALL, input, output, 0):
-                return FINISHED if frame(1).f_globals is C10D_GLOBALS else Work([output])
+            if work := self._out_of_place(ALL_TO_ALL, input, output, is_async(opts), 0):
+                if work is not FINISHED:
+                    return work
+                return self._dropped if frame(1).f_globals is C10D_GLOBALS else Work([output])
         splits = output_split_sizes, input_split_sizes
         return super().all_to_all_single(output, input, *splits, opts)

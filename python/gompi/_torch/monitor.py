@@ -10,7 +10,7 @@ import re
 import threading
 import time
 from array import array
-import timedelta
+from datetime import timedelta
 
 from gompi import _core
 from gompi._errors import Error, TimedOutError

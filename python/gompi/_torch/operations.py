@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from gompi import _core
 from gompi._core import ALL_GATHER, ALL_REDUCE, ALL_TO_ALL, BROADCAST, REDUCE, REDUCE_SCATTER
 from gompi._errors import ArgumentError, TimedOutError
 from gompi._torch import compat, monitor, sparse
-from gompi._torch.arguments import is_async, one, operator_of, root_of
+from gompi._torch.arguments import find_wrappers, is_async, one, operator_of, root_of
 from gompi._torch.dispatch import Dispatching, dispatchable
 from gompi._torch.runner import Runner
-from gompi._torch.tensors import Staging, length, unwrap
-from gompi._torch.work import FINISHED, Work, Works
+from gompi._torch.tensors import length
+from gompi._torch.work import FINISHED, Work
 
 
 @compat.hidden_from_dynamo
@@ -90,7 +89,7 @@ class Operations(Dispatching):
     @dispatchable
     def alltoall(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
         outputs, inputs = self._blocks("all_to_all", outputs), self._blocks("all_to_all", inputs)
-        _find_wrappers(outputs, inputs)
+        find_wrappers(outputs, inputs)
         sent, got = [*map(length, inputs)], [*map(length, outputs)]
         return self._run(
             ALL_TO_ALL, inputs, outputs, is_async(opts), in_counts=sent, out_counts=got
@@ -146,80 +145,6 @@ class Operations(Dispatching):
     def recv_anysource(self, tensors: Any, tag: int = 0) -> Work:
         return self._transfer(_core.RECV, one(tensors), _core.ANY_RANK, tag)
 
-    # The coalesced forms cost one round for each dtype among their tensors.
-
-    @dispatchable
-    def allreduce_coalesced(self, tensors: list[Tensor], opts: Any = None) -> Work:
-        _find_wrappers(tensors)
-        code, scale = operator_of(opts)
-
-        def run(chosen: list[int]) -> Work:
-            parts = [tensors[i] for i in chosen]
-            return self._run(ALL_REDUCE, parts, None, is_async(opts), code, scale=scale)
-
-        return _by_dtype(run, tensors, tensors)
-
-    @dispatchable
-    def allgather_coalesced(
-        self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None
-    ) -> Work:
-        _find_wrappers(inputs)
-        counts = [tensor.numel() for tensor in inputs]
-        if [[t.numel() for t in row] for row in outputs] != [counts] * self._runner.size:
-            raise ArgumentError(
-                f"gompi: all_gather_coalesced needs, for each of {self._runner.size} ranks, a list "
-                f"of outputs with the sizes of the inputs, {counts}"
-            )
-
-        def run(chosen: list[int]) -> Work:
-            blocks = [row[i] for row in outputs for i in chosen]
-            return self._run(ALL_GATHER, [inputs[i] for i in chosen], blocks, is_async(opts))
-
-        return _by_dtype(run, inputs, [tensor for row in outputs for tensor in row])
-
-    @dispatchable
-    def all_gather_single_coalesced(
-        self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
-    ) -> Work:
-        _find_wrappers(outputs, inputs)
-        self._check_multiples("all_gather", outputs, inputs)
-
-        def run(chosen: list[int]) -> Work:
-            wholes, mine = [outputs[i] for i in chosen], [inputs[i] for i in chosen]
-            staging = Staging()
-            blocks = self._by_rank([staging.dense(whole, False, True) for whole in wholes])
-            return self._run(
-                ALL_GATHER, mine, blocks, is_async(opts), outputs=wholes, staging=staging
-            )
-
-        return _by_dtype(run, inputs, outputs)
-
-    @dispatchable
-    def reduce_scatter_single_coalesced(
-        self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
-    ) -> Work:
-        _find_wrappers(outputs, inputs)
-        self._check_multiples("reduce_scatter", inputs, outputs)
-        code, scale = operator_of(opts)
-
-        def run(chosen: list[int]) -> Work:
-            staging = Staging()
-            blocks = self._by_rank([staging.dense(inputs[i], True, False) for i in chosen])
-            mine = [outputs[i] for i in chosen]
-            return self._run(
-                REDUCE_SCATTER, blocks, mine, is_async(opts), code, scale=scale, staging=staging
-            )
-
-        return _by_dtype(run, inputs, outputs)
-
-    def start_coalescing(self, device: torch.device | None = None) -> None:
-        self._runner.transfers.begin_batch()
-
-    def end_coalescing(self, device: torch.device | None = None) -> Work:
-        return self._runner.transfers.end_batch()
-
-    _start_coalescing, _end_coalescing = start_coalescing, end_coalescing
-
     def _is(self, root: int) -> bool:
         return self._runner.rank == root
 
@@ -266,43 +191,7 @@ class Operations(Dispatching):
         row = length(tensor) // rows if rows else 0
         return [int(split) * row for split in splits]
 
-    def _check_multiples(self, name: str, wholes: list[Tensor], blocks: list[Tensor]) -> None:
-        size = self._runner.size
-        large, small = [t.numel() for t in wholes], [t.numel() for t in blocks]
-        if large != [count * size for count in small]:
-            raise ArgumentError(
-                f"gompi: coalesced {name} among {size} ranks needs tensors {size} times the sizes "
-                f"{small}, and got {large}"
-            )
-
-    def _by_rank(self, wholes: list[Tensor]) -> list[Tensor]:
-        """Gives rank 0's block of each dense tensor, then rank 1's, and so on."""
-        if len(wholes) == 1:
-            return wholes
-        size = self._runner.size
-        rows = [whole.detach().view(size, whole.numel() // size).unbind() for whole in wholes]
-        return [row[rank] for rank in range(size) for row in rows]
-
 
 def _uneven(blocks: list[Tensor]) -> list[int] | None:
     counts = [length(block) for block in blocks]
     return None if counts.count(counts[0]) == len(counts) else counts
-
-
-def _find_wrappers(*lists: list[Tensor]) -> None:
-    """Raises WrapperError for a call that must go to the dispatcher, before any of it has run."""
-    for tensors in lists:
-        for tensor in tensors:
-            if type(tensor) is not Tensor:
-                unwrap(tensor)
-
-
-def _by_dtype(
-    run: Callable[[list[int]], Work], tensors: list[Tensor], outputs: list[Tensor]
-) -> Work:
-    """Runs once for the positions of each dtype in tensors."""
-    positions: dict[torch.dtype, list[int]] = {}
-    for position, tensor in enumerate(tensors):
-        positions.setdefault(tensor.dtype, []).append(position)
-    works = [run(chosen) for chosen in positions.values()]
-    return works[0] if len(works) == 1 else Works(works, outputs)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import torch
@@ -22,7 +22,7 @@ from gompi._torch.overlap import Span, Use
 
 
 class Call(Protocol):
-    def is_completed(self) -> bool: ...
+    def poll(self) -> bool: ...
 
     def wait(self) -> object: ...
 
@@ -30,23 +30,38 @@ class Call(Protocol):
 class InFlight:
     """Calls that nobody has waited for yet, with the memory that each uses.
 
-    Most calls are waited for before anyone looks here, so addresses are worked out on demand.
+    Most calls are waited for before anyone looks here, so addresses are worked out on demand. A
+    call's work removes it when it is waited for, and abandons it if it is dropped before that.
     """
 
-    def __init__(self, fewest_to_sweep: int = 4) -> None:
-        self.calls: dict[Call, list[Span]] = {}
+    def __init__(self) -> None:
+        self.calls: dict[Call, Sequence[Span]] = {}
         self._unindexed: dict[Call, list[Use]] = {}
         self._by_storage: dict[int, dict[Call, list[Span]]] = {}
         self._indexing = threading.RLock()  # A finalizer may enter while its thread holds it.
-        self._sweep_at = self._fewest_to_sweep = fewest_to_sweep
+        self._abandoned: deque[Call] = deque()
 
     def add(self, call: Call, uses: list[Use]) -> None:
-        if len(self.calls) >= self._sweep_at:
-            for finished in [each for each in list(self.calls) if each.is_completed()]:
-                self.discard(finished)
-            self._sweep_at = max(self._fewest_to_sweep, 2 * len(self.calls))
-        self.calls[call] = []
+        if self._abandoned:
+            self._sweep()
+        self.calls[call] = ()
         self._unindexed[call] = uses
+
+    def abandon(self, call: Call) -> None:
+        """Has later calls remove one that nobody may wait for, once it has finished."""
+        self._abandoned.append(call)
+
+    def _sweep(self) -> None:
+        """Stops at the second call still in flight, so that many of them do not slow a new one."""
+        in_flight = 0
+        with contextlib.suppress(IndexError):  # None is left.
+            while in_flight < 2:
+                call = self._abandoned.popleft()
+                if call not in self.calls or call.poll():
+                    self.discard(call)
+                else:
+                    self._abandoned.append(call)
+                    in_flight += 1
 
     def discard(self, call: Call) -> None:
         if self._unindexed.pop(call, None) is not None:
@@ -63,10 +78,10 @@ class InFlight:
         with self._indexing:
             for call in list(self._unindexed):
                 if (uses := self._unindexed.pop(call, None)) is not None:
-                    self.calls[call] = overlap.spans(uses)
-                    for span in self.calls[call]:
-                        self._by_storage.setdefault(span.storage, {}).setdefault(call, [])
-                        self._by_storage[span.storage][call].append(span)
+                    self.calls[call] = spans = overlap.spans(uses)
+                    for span in spans:
+                        calls = self._by_storage.setdefault(span.storage, {})
+                        calls.setdefault(call, []).append(span)
 
     def conflicts(self, uses: list[Use]) -> list[Call]:
         """The unfinished calls that write what a new call uses, or use what it writes."""
@@ -79,9 +94,10 @@ class InFlight:
             for call, theirs in list(self._by_storage.get(span.storage, {}).items())
             if any(map(span.conflicts_with, theirs))
         }
-        return [call for call in found if not call.is_completed()]
+        return [call for call in found if not call.poll()]
 
     def clear(self) -> None:
+        self._abandoned.clear()
         for call in list(self.calls):
             self.discard(call)
 
@@ -168,7 +184,7 @@ class Order:
 
     def __init__(self) -> None:
         self.host_collectives = InFlight()
-        self.device_collectives = InFlight(fewest_to_sweep=64)  # These hold on to no memory.
+        self.device_collectives = InFlight()
         self.transfers = InFlight()
 
     def clear(self) -> None:

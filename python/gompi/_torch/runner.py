@@ -17,21 +17,21 @@ import torch
 from torch import Tensor
 
 from gompi import _core, _in_flight, _library
-from gompi._core import ALL_REDUCE, BLOCK, NONE, START
+from gompi._core import ALL_REDUCE, BLOCK, START
 from gompi._errors import ArgumentError, Error
-from gompi._torch import compat, overlap, profiling, streams
+from gompi._torch import compat, overlap, streams
 from gompi._torch.compat import dispatch_modes, profiler, raw_stream
+from gompi._torch.device_work import StreamWork
 from gompi._torch.futures import Completer
+from gompi._torch.host_work import HostWork
 from gompi._torch.interrupted import ENDS_THE_CALL, InterruptedCall
 from gompi._torch.ordering import Backlog, Order, await_all
 from gompi._torch.overlap import Use
+from gompi._torch.submission import Submit, describe, listed, use_of_source
 from gompi._torch.tensors import REAL_TYPES, Staging, Tensors
 from gompi._torch.timeout import Timeout
 from gompi._torch.transfers import Transfers
-from gompi._torch.work import FINISHED, HostWork, StreamWork, Work
-
-# Its arguments are the mode, the stream, and the tensors that must outlive the call.
-_Submit = Callable[[int, int, list[Tensor] | None], _core.Work | None]
+from gompi._torch.work import FINISHED, Work
 
 
 class _OverlapError(Exception):
@@ -81,42 +81,52 @@ class Runner:
         self.sequence += 1
         if not asynchronous:
             return FINISHED
-        uses = [(tensor, kind == ALL_REDUCE or self._use_of_source(kind, root)[1])]
-        work: Work
-        if (device := tensor.get_device()) < 0:
-            in_flight = self.order.host_collectives
-            work = HostWork(call, [tensor], in_flight, None, self._completer)
-            in_flight.add(work, uses)
-        else:
-            work = StreamWork(self.group, call, self.sides[device], [tensor], [tensor])
-            work.enter(self.order.device_collectives, uses)
-        return self._started(work, tensor.numel())
+        written = kind == ALL_REDUCE or use_of_source(self.rank, kind, root)[1]
+        return self._dense_work(call, tensor, [tensor], [(tensor, written)])
 
-    def out_of_place(self, kind: int, source: Tensor, out: Tensor, op: int) -> bool:
-        """The fast path of a blocking call with even blocks. Gives False if it does not apply."""
+    def out_of_place(
+        self, kind: int, source: Tensor, out: Tensor, asynchronous: bool, op: int
+    ) -> Work | None:
+        """The fast path of all_gather, reduce_scatter and all_to_all with even blocks."""
         if (
             not type(source) is type(out) is Tensor
             or profiler._is_profiler_enabled
             or dispatch_modes()
             or self._unwritten
             or self._completer.fenced
-            or (self._unwritten_sides and out.is_cuda)
+            or (self._unwritten_sides and not asynchronous and out.is_cuda)
             or (self._transfers and (self._beside_transfer(source) or self._beside_transfer(out)))
             or source.is_neg()
             or out.is_neg()
         ):
-            return False
+            return None
         try:
-            if self._dense(BLOCK, kind, op, 0, source, out) is False:
-                return False
+            call = self._dense(START if asynchronous else BLOCK, kind, op, 0, source, out)
         except ArgumentError:  # Nothing was sent, and the general path copes with overlap.
-            return False
+            return None
         except BaseException as error:
             if source.is_cpu and not isinstance(error, ENDS_THE_CALL):
                 self._follow_interrupted(source, [(source, False), (out, True)])
             raise
+        if call is False:
+            return None
         self.sequence += 1
-        return True
+        if not asynchronous:
+            return FINISHED
+        if call is not None and out.is_cpu:
+            call.keep((source, out))
+        return self._dense_work(call, out, [source, out], [(source, False), (out, True)])
+
+    def _dense_work(
+        self, call: _core.Work | None, out: Tensor, held: list[Tensor], uses: list[Use]
+    ) -> Work:
+        if (device := out.get_device()) < 0:
+            work = HostWork(call, [out], self.order.host_collectives, None, self._completer)
+            work.enter(uses)
+            return self._started(work, out.numel())
+        enqueued = StreamWork(self.group, call, self.sides[device], [out], held)
+        enqueued.enter(self.order.device_collectives, uses)
+        return self._started(enqueued, out.numel())
 
     def _follow_interrupted(
         self, keep: object, uses: list[Use], staging: Staging | None = None
@@ -124,7 +134,7 @@ class Runner:
         """Treats a blocking call on the host as asynchronous, after a signal handler has raised."""
         in_flight = self.order.host_collectives
         work = HostWork(InterruptedCall(self.group, keep, uses), [], in_flight, staging)
-        in_flight.add(work, uses)
+        work.enter(uses)
         if staging is not None and staging.has_copies():
             self._finish_later(work)
 
@@ -151,12 +161,12 @@ class Runner:
         if self._completer.fenced:
             self._completer.drain()
         if outputs is None:
-            outputs = _listed(source if out is None else out)
+            outputs = listed(source if out is None else out)
         # Overlap is rare and the core checks for it anyway, so a call is first tried as it is.
         for copy_outputs in (False, True):
             attempt = Staging() if staging is None else staging.fork()
             attempt.copy_outputs = copy_outputs
-            submit = self._describe(attempt, kind, source, out, op, root, details)
+            submit = describe(self.group, attempt, kind, source, out, op, root, details)
             try:
                 work = self._run(submit, attempt, outputs, asynchronous)
                 break
@@ -168,46 +178,15 @@ class Runner:
             return Work(outputs) if outputs else FINISHED
         return self._started(work, outputs[0].numel() if outputs else 0)
 
-    def _describe(
-        self,
-        staging: Staging,
-        kind: int,
-        source: Tensors | None,
-        out: Tensors | None,
-        op: int,
-        root: int,
-        details: dict[str, Any],
-    ) -> _Submit:
-        """Enters a call's tensors in staging, and gives the function that submits the call."""
-        if op == _core.PREMUL_SUM and source is not None and isinstance(details["scale"], Tensor):
-            if out is None and (kind != _core.REDUCE or self.rank == root):
-                out = source
-            details = details.copy()
-            source, op = staging.premultiplied(source, details.pop("scale")), _core.SUM
-        read, write = self._use_of_source(kind, root) if out is None else (True, False)
-        in_buffer = NONE if source is None else staging.buffer(source, read, write)
-        out_buffer = NONE if out is None else staging.buffer(out, False, True)
-        if type_name := staging.type_name():
-            if op:
-                raise ArgumentError(f"gompi: cannot reduce torch.{type_name}; convert it first")
-            details["type_name"] = type_name
-        call = self.group.call
-        if profiler._is_profiler_enabled:
-            call = profiling.recorded(self.group, kind, _listed(source), _listed(out))
-
-        def submit(mode: int, stream: int, keep: list[Tensor] | None) -> _core.Work | None:
-            return call(mode, kind, op, in_buffer, out_buffer, stream, root, keep, **details)
-
-        return submit
-
     def _run(
-        self, submit: _Submit, staging: Staging, outputs: list[Tensor], asynchronous: bool
+        self, submit: Submit, staging: Staging, outputs: list[Tensor], asynchronous: bool
     ) -> Work:
         if asynchronous and staging.device < 0 and not staging.wraps:
             return self._start_on_host(submit, staging, outputs)
         blocking = not asynchronous or staging.wraps
         try:
-            self._await_earlier(staging, blocking)
+            if self._transfers or self._unwritten or staging.wraps or staging.has_reads():
+                self._await_earlier(staging, blocking)
         except BaseException as error:
             # The peers make this call, so it must happen although a signal handler has raised.
             if staging.device < 0 and not isinstance(error, ENDS_THE_CALL):
@@ -240,7 +219,7 @@ class Runner:
         self.sides[device].follow_current()
         return StreamWork(self.group, None, self.sides[device], outputs, [])
 
-    def _run_blocking(self, submit: _Submit, staging: Staging) -> None:
+    def _run_blocking(self, submit: Submit, staging: Staging) -> None:
         device = staging.device
         if device in self.sides and (staging.has_reads() or device in self._unwritten_sides):
             self.sides[device].precede_current()
@@ -261,7 +240,7 @@ class Runner:
                 staging.write_back()  # The stream orders it after the call.
             raise
 
-    def _start_on_host(self, submit: _Submit, staging: Staging, outputs: list[Tensor]) -> Work:
+    def _start_on_host(self, submit: Submit, staging: Staging, outputs: list[Tensor]) -> Work:
         in_flight = self.order.host_collectives
         earlier = self.order.transfers.conflicts(staging.uses) if self._transfers else []
         if staging.has_reads():
@@ -280,7 +259,7 @@ class Runner:
             raise _OverlapError  # The core's own refusal would come too late.
         else:
             work.postponed = self._backlog.add(earlier, start)
-        in_flight.add(work, staging.uses)
+        work.enter(staging.uses)
         if work.postponed or staging.has_copies():
             self._finish_later(work)
         return work
@@ -290,7 +269,7 @@ class Runner:
         self._unwritten.add(work)
         self._completer.submit(functools.partial(self._write_back, work))
 
-    def _start_on_side(self, submit: _Submit, staging: Staging, outputs: list[Tensor]) -> Work:
+    def _start_on_side(self, submit: Submit, staging: Staging, outputs: list[Tensor]) -> Work:
         side = self.sides[staging.device]
         side.follow_current()
         try:
@@ -319,14 +298,6 @@ class Runner:
     def _write_back(self, work: HostWork) -> None:
         await_all([work])
         self._unwritten.discard(work)
-
-    def _use_of_source(self, kind: int, root: int) -> tuple[bool, bool]:
-        """Whether a call with no separate output reads its source, and whether it writes it."""
-        if kind == _core.BROADCAST:
-            return self.rank == root, self.rank != root
-        if kind in (_core.REDUCE, _core.GATHER):
-            return True, self.rank == root
-        return True, True
 
     def _started(self, work: Work, count: int) -> Work:
         if count == 1 and compat.called_by_join():
@@ -372,9 +343,3 @@ def _dense_submitter(
         choosers = raw_stream, sides.handle_behind_current
         return _library.builtin("gompi_py_submit_tensors", *context, *choosers)
     return lambda *_: False
-
-
-def _listed(tensors: Tensors | None) -> list[Tensor]:
-    if tensors is None:
-        return []
-    return tensors if isinstance(tensors, list) else [tensors]

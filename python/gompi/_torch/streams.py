@@ -13,7 +13,7 @@ from collections import defaultdict
 
 import torch
 
-from gompi import _streams
+from gompi import _core, _streams
 from gompi._torch import compat, events, strided_copy
 
 _spare: defaultdict[int, list[torch.cuda.Stream]] = defaultdict(list)  # The keys are devices.
@@ -52,7 +52,22 @@ def give_back(stream: torch.cuda.Stream) -> None:
     _spare[stream.device_index].append(stream)
 
 
-class Completion:
+class TransferEnd:
+    """The end of a send or receive on a device, which later collectives can wait for."""
+
+    __slots__ = ("_call", "_device")
+
+    def __init__(self, call: _core.Work, device: int) -> None:
+        self._call, self._device = call, device
+
+    def poll(self) -> bool:
+        return self._call.poll()
+
+    def wait(self) -> None:
+        self._call.order(compat.raw_stream(self._device))
+
+
+class CollectiveEnd:
     """The end of a collective on a stream, which later sends and receives can wait for."""
 
     __slots__ = ("_device", "_event")
@@ -60,7 +75,7 @@ class Completion:
     def __init__(self, event: torch.cuda.Event, device: int) -> None:
         self._event, self._device = event, device
 
-    def is_completed(self) -> bool:
+    def poll(self) -> bool:
         with _streams.managing(self._device):  # A plain query would spoil a graph's capture.
             return bool(self._event.query())  # type: ignore[no-untyped-call]
 

@@ -205,9 +205,12 @@ class Staging:
 
     def type_name(self) -> str:
         """Names the call's dtype if the core lacks that type and so sees only bytes."""
-        dtypes = {tensor.dtype for tensor in self.held}
-        if dtypes <= TYPES.keys():
+        for tensor in self.held:
+            if tensor.dtype not in TYPES:
+                break
+        else:
             return ""
+        dtypes = {tensor.dtype for tensor in self.held}
         if len(dtypes) > 1:
             listed = " and ".join(sorted(map(str, dtypes)))
             raise ArgumentError(f"gompi: the tensors of a call must have one dtype, not {listed}")

@@ -15,9 +15,11 @@ from gompi._core import NONE, SEND, START
 from gompi._errors import ArgumentError
 from gompi._torch import compat, messages, profiling, strided_copy
 from gompi._torch.compat import profiler, raw_stream
+from gompi._torch.device_work import DeviceTransfer
+from gompi._torch.host_work import HostWork
 from gompi._torch.ordering import Backlog, Call, Order, await_all
-from gompi._torch.tensors import Staging, is_wrapper
-from gompi._torch.work import FINISHED, DeviceTransfer, HostWork, Work, Works
+from gompi._torch.tensors import REAL_TYPES, Staging, is_wrapper
+from gompi._torch.work import FINISHED, Work, Works
 
 
 class Batch:
@@ -58,6 +60,30 @@ class Transfers:
                 f"{messages.RESERVED_TAGS.start}, since gompi keeps the rest for its own messages"
             )
         sending = kind == SEND
+        if self._is_plain(tensor):
+            buffer = tensor.data_ptr(), tensor.numel(), REAL_TYPES[tensor.dtype]
+            source, out = (buffer, NONE) if sending else (NONE, buffer)
+            call = self._group.call(START, kind, 0, source, out, 0, 0, tensor, peer=peer, tag=tag)
+            work = HostWork(call, [tensor], self._order.transfers)
+            work.enter([(tensor, not sending)])
+            return work
+        return self._start_staged(kind, tensor, peer, tag)
+
+    def _is_plain(self, tensor: Tensor) -> bool:
+        """Whether a transfer is of dense host memory, and has nothing to wait for."""
+        return (
+            type(tensor) is Tensor
+            and tensor.is_cpu
+            and tensor.layout is torch.strided
+            and tensor.dtype in REAL_TYPES
+            and tensor.is_contiguous()
+            and not (tensor.is_neg() or profiler._is_profiler_enabled)
+            and not (self._order.host_collectives.calls or self._backlogs or self._copied)
+            and self._current_batch() is None
+        )
+
+    def _start_staged(self, kind: int, tensor: Tensor, peer: int, tag: int) -> Work:
+        sending = kind == SEND
         # Behind a receive into a copy, this one takes a copy too, so that it is written later.
         staging = Staging(not sending and (peer, tag) in self._copied)
         buffer = staging.buffer(tensor, True, False) if sending else staging.inbox(tensor)
@@ -80,7 +106,7 @@ class Transfers:
                 self._start_in_turn(queue, work, staging, earlier, submit_now)
             else:
                 submit_now()
-            self._order.transfers.add(work, staging.uses)
+            work.enter(staging.uses)
             if not sending and staging.has_copies():
                 work.write_back_in_turn(self._copied, (peer, tag))
 

@@ -108,7 +108,10 @@ def test_fsdp2_example():
     assert last < first / 10
 
 
-def test_examples_of_the_page_for_gloo_and_nccl_users():
+def test_examples_of_the_page_for_gloo_and_nccl_users(tmp_path):
     page = (ROOT / "docs/from-gloo-nccl.md").read_text()
-    program = "".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL))
-    assert all("refused:" in output for output in run_command([sys.executable, "-c", program], 2))
+    blocks = re.findall(r"```python ?(\w*)\n(.*?)```", page, re.DOTALL)
+    runnable = [code for needs, code in blocks if not needs or importlib.util.find_spec(needs)]
+    command = ["env", "-C", tmp_path, sys.executable, "-c", "".join(runnable)]
+    assert all("refused:" in output for output in run_command(command, 2))
+    assert (tmp_path / "checkpoint/.metadata").exists()

@@ -74,12 +74,12 @@ def blocking_calls():
     torch.cuda.get_device_capability = lambda _: (9, 0)
     dist.all_reduce(tensor_over(Array(RAMP, stream)))  # set-up may wait for the device
 
-    with mock.patch.object(runner, "Staging", side_effect=AssertionError("no short cut was taken")):
+    with mock.patch.object(runner, "Staging", side_effect=AssertionError("no fast path was taken")):
         check_cases(rank, stream)
     with mock.patch.object(dist.group.WORLD._runner, "_dense", return_value=False):
         check_cases(rank, stream)
     dist.destroy_process_group()
 
 
-def test_blocking_calls_run_on_the_current_stream_with_and_without_the_short_cut(simulated_cuda):
+def test_blocking_calls_run_on_the_current_stream_with_and_without_the_fast_path(simulated_cuda):
     run(blocking_calls, 2, env=simulated_cuda, timeout=60)

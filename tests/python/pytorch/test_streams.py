@@ -190,12 +190,12 @@ def test_calls_with_copies_keep_their_order_without_a_wait(device, async_op):
 
 @on_gpu
 @on_ranks(2)
-def test_strided_call_leaves_later_async_calls_their_short_cut(device):
+def test_strided_call_leaves_later_async_calls_their_fast_path(device):
     rank, size = me()
     tensor = data(rank, 50, 4, device=device)
     time.sleep(0.02 * rank)
     dist.all_reduce(tensor.t(), async_op=True)
-    with mock.patch("gompi._torch.runner.Staging", side_effect=AssertionError("no short cut")):
+    with mock.patch("gompi._torch.runner.Staging", side_effect=AssertionError("no fast path")):
         dist.all_reduce(tensor, async_op=True).wait()
     same(tensor, size * total(size, 50, 4, device=device))
 
