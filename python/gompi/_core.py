@@ -83,9 +83,9 @@ class Work:
             raise failure
         return True
 
-    def keep(self, owners: object) -> None:
-        """Replaces what lives until the call has finished."""
-        _in_flight.kept[self._handle] = owners
+    @property
+    def handle(self) -> int:
+        return self._handle
 
     def poll(self) -> bool:
         """Whether the call has finished, well or not, on the device too."""

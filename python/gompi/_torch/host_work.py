@@ -1,4 +1,4 @@
-"""The work of a call on host memory."""
+"""The works of calls on host memory."""
 
 from __future__ import annotations
 
@@ -22,6 +22,28 @@ from gompi._torch.tensors import Staging
 from gompi._torch.work import Work, in_seconds, wait_or_cancel
 
 _writing_back = threading.Lock()  # The caller and a background thread may wait at once.
+
+
+@compat.hidden_from_dynamo
+class DenseWork(Work):
+    """A collective that the fast path has started on host memory."""
+
+    def __init__(self, call: _core.Work, out: Tensor, completer: futures.Completer) -> None:
+        dist.Work.__init__(self)
+        self._call, self._outputs, self._completer = call, [out], completer
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        if timeout:
+            wait_or_cancel(self._call, in_seconds(timeout))
+        else:
+            self._call.wait()
+        return True
+
+    def is_completed(self) -> bool:
+        return self._call.poll()
+
+    def _complete_later(self, complete: futures.Job) -> None:
+        self._completer.complete(self.wait, complete)
 
 
 @compat.hidden_from_dynamo

@@ -5,24 +5,30 @@ from __future__ import annotations
 from gompi import _core, _in_flight
 from gompi._errors import Error
 from gompi._library import PENDING
+from gompi._torch.overlap import Use
 
 ENDS_THE_CALL = (Error, KeyboardInterrupt)
 """After any other exception from a wait, the call goes on."""
 
 
-class InterruptedCall(_core.Work):
-    """Follows a call that was submitted with `keep`, if it is still in flight.
+def interrupted_call(group: _core.Group, keep: object, uses: list[Use]) -> BorrowedCall:
+    """Finds the call that was submitted with `keep`, if it is still in flight.
 
-    The core owns the call's handle, and frees it at some time after the call has finished.
+    The fast path has kept only its input, so this keeps the output too.
     """
+    handles = [handle for handle, kept in _in_flight.kept.copy().items() if kept is keep]
+    for handle in handles:
+        _in_flight.kept[handle] = keep if isinstance(keep, list) else uses
+    return BorrowedCall(group, handles)
+
+
+class BorrowedCall(_core.Work):
+    """Follows calls without owning their handles, which may be freed once they have finished."""
 
     __slots__ = ("_group", "_handles")
 
-    def __init__(self, group: _core.Group, keep: object, more_to_keep: object = None) -> None:
-        self._group = group
-        self._handles = [handle for handle, kept in _in_flight.kept.copy().items() if kept is keep]
-        for handle in self._handles:
-            _in_flight.kept[handle] = keep, more_to_keep
+    def __init__(self, group: _core.Group, handles: list[int]) -> None:
+        self._group, self._handles = group, handles
 
     def wait(self, timeout: float | None = None) -> bool:
         if any(_in_flight.wait(handle, timeout) == PENDING for handle in self._handles):

@@ -11,14 +11,17 @@ import contextlib
 import threading
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 
-from gompi import _core
+from gompi import _core, _in_flight
 from gompi._errors import Error, TimedOutError
 from gompi._torch import futures, overlap
+from gompi._torch.interrupted import BorrowedCall
 from gompi._torch.overlap import Span, Use
+
+_MOST_NOTED = 4096
 
 
 class Call(Protocol):
@@ -54,8 +57,8 @@ class InFlight:
     def _sweep(self) -> None:
         """Stops at the second call still in flight, so that many of them do not slow a new one."""
         in_flight = 0
-        with contextlib.suppress(IndexError):  # None is left.
-            while in_flight < 2:
+        with contextlib.suppress(IndexError):  # Another thread has taken the last one.
+            while self._abandoned and in_flight < 2:
                 call = self._abandoned.popleft()
                 if call not in self.calls or call.poll():
                     self.discard(call)
@@ -85,6 +88,7 @@ class InFlight:
 
     def conflicts(self, uses: list[Use]) -> list[Call]:
         """The unfinished calls that write what a new call uses, or use what it writes."""
+        self._sweep()
         if not self.calls:
             return []
         self.index()
@@ -100,6 +104,39 @@ class InFlight:
         self._abandoned.clear()
         for call in list(self.calls):
             self.discard(call)
+
+
+class HostCollectives(InFlight):
+    """Also knows the calls of the fast path, which only note their handles, to save time.
+
+    The core keeps the tensors of such a call under its handle for as long as they may be in use.
+    """
+
+    def __init__(self, group: _core.Group) -> None:
+        super().__init__()
+        self._group = group
+        self.noted: deque[tuple[int, bool]] = deque()
+
+    def note(self, handle: int, writes: bool) -> None:
+        noted = self.noted
+        while noted and noted[0][0] not in _in_flight.kept:
+            noted.popleft()
+        noted.append((handle, writes))
+        if len(noted) > _MOST_NOTED:  # The program holds on to a work that it never waits for.
+            self.enter_noted()
+
+    def enter_noted(self) -> None:
+        while self.noted:
+            handle, writes = self.noted.popleft()
+            kept: Any = _in_flight.kept.get(handle)
+            if kept is not None:
+                call = BorrowedCall(self._group, [handle])
+                self.add(call, kept if isinstance(kept, list) else [(kept, writes)])
+                self.abandon(call)
+
+    def conflicts(self, uses: list[Use]) -> list[Call]:
+        self.enter_noted()
+        return super().conflicts(uses)
 
 
 def await_all(calls: list[Call]) -> None:
@@ -182,8 +219,8 @@ class Backlog:
 class Order:
     """The calls in flight on one group."""
 
-    def __init__(self) -> None:
-        self.host_collectives = InFlight()
+    def __init__(self, group: _core.Group) -> None:
+        self.host_collectives = HostCollectives(group)
         self.device_collectives = InFlight()
         self.transfers = InFlight()
 

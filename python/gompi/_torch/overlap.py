@@ -39,7 +39,7 @@ def spans(uses: list[Use]) -> list[Span]:
 
 def _span(tensor: Tensor, written: bool) -> Span:
     start, item = tensor.data_ptr(), tensor.element_size()
-    storage = start - tensor.storage_offset() * item
+    storage = start - int(tensor.storage_offset()) * item
     if tensor.is_contiguous():
         size = tensor.nbytes
         return Span(storage, start, start + size, size, size, written)

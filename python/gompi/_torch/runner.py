@@ -23,8 +23,8 @@ from gompi._torch import compat, overlap, streams
 from gompi._torch.compat import dispatch_modes, profiler, raw_stream
 from gompi._torch.device_work import StreamWork
 from gompi._torch.futures import Completer
-from gompi._torch.host_work import HostWork
-from gompi._torch.interrupted import ENDS_THE_CALL, InterruptedCall
+from gompi._torch.host_work import DenseWork, HostWork
+from gompi._torch.interrupted import ENDS_THE_CALL, interrupted_call
 from gompi._torch.ordering import Backlog, Order, await_all
 from gompi._torch.overlap import Use
 from gompi._torch.submission import Submit, describe, listed, use_of_source
@@ -42,7 +42,7 @@ class Runner:
     """One rank's side of a group."""
 
     def __init__(self, group: _core.Group, timeout: timedelta) -> None:
-        self.group, self.sides, self.order = group, streams.Sides(), Order()
+        self.group, self.sides, self.order = group, streams.Sides(), Order(group)
         self.timeout, self.transfers = Timeout(group, timeout), Transfers(group, self.order)
         self._dense = _dense_submitter(group, self.sides)
         self.rank, self.size = group.rank, group.size
@@ -53,6 +53,8 @@ class Runner:
         self._unwritten: set[HostWork] = set()
         self._unwritten_sides: set[int] = set()  # Devices whose Side may still be writing back.
         self._transfers = self.order.transfers.calls
+        self._thread = self.transfers.thread
+        self._note = self.order.host_collectives.note
         self._join_works: deque[Work] = deque(maxlen=16)
 
     def in_place(
@@ -82,7 +84,10 @@ class Runner:
         if not asynchronous:
             return FINISHED
         written = kind == ALL_REDUCE or use_of_source(self.rank, kind, root)[1]
-        return self._dense_work(call, tensor, [tensor], [(tensor, written)])
+        if call is not None and tensor.is_cpu:
+            self._note(call.handle, written)
+            return self._started(DenseWork(call, tensor, self._completer), tensor.numel())
+        return self._enqueued(call, [tensor], [(tensor, written)])
 
     def out_of_place(
         self, kind: int, source: Tensor, out: Tensor, asynchronous: bool, op: int
@@ -113,27 +118,26 @@ class Runner:
         self.sequence += 1
         if not asynchronous:
             return FINISHED
+        uses = [(source, False), (out, True)]
         if call is not None and out.is_cpu:
-            call.keep((source, out))
-        return self._dense_work(call, out, [source, out], [(source, False), (out, True)])
+            _in_flight.kept[call.handle] = uses
+            self._note(call.handle, True)
+            return self._started(DenseWork(call, out, self._completer), out.numel())
+        return self._enqueued(call, [source, out], uses)
 
-    def _dense_work(
-        self, call: _core.Work | None, out: Tensor, held: list[Tensor], uses: list[Use]
-    ) -> Work:
-        if (device := out.get_device()) < 0:
-            work = HostWork(call, [out], self.order.host_collectives, None, self._completer)
-            work.enter(uses)
-            return self._started(work, out.numel())
-        enqueued = StreamWork(self.group, call, self.sides[device], [out], held)
-        enqueued.enter(self.order.device_collectives, uses)
-        return self._started(enqueued, out.numel())
+    def _enqueued(self, call: _core.Work | None, held: list[Tensor], uses: list[Use]) -> Work:
+        """Makes the work of a fast path's call on a device. Its last tensor is its output."""
+        out = held[-1]
+        work = StreamWork(self.group, call, self.sides[out.get_device()], [out], held)
+        work.enter(self.order.device_collectives, uses)
+        return self._started(work, out.numel())
 
     def _follow_interrupted(
         self, keep: object, uses: list[Use], staging: Staging | None = None
     ) -> None:
         """Treats a blocking call on the host as asynchronous, after a signal handler has raised."""
         in_flight = self.order.host_collectives
-        work = HostWork(InterruptedCall(self.group, keep, uses), [], in_flight, staging)
+        work = HostWork(interrupted_call(self.group, keep, uses), [], in_flight, staging)
         work.enter(uses)
         if staging is not None and staging.has_copies():
             self._finish_later(work)
@@ -204,6 +208,7 @@ class Runner:
             if not staging.uses:
                 self.transfers.write_back_arrivals()
         if staging.wraps:  # Its memory is unknown, so no other collective may run beside it.
+            self.order.host_collectives.enter_noted()
             await_all(list(self.order.host_collectives.calls))
         elif staging.on_host and staging.has_reads():
             await_all(self.order.host_collectives.conflicts(staging.uses))
@@ -302,7 +307,7 @@ class Runner:
     def _started(self, work: Work, count: int) -> Work:
         if count == 1 and compat.called_by_join():
             self._join_works.append(work)  # Join hands it to C++ and drops the Python object.
-        if (batch := self.transfers.thread.batch) and batch.requests is None:
+        if (batch := self._thread.batch) and batch.requests is None:
             batch.works.append(work)
         if compat.compiled_code_awaits_eager_calls():
             work.wait()  # Compiled code can wait only for calls that passed the dispatcher.

@@ -71,6 +71,7 @@ class Transfers:
 
     def _is_plain(self, tensor: Tensor) -> bool:
         """Whether a transfer is of dense host memory, and has nothing to wait for."""
+        collectives = self._order.host_collectives
         return (
             type(tensor) is Tensor
             and tensor.is_cpu
@@ -78,7 +79,7 @@ class Transfers:
             and tensor.dtype in REAL_TYPES
             and tensor.is_contiguous()
             and not (tensor.is_neg() or profiler._is_profiler_enabled)
-            and not (self._order.host_collectives.calls or self._backlogs or self._copied)
+            and not (collectives.calls or collectives.noted or self._backlogs or self._copied)
             and self._current_batch() is None
         )
 
@@ -148,7 +149,8 @@ class Transfers:
 
     def _current_batch(self) -> Batch | None:
         batch = self.thread.batch
-        if (batch is None or batch.requests is not None) and torch.cuda.is_initialized():
+        has_cuda = torch.cuda.is_initialized()  # type: ignore[no-untyped-call]
+        if has_cuda and (batch is None or batch.requests is not None):
             requests = compat.enclosing_batch()
             # A batch of other requests has been cut short by an error.
             if batch is None or batch.requests is not requests:
