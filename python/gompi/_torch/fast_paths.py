@@ -19,15 +19,17 @@ from gompi._core import (
     ALL_GATHER,
     ALL_REDUCE,
     ALL_TO_ALL,
+    BLOCK,
     BROADCAST,
     PREMUL_SUM,
     REDUCE,
     REDUCE_SCATTER,
 )
 from gompi._torch import compat
-from gompi._torch.arguments import is_async, one, operator_of, root_of
+from gompi._torch.arguments import one, operator_of, root_of
 from gompi._torch.coalesced import Coalesced
-from gompi._torch.compat import C10D_GLOBALS
+from gompi._torch.compat import C10D_GLOBALS, dispatch_modes, profiler
+from gompi._torch.interrupted import ENDS_THE_CALL
 from gompi._torch.runner import Runner
 from gompi._torch.tensors import OPS
 from gompi._torch.work import FINISHED, Work
@@ -48,11 +50,28 @@ class FastPaths(Coalesced):
 
     def allreduce(self, tensors: Any, opts: Any = None, *, op: Any = None) -> Any:
         if type(opts) is AllreduceOptions and type(tensors) is list and len(tensors) == 1:
+            (tensor,), runner, later = tensors, self._runner, opts.asyncOp
             code = OPS.get(_hash(_reduce_op(opts)))
-            if code and (work := self._in_place(ALL_REDUCE, tensors[0], opts.asyncOp, code, 0)):
-                if work is not FINISHED:
-                    return work
-                return self._dropped if frame(1).f_globals is C10D_GLOBALS else Work(tensors)
+            # The commonest call of all repeats Runner.in_place, for a group with nothing in flight.
+            if (
+                code
+                and not later
+                and type(tensor) is Tensor
+                and not (runner.unwritten or runner.unwritten_sides or runner.in_transfer)
+                and not (runner.completer.fenced or profiler._is_profiler_enabled)
+                and not (dispatch_modes() or tensor.is_neg())
+            ):
+                try:
+                    taken = runner.submit_dense(BLOCK, ALL_REDUCE, code, 0, tensor) is not False
+                except BaseException as error:
+                    if tensor.is_cpu and not isinstance(error, ENDS_THE_CALL):
+                        runner.follow_interrupted(tensor, [(tensor, True)])
+                    raise
+                if taken:
+                    runner.sequence += 1
+                    return self._dropped if frame(1).f_globals is C10D_GLOBALS else Work(tensors)
+            elif code and (work := runner.in_place(ALL_REDUCE, tensor, later, code, 0)):
+                return Work(tensors) if work is FINISHED else work
         return super().allreduce(tensors, opts, op=op)
 
     allreduce_sparse = allreduce
@@ -60,7 +79,9 @@ class FastPaths(Coalesced):
     def reduce(self, tensors: Any, opts: Any = None, op: Any = None, *, root: int = 0) -> Any:
         tensor, (code, _) = one(tensors), operator_of(opts, op)
         if code != PREMUL_SUM and (
-            work := self._in_place(REDUCE, tensor, is_async(opts), code, root_of(opts, root))
+            work := self._in_place(
+                REDUCE, tensor, getattr(opts, "asyncOp", True), code, root_of(opts, root)
+            )
         ):
             if work is not FINISHED:
                 return work
@@ -68,15 +89,17 @@ class FastPaths(Coalesced):
         return super().reduce(tensors, opts, op, root=root)
 
     def broadcast(self, tensors: Any, opts: Any = None, *, root: int = 0) -> Any:
-        tensor = one(tensors)
-        if work := self._in_place(BROADCAST, tensor, is_async(opts), 0, root_of(opts, root)):
+        tensor = tensors[0] if type(tensors) is list and len(tensors) == 1 else one(tensors)
+        if work := self._in_place(
+            BROADCAST, tensor, getattr(opts, "asyncOp", True), 0, root_of(opts, root)
+        ):
             if work is not FINISHED:
                 return work
             return self._dropped if frame(1).f_globals is C10D_GLOBALS else Work([tensor])
         return super().broadcast(tensors, opts, root=root)
 
     def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Any:
-        if work := self._out_of_place(ALL_GATHER, input, output, is_async(opts), 0):
+        if work := self._out_of_place(ALL_GATHER, input, output, getattr(opts, "asyncOp", True), 0):
             if work is not FINISHED:
                 return work
             return self._dropped if frame(1).f_globals is C10D_GLOBALS else Work([output])
@@ -85,7 +108,9 @@ class FastPaths(Coalesced):
     def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Any:
         code, _ = operator_of(opts)
         if code != PREMUL_SUM and (
-            work := self._out_of_place(REDUCE_SCATTER, input, output, is_async(opts), code)
+            work := self._out_of_place(
+                REDUCE_SCATTER, input, output, getattr(opts, "asyncOp", True), code
+            )
         ):
             if work is not FINISHED:
                 return work
@@ -102,7 +127,9 @@ class FastPaths(Coalesced):
     ) -> Any:
         if len(input_split_sizes) == len(output_split_sizes) == 0:
             self._check_even("input", input)
-            if work := self._out_of_place(ALL_TO_ALL, input, output, is_async(opts), 0):
+            if work := self._out_of_place(
+                ALL_TO_ALL, input, output, getattr(opts, "asyncOp", True), 0
+            ):
                 if work is not FINISHED:
                     return work
                 return self._dropped if frame(1).f_globals is C10D_GLOBALS else Work([output])

@@ -44,15 +44,15 @@ class Runner:
     def __init__(self, group: _core.Group, timeout: timedelta) -> None:
         self.group, self.sides, self.order = group, streams.Sides(), Order(group)
         self.timeout, self.transfers = Timeout(group, timeout), Transfers(group, self.order)
-        self._dense = _dense_submitter(group, self.sides)
+        self.submit_dense = _dense_submitter(group, self.sides)
         self.rank, self.size = group.rank, group.size
         self.sequence = 0  # The number of collectives so far.
         self.monitored_barriers = 0
-        self._completer, self._backlog = Completer(group.abort), Backlog(group)
+        self.completer, self._backlog = Completer(group.abort), Backlog(group)
         # Host collectives that are postponed, or have results in copies yet to be written back.
-        self._unwritten: set[HostWork] = set()
-        self._unwritten_sides: set[int] = set()  # Devices whose Side may still be writing back.
-        self._transfers = self.order.transfers.calls
+        self.unwritten: set[HostWork] = set()
+        self.unwritten_sides: set[int] = set()  # Devices whose Side may still be writing back.
+        self.in_transfer = self.order.transfers.calls  # The sends and receives in flight.
         self._thread = self.transfers.thread
         self._note = self.order.host_collectives.note
         self._join_works: deque[Work] = deque(maxlen=16)
@@ -65,18 +65,18 @@ class Runner:
             type(tensor) is not Tensor
             or profiler._is_profiler_enabled
             or dispatch_modes()
-            or self._unwritten
-            or self._completer.fenced
-            or (self._unwritten_sides and not asynchronous and tensor.is_cuda)
-            or (self._transfers and self._beside_transfer(tensor))
+            or self.unwritten
+            or self.completer.fenced
+            or (self.unwritten_sides and not asynchronous and tensor.is_cuda)
+            or (self.in_transfer and self._beside_transfer(tensor))
             or tensor.is_neg()
         ):
             return None
         try:
-            call = self._dense(START if asynchronous else BLOCK, kind, op, root, tensor)
+            call = self.submit_dense(START if asynchronous else BLOCK, kind, op, root, tensor)
         except BaseException as error:
             if tensor.is_cpu and not isinstance(error, ENDS_THE_CALL):
-                self._follow_interrupted(tensor, [(tensor, True)])
+                self.follow_interrupted(tensor, [(tensor, True)])
             raise
         if call is False:
             return None
@@ -86,7 +86,7 @@ class Runner:
         written = kind == ALL_REDUCE or use_of_source(self.rank, kind, root)[1]
         if call is not None and tensor.is_cpu:
             self._note(call.handle, written)
-            return self._started(DenseWork(call, tensor, self._completer), tensor.numel())
+            return self._started(DenseWork(call, tensor, self.completer), tensor.numel())
         return self._enqueued(call, [tensor], [(tensor, written)])
 
     def out_of_place(
@@ -97,21 +97,21 @@ class Runner:
             not type(source) is type(out) is Tensor
             or profiler._is_profiler_enabled
             or dispatch_modes()
-            or self._unwritten
-            or self._completer.fenced
-            or (self._unwritten_sides and not asynchronous and out.is_cuda)
-            or (self._transfers and (self._beside_transfer(source) or self._beside_transfer(out)))
+            or self.unwritten
+            or self.completer.fenced
+            or (self.unwritten_sides and not asynchronous and out.is_cuda)
+            or (self.in_transfer and (self._beside_transfer(source) or self._beside_transfer(out)))
             or source.is_neg()
             or out.is_neg()
         ):
             return None
         try:
-            call = self._dense(START if asynchronous else BLOCK, kind, op, 0, source, out)
+            call = self.submit_dense(START if asynchronous else BLOCK, kind, op, 0, source, out)
         except ArgumentError:  # Nothing was sent, and the general path copes with overlap.
             return None
         except BaseException as error:
             if source.is_cpu and not isinstance(error, ENDS_THE_CALL):
-                self._follow_interrupted(source, [(source, False), (out, True)])
+                self.follow_interrupted(source, [(source, False), (out, True)])
             raise
         if call is False:
             return None
@@ -122,7 +122,7 @@ class Runner:
         if call is not None and out.is_cpu:
             _in_flight.kept[call.handle] = uses
             self._note(call.handle, True)
-            return self._started(DenseWork(call, out, self._completer), out.numel())
+            return self._started(DenseWork(call, out, self.completer), out.numel())
         return self._enqueued(call, [source, out], uses)
 
     def _enqueued(self, call: _core.Work | None, held: list[Tensor], uses: list[Use]) -> Work:
@@ -132,7 +132,7 @@ class Runner:
         work.enter(self.order.device_collectives, uses)
         return self._started(work, out.numel())
 
-    def _follow_interrupted(
+    def follow_interrupted(
         self, keep: object, uses: list[Use], staging: Staging | None = None
     ) -> None:
         """Treats a blocking call on the host as asynchronous, after a signal handler has raised."""
@@ -162,8 +162,8 @@ class Runner:
         **details: Any,
     ) -> Work:
         """Runs any collective, as `_core.Group.call` takes it. Its Work reports `outputs`."""
-        if self._completer.fenced:
-            self._completer.drain()
+        if self.completer.fenced:
+            self.completer.drain()
         if outputs is None:
             outputs = listed(source if out is None else out)
         # Overlap is rare and the core checks for it anyway, so a call is first tried as it is.
@@ -189,7 +189,7 @@ class Runner:
             return self._start_on_host(submit, staging, outputs)
         blocking = not asynchronous or staging.wraps
         try:
-            if self._transfers or self._unwritten or staging.wraps or staging.has_reads():
+            if self.in_transfer or self.unwritten or staging.wraps or staging.has_reads():
                 self._await_earlier(staging, blocking)
         except BaseException as error:
             # The peers make this call, so it must happen although a signal handler has raised.
@@ -203,7 +203,7 @@ class Runner:
 
     def _await_earlier(self, staging: Staging, blocking: bool) -> None:
         """The core keeps collectives in order, but not their copies, or sends and receives."""
-        if self._transfers:
+        if self.in_transfer:
             await_all(self.order.transfers.conflicts(staging.uses))
             if not staging.uses:
                 self.transfers.write_back_arrivals()
@@ -212,7 +212,7 @@ class Runner:
             await_all(list(self.order.host_collectives.calls))
         elif staging.on_host and staging.has_reads():
             await_all(self.order.host_collectives.conflicts(staging.uses))
-        if self._unwritten:
+        if self.unwritten:
             if blocking or staging.on_host:
                 self.finish_copies()
             self._backlog.drain()
@@ -226,9 +226,9 @@ class Runner:
 
     def _run_blocking(self, submit: Submit, staging: Staging) -> None:
         device = staging.device
-        if device in self.sides and (staging.has_reads() or device in self._unwritten_sides):
+        if device in self.sides and (staging.has_reads() or device in self.unwritten_sides):
             self.sides[device].precede_current()
-            self._unwritten_sides.discard(device)
+            self.unwritten_sides.discard(device)
         staging.read_in()
         try:
             if device < 0:
@@ -240,19 +240,19 @@ class Runner:
             raise
         except BaseException:
             if device < 0:
-                self._follow_interrupted(staging.held, staging.uses, staging)
+                self.follow_interrupted(staging.held, staging.uses, staging)
             elif not staging.on_host:
                 staging.write_back()  # The stream orders it after the call.
             raise
 
     def _start_on_host(self, submit: Submit, staging: Staging, outputs: list[Tensor]) -> Work:
         in_flight = self.order.host_collectives
-        earlier = self.order.transfers.conflicts(staging.uses) if self._transfers else []
+        earlier = self.order.transfers.conflicts(staging.uses) if self.in_transfer else []
         if staging.has_reads():
             earlier += in_flight.conflicts(staging.uses)
-        elif self._unwritten:
-            earlier += [c for c in in_flight.conflicts(staging.uses) if c in self._unwritten]
-        work = HostWork(None, outputs, in_flight, staging, self._completer)
+        elif self.unwritten:
+            earlier += [c for c in in_flight.conflicts(staging.uses) if c in self.unwritten]
+        work = HostWork(None, outputs, in_flight, staging, self.completer)
 
         def start() -> None:
             staging.read_in()
@@ -271,8 +271,8 @@ class Runner:
 
     def _finish_later(self, work: HostWork) -> None:
         """Has another thread wait for a call, whose results must arrive even if nobody waits."""
-        self._unwritten.add(work)
-        self._completer.submit(functools.partial(self._write_back, work))
+        self.unwritten.add(work)
+        self.completer.submit(functools.partial(self._write_back, work))
 
     def _start_on_side(self, submit: Submit, staging: Staging, outputs: list[Tensor]) -> Work:
         side = self.sides[staging.device]
@@ -287,7 +287,7 @@ class Runner:
             streams.reserve(staging.held, side.stream)  # No Work will hold what the copies use.
             raise
         if staging.has_copies():
-            self._unwritten_sides.add(side.device)
+            self.unwritten_sides.add(side.device)
             with torch.cuda.stream(side.stream):
                 staging.write_back()
         work = StreamWork(self.group, call, side, outputs, staging.held)
@@ -296,13 +296,13 @@ class Runner:
 
     def finish_copies(self) -> None:
         """Lets earlier host calls fill their non-contiguous tensors, which the next may read."""
-        for work in tuple(self._unwritten):
+        for work in tuple(self.unwritten):
             work.wait()
-            self._unwritten.discard(work)
+            self.unwritten.discard(work)
 
     def _write_back(self, work: HostWork) -> None:
         await_all([work])
-        self._unwritten.discard(work)
+        self.unwritten.discard(work)
 
     def _started(self, work: Work, count: int) -> Work:
         if count == 1 and compat.called_by_join():
@@ -315,7 +315,7 @@ class Runner:
 
     def close(self) -> None:
         if not _in_flight.exiting_from_a_wait():  # Then the peers may never join the calls.
-            self._completer.drain()  # Callbacks may still have collectives to issue.
+            self.completer.drain()  # Callbacks may still have collectives to issue.
             self.transfers.drain()
         try:
             self.group.close()
@@ -330,10 +330,10 @@ class Runner:
         self._release()
 
     def _release(self) -> None:
-        self._completer.close()
+        self.completer.close()
         self._join_works.clear()
         self.order.clear()
-        self._unwritten_sides.clear()
+        self.unwritten_sides.clear()
         while self.sides:
             _, side = self.sides.popitem()
             side.release()

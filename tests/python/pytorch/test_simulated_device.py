@@ -76,7 +76,7 @@ def blocking_calls():
 
     with mock.patch.object(runner, "Staging", side_effect=AssertionError("no fast path was taken")):
         check_cases(rank, stream)
-    with mock.patch.object(dist.group.WORLD._runner, "_dense", return_value=False):
+    with mock.patch.object(dist.group.WORLD._runner, "submit_dense", return_value=False):
         check_cases(rank, stream)
     dist.destroy_process_group()
 
