@@ -5,20 +5,18 @@ from __future__ import annotations
 from gompi import _core, _in_flight
 from gompi._errors import Error
 from gompi._library import PENDING
-from gompi._torch.overlap import Use
 
 ENDS_THE_CALL = (Error, KeyboardInterrupt)
 """After any other exception from a wait, the call goes on."""
 
 
-def interrupted_call(group: _core.Group, keep: object, uses: list[Use]) -> BorrowedCall:
-    """Finds the call that was submitted with `keep`, if it is still in flight.
-
-    The fast path has kept only its input, so this keeps the output too.
-    """
-    handles = [handle for handle, kept in _in_flight.kept.copy().items() if kept is keep]
-    for handle in handles:
-        _in_flight.kept[handle] = keep if isinstance(keep, list) else uses
+def interrupted_call(group: _core.Group, keep: object) -> BorrowedCall:
+    """Finds the call in flight, if any, that keeps this object, alone or as the first of a pair."""
+    handles = [
+        handle
+        for handle, kept in _in_flight.kept.copy().items()
+        if kept is keep or (type(kept) is tuple and kept[0] is keep)
+    ]
     return BorrowedCall(group, handles)
 
 

@@ -131,7 +131,10 @@ class HostCollectives(InFlight):
             kept: Any = _in_flight.kept.get(handle)
             if kept is not None:
                 call = BorrowedCall(self._group, [handle])
-                self.add(call, kept if isinstance(kept, list) else [(kept, writes)])
+                in_place = not isinstance(kept, tuple)
+                self.add(
+                    call, [(kept, writes)] if in_place else [(kept[0], False), (kept[1], True)]
+                )
                 self.abandon(call)
 
     def conflicts(self, uses: list[Use]) -> list[Call]:

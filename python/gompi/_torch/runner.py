@@ -118,12 +118,10 @@ class Runner:
         self.sequence += 1
         if not asynchronous:
             return FINISHED
-        uses = [(source, False), (out, True)]
         if call is not None and out.is_cpu:
-            _in_flight.kept[call.handle] = uses
             self._note(call.handle, True)
             return self._started(DenseWork(call, out, self.completer), out.numel())
-        return self._enqueued(call, [source, out], uses)
+        return self._enqueued(call, [source, out], [(source, False), (out, True)])
 
     def _enqueued(self, call: _core.Work | None, held: list[Tensor], uses: list[Use]) -> Work:
         """Makes the work of a fast path's call on a device. Its last tensor is its output."""
@@ -137,7 +135,7 @@ class Runner:
     ) -> None:
         """Treats a blocking call on the host as asynchronous, after a signal handler has raised."""
         in_flight = self.order.host_collectives
-        work = HostWork(interrupted_call(self.group, keep, uses), [], in_flight, staging)
+        work = HostWork(interrupted_call(self.group, keep), [], in_flight, staging)
         work.enter(uses)
         if staging is not None and staging.has_copies():
             self._finish_later(work)

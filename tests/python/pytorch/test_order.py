@@ -6,7 +6,17 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
-from pytorch.harness import data, finish, me, on_gpu, on_ranks, same, total, warm_up
+from pytorch.harness import (
+    all_gather_single,
+    data,
+    finish,
+    me,
+    on_gpu,
+    on_ranks,
+    same,
+    total,
+    warm_up,
+)
 from ranks import await_mark, mark
 
 import gompi
@@ -46,6 +56,24 @@ def test_collectives_follow_each_other(device):
         for work in reversed(works):
             finish(work)
         same(tensor, size * total(size, *SHAPE, device=device))
+
+
+@on_ranks(2)
+def test_a_strided_call_follows_a_dense_all_gather_and_a_receive_follows_its_read():
+    rank, size = me()
+    mine, whole = data(rank, 1, 4, device="cpu"), torch.zeros(size, 4)
+    if rank == 1:
+        dist.send(torch.zeros(4), 0)
+        await_mark("started")
+    all_gather_single(whole, mine, async_op=True)
+    works = [dist.all_reduce(whole.t(), async_op=True)]
+    if rank == 0:
+        works.append(dist.irecv(mine, 1))
+    mark("started")
+    for work in works:
+        work.wait()
+    same(whole, size * torch.cat([data(r, 1, 4, device="cpu") for r in range(size)]))
+    assert rank == 1 or not mine.any()
 
 
 @on_ranks(2)
