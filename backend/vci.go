@@ -10,16 +10,20 @@ import (
 
 	"github.com/gompi/gompi/internal/base/fault"
 	"github.com/gompi/gompi/internal/base/fifo"
+	"github.com/gompi/gompi/internal/bootstrap/config"
 	"github.com/gompi/gompi/internal/data/call"
 	"github.com/gompi/gompi/internal/exec/device"
 	"github.com/gompi/gompi/internal/exec/host"
 	"github.com/gompi/gompi/internal/health"
 	"github.com/gompi/gompi/internal/link"
+	"github.com/gompi/gompi/internal/planning/algo"
 	"github.com/gompi/gompi/work"
 )
 
 // directNap is how often the progress thread looks at calls that the GPU runs by itself.
 const directNap = time.Millisecond
+
+var orders = map[config.Order]algo.Order{config.OrderAuto: algo.DefaultOrder, config.OrderRank: algo.RankOrder, config.OrderAny: algo.AnyOrder}
 
 // vci is a queue of collectives that finish in order. Sequence numbers start at 1.
 type vci struct {
@@ -98,7 +102,7 @@ func (v *vci) admit() error {
 		return err
 	}
 	v.board = device.BoardAt(v.links.Local(v.c.rank).Board())
-	v.executor = host.New(v.links, v.c.topology, v.c.memory.maxTile, func(s *call.Signature, p *host.Program) {
+	v.executor = host.New(v.links, v.c.topology, orders[v.c.cfg.Order], v.c.memory.maxTile, func(s *call.Signature, p *host.Program) {
 		v.c.log.Info("algorithm chosen", "vci", v.index, "first_for", s.String(), "algorithm", p.Plan.Algorithm, "tile", p.Tile)
 	})
 	v.history = new([health.HistoryDepth]health.Call)

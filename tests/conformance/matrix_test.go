@@ -5,7 +5,11 @@ package conformance
 
 import (
 	"fmt"
+	"os"
+	"slices"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/gompi/gompi/internal/nvidia/cuda/cudatest"
 	"github.com/gompi/gompi/internal/testkit/testjob"
@@ -15,6 +19,7 @@ import (
 const (
 	shareVariable = "GOMPI_TEST_SHARE_GPU"
 	shareGPU      = shareVariable + "=1"
+	rankOrder     = "GOMPI_ORDER=rank"
 	// tiny makes small inputs take many rounds, and every counter wrap early on.
 	tiny = "GOMPI_TEST_TUNING=slot=1024,counter=4294967270"
 )
@@ -48,11 +53,27 @@ func (s setting) run(t *testing.T, memoryOf func(t *testing.T, rank int) *memory
 	job.Processes(t, func(t *testing.T, g *pg.Group) {
 		m := memoryOf(t, g.Rank())
 		checkLengths(t, g, m, edges)
-		if s.ranks <= 8 {
+		if s.ranks <= 8 || slices.Contains(s.env, rankOrder) {
 			checkOperators(t, g, m, 300)
 		}
 		checkTransfers(t, g, m, messages)
+		s.checkLinks(t, g)
 	})
+}
+
+// checkLinks fails a job that gave the right results over other links than it was meant to use.
+func (s setting) checkLinks(t *testing.T, g *pg.Group) {
+	local := s.ranks
+	if s.hosts != nil {
+		local = len(slices.DeleteFunc(slices.Clone(s.hosts), func(host int) bool { return host != s.hosts[g.Rank()] }))
+	}
+	network := "tcp"
+	if strings.Contains(os.Getenv("GOMPI_TRANSPORT"), "ofi") {
+		network = "ofi"
+	}
+	if links := g.Status().Links; links["shm"] != local-1 || links[network] == 0 && local < s.ranks {
+		t.Errorf("with %d of %d ranks on this host, the links are %v", local, s.ranks, links)
+	}
 }
 
 func apart(ranks int) (hosts []int) {
@@ -77,6 +98,8 @@ func TestHostMemory(t *testing.T) {
 		{ranks: 9, hosts: apart(9)},
 		{ranks: 11, hosts: []int{0, 1, 2, 0, 1, 2, 0, 3, 3, 0, 1}},
 		{ranks: 12, hosts: []int{0, 0, 0, 1, 1, 1, 2, 2, 2, 3, 3, 3}, tiny: true},
+		{ranks: 10, hosts: []int{0, 0, 0, 1, 1, 2, 2, 2, 0, 0}, tiny: true, env: []string{rankOrder}},
+		{ranks: 4, hosts: []int{0, 0, 1, 1}, tiny: true},
 	}
 	for _, s := range append(everyLink(), beyondFlat...) {
 		t.Run(s.String(), func(t *testing.T) { s.run(t, func(t *testing.T, _ int) *memory { return hostMemory(t) }) })
@@ -101,6 +124,25 @@ func TestDeviceMemory(t *testing.T) {
 					return hostMemory(t)
 				}
 				return deviceMemory(t, rank)
+			})
+		})
+	}
+}
+
+func TestSmallCallsOnOneHostTakeTheExpressPath(t *testing.T) {
+	for name, job := range twoRanks {
+		t.Run(name, func(t *testing.T) {
+			job.Processes(t, func(t *testing.T, g *pg.Group) {
+				// A rank that arrives first leaves the express path, so the ranks take turns to be late.
+				for turn := range 6 {
+					if turn%2 == g.Rank() {
+						time.Sleep(100 * time.Millisecond)
+					}
+					must(t, pg.AllReduce(t.Context(), g, []int{1}, pg.Sum))
+				}
+				if paths := g.Status().VCIs[0].Paths; (paths["express"] > 0) != (name == "shm") || paths["express"]+paths["host"] != 6 {
+					t.Errorf("the calls took the paths %v", paths)
+				}
 			})
 		})
 	}

@@ -716,6 +716,18 @@ func streamWoven(dst, src []byte)
 //go:noescape
 func copyString(dst, src []byte)
 
+//go:noescape
+func widenFloat16(dst, src *byte, count int)
+
+//go:noescape
+func narrowFloat16(dst, src *byte, count int)
+
+//go:noescape
+func widenBFloat16(dst, src *byte, count int)
+
+//go:noescape
+func narrowBFloat16(dst, src *byte, count int)
+
 func identify() (signature, features uint32)
 
 func vendorPrefix() uint32

@@ -19728,6 +19728,91 @@ TEXT ·copyString(SB), NOSPLIT, $0-48
 	REP; MOVSB
 	RET
 
+// func widenFloat16(dst *byte, src *byte, count int)
+// Requires: AVX, F16C
+TEXT ·widenFloat16(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ count+16(FP), DX
+	XORQ BX, BX
+
+pass:
+	VCVTPH2PS (CX)(BX*2), Y0
+	VMOVUPS   Y0, (AX)(BX*4)
+	ADDQ      $0x08, BX
+	CMPQ      BX, DX
+	JL        pass
+	VZEROUPPER
+	RET
+
+// func narrowFloat16(dst *byte, src *byte, count int)
+// Requires: AVX, F16C
+TEXT ·narrowFloat16(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ count+16(FP), DX
+	XORQ BX, BX
+
+pass:
+	VMOVUPS   (CX)(BX*4), Y0
+	VCVTPS2PH $0x00, Y0, (AX)(BX*2)
+	ADDQ      $0x08, BX
+	CMPQ      BX, DX
+	JL        pass
+	VZEROUPPER
+	RET
+
+// func widenBFloat16(dst *byte, src *byte, count int)
+// Requires: AVX, AVX2
+TEXT ·widenBFloat16(SB), NOSPLIT, $0-24
+	MOVQ dst+0(FP), AX
+	MOVQ src+8(FP), CX
+	MOVQ count+16(FP), DX
+	XORQ BX, BX
+
+pass:
+	VPMOVZXWD (CX)(BX*2), Y0
+	VPSLLD    $0x10, Y0, Y0
+	VMOVUPS   Y0, (AX)(BX*4)
+	ADDQ      $0x08, BX
+	CMPQ      BX, DX
+	JL        pass
+	VZEROUPPER
+	RET
+
+// func narrowBFloat16(dst *byte, src *byte, count int)
+// Requires: AVX, AVX2
+TEXT ·narrowBFloat16(SB), NOSPLIT, $0-24
+	MOVQ         dst+0(FP), AX
+	MOVQ         src+8(FP), CX
+	MOVQ         count+16(FP), DX
+	MOVQ         $0x7fff00007fff0000, BX
+	VMOVQ        BX, X12
+	VPBROADCASTQ X12, Y12
+	MOVQ         $0x00007fff00007fff, BX
+	VMOVQ        BX, X13
+	VPBROADCASTQ X13, Y13
+	MOVQ         $0x0000000100000001, BX
+	VMOVQ        BX, X14
+	VPBROADCASTQ X14, Y14
+	XORQ         BX, BX
+
+pass:
+	VPMINSD      (CX)(BX*4), Y12, Y0
+	VPSRLD       $0x10, Y0, Y10
+	VPAND        Y14, Y10, Y10
+	VPADDD       Y13, Y0, Y0
+	VPADDD       Y10, Y0, Y0
+	VPSRLD       $0x10, Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X10
+	VPACKUSDW    X10, X0, X0
+	VMOVUPS      X0, (AX)(BX*2)
+	ADDQ         $0x08, BX
+	CMPQ         BX, DX
+	JL           pass
+	VZEROUPPER
+	RET
+
 // func identify() (signature uint32, features uint32)
 // Requires: CPUID
 TEXT ·identify(SB), NOSPLIT, $0-8

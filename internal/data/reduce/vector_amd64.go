@@ -87,14 +87,23 @@ func (l Level) sumPair(kernels *typeKernels, args *kernelArgs) {
 	}
 }
 
-// foldInDefaultMode serves a caller whose thread has another floating-point mode, as it does after
-// torch.set_flush_denormal or loading a library built with -ffast-math. Its ranks would otherwise disagree.
 func (l Level) foldInDefaultMode(spec *Spec, dsts, srcs [][]byte) {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	defer writeMXCSR(readMXCSR())
-	writeMXCSR(mxcsrDefault)
+	defer leaveDefaultMode(enterDefaultMode())
 	l.fold(spec, dsts, srcs)
+}
+
+// enterDefaultMode serves a caller whose thread has another floating-point mode, as it does after
+// torch.set_flush_denormal or loading a library built with -ffast-math. Its ranks would otherwise disagree.
+func enterDefaultMode() (before uint32) {
+	runtime.LockOSThread()
+	before = readMXCSR()
+	writeMXCSR(mxcsrDefault)
+	return before
+}
+
+func leaveDefaultMode(before uint32) {
+	writeMXCSR(before)
+	runtime.UnlockOSThread()
 }
 
 func (l Level) run(k kernel, args *kernelArgs) {

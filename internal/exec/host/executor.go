@@ -44,10 +44,11 @@ type Executor struct {
 	Program *Program
 	Layout  call.Layout
 
-	header   link.Header
-	streams  bool // The output is too large to stay in the cache.
-	spec     reduce.Spec
-	operands [2]Operand // Indexed by plan.Place.
+	header    link.Header
+	streams   bool // The output is too large to stay in the cache.
+	spec      reduce.Spec
+	unrounded reduce.Unrounded
+	operands  [2]Operand // Indexed by plan.Place.
 
 	// rounds holds those that are under way, oldest first. Its spare capacity is reused.
 	rounds    []*round
@@ -78,8 +79,8 @@ type round struct {
 
 // New makes an executor whose tiles are at most maxTile bytes. It calls chosen when it first
 // uses a plan.
-func New(links *linkset.Set, t *algo.Topology, maxTile int, chosen func(*call.Signature, *Program)) *Executor {
-	x := &Executor{planner: planner{links: links, topology: t, maxTile: maxTile, programs: map[programKey]*Program{}, chosen: chosen}}
+func New(links *linkset.Set, t *algo.Topology, order algo.Order, maxTile int, chosen func(*call.Signature, *Program)) *Executor {
+	x := &Executor{planner: planner{links: links, topology: t, order: order, maxTile: maxTile, programs: map[programKey]*Program{}, chosen: chosen}}
 	if t.Hosts() > 1 {
 		x.inbox.peers, x.sending = make([]inboxPeer, t.Size()), make([]*round, t.Size())
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/gompi/gompi/internal/data/buffer"
 	"github.com/gompi/gompi/internal/data/call"
 	"github.com/gompi/gompi/internal/data/dtype"
+	"github.com/gompi/gompi/internal/data/reduce"
 	"github.com/gompi/gompi/internal/link"
 	"github.com/gompi/gompi/internal/link/linktest"
 	"github.com/gompi/gompi/internal/planning/algo"
@@ -33,7 +34,7 @@ func newJob(t *testing.T, seed uint64, buffers int, hosts ...int) *job {
 	network := linktest.Fake(seed, buffers)
 	j := &job{T: t, random: rand.New(rand.NewPCG(seed, 1))}
 	for _, links := range (linktest.Job{Hosts: hosts, Network: network, SlotBytes: tile}).Connect(t) {
-		j.executors = append(j.executors, New(links, algo.NewTopology(hosts, network.Prices), tile, func(*call.Signature, *Program) {}))
+		j.executors = append(j.executors, New(links, algo.NewTopology(hosts, network.Prices), algo.DefaultOrder, tile, func(*call.Signature, *Program) {}))
 	}
 	return j
 }
@@ -59,7 +60,7 @@ func (j *job) finish() error {
 		}
 		i := j.random.IntN(len(running))
 		for range 1 << j.random.IntN(8) {
-			if j.random.IntN(100) == 0 {
+			if j.random.IntN(10) == 0 {
 				running[i].Watch(new(link.Watch))
 			}
 			moved, finished, err := running[i].Advance()
@@ -70,6 +71,8 @@ func (j *job) finish() error {
 			}
 			if finished {
 				running = slices.Delete(running, i, i+1)
+			}
+			if finished || !moved && j.random.IntN(3) == 0 {
 				break
 			}
 		}
@@ -135,6 +138,62 @@ func TestCollectivesSurviveLateAndReorderedLinks(t *testing.T) {
 					j.check(kind, 9001)
 				}
 			})
+		}
+	}
+}
+
+// Sums of these values round differently in every order.
+func TestRankOrderGivesTheBitsOfOneHost(t *testing.T) {
+	const ranks, short, long = 64, 512, 64 * 200
+	var jobs []*job
+	for _, hostOf := range []func(rank int) int{func(int) int { return 0 }, func(rank int) int { return rank / 8 }, func(rank int) int { return rank % 3 }} {
+		hosts := make([]int, ranks)
+		for rank := range hosts {
+			hosts[rank] = hostOf(rank)
+		}
+		j := newJob(t, 1, 4, hosts...)
+		for _, x := range j.executors {
+			x.order = algo.RankOrder
+		}
+		jobs = append(jobs, j)
+	}
+	for _, c := range []call.Signature{
+		{Kind: plan.AllReduce, Type: dtype.Float32, Op: dtype.Sum}, {Kind: plan.AllReduce, Type: dtype.BFloat16, Op: dtype.Avg},
+		{Kind: plan.Reduce, Type: dtype.Float8E5M2, Op: dtype.Sum, Root: 9}, {Kind: plan.ReduceScatter, Type: dtype.Float16, Op: dtype.PremulSum, Scale: 0.3},
+	} {
+		inputs, want, random := make([][]byte, ranks), make([]byte, long), rand.NewChaCha8([32]byte{})
+		for rank := range inputs {
+			inputs[rank] = make([]byte, len(want))
+			_, _ = random.Read(inputs[rank])
+			for i := range inputs[rank] {
+				inputs[rank][i] &^= 0x40 // This keeps every type's exponent small.
+			}
+		}
+		reduce.Fold(&reduce.Spec{Type: c.Type, Op: c.Op, Scale: c.Scale, Divisor: ranks}, [][]byte{want}, inputs)
+		for _, j := range jobs {
+			j.checkBits(c, inputs, want[:short])
+			j.checkBits(c, inputs, want)
+		}
+	}
+}
+
+// checkBits runs a reduction on as much of each rank's input as want is long.
+func (j *job) checkBits(c call.Signature, inputs [][]byte, want []byte) {
+	typed := func(b []byte) buffer.Buffer { return buffer.Host(unsafe.Pointer(&b[0]), len(b)/c.Type.Size(), c.Type) }
+	outputs, share := make([][]byte, len(inputs)), len(want)
+	if c.Kind == plan.ReduceScatter {
+		share /= len(inputs)
+	}
+	for rank := range inputs {
+		outputs[rank] = make([]byte, share)
+		j.begin(rank, &call.Call{Signature: c, In: typed(inputs[rank][:len(want)]), Out: typed(outputs[rank])})
+	}
+	if err := j.finish(); err != nil {
+		j.Fatal(err)
+	}
+	for rank, got := range outputs {
+		if (c.Kind != plan.Reduce || rank == c.Root) && !slices.Equal(got, want[rank*share%len(want):][:share]) {
+			j.Fatalf("%v by %s has other bits on rank %d", &c, j.executors[0].Program.Plan.Algorithm, rank)
 		}
 	}
 }

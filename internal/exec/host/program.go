@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	"github.com/gompi/gompi/internal/data/call"
+	"github.com/gompi/gompi/internal/data/reduce"
+	"github.com/gompi/gompi/internal/link"
 	"github.com/gompi/gompi/internal/link/linkset"
 	"github.com/gompi/gompi/internal/link/shm"
 	"github.com/gompi/gompi/internal/planning/algo"
@@ -14,8 +16,10 @@ import (
 type Program struct {
 	Plan *plan.Plan
 	// Tile is the bytes of each block that one round handles, the same on all ranks.
-	Tile  int
-	steps []step
+	Tile int
+	// widening is how many times its size a partial result takes on a link.
+	widening int
+	steps    []step
 	// localSenders and remoteSenders are the ranks whose tiles it takes, on this host and on others.
 	localSenders, remoteSenders []int
 }
@@ -40,6 +44,7 @@ type step struct {
 type planner struct {
 	links    *linkset.Set
 	topology *algo.Topology
+	order    algo.Order
 	maxTile  int
 	recent   [16]shaped
 	programs map[programKey]*Program
@@ -56,13 +61,19 @@ type programKey struct {
 	algorithm *algo.Algorithm
 	kind      plan.Kind
 	root      int
+	widening  int
 }
 
 // mostPrograms bounds the cache of a large group that uses every root in turn.
 const mostPrograms = 256
 
 func (p *planner) program(s *call.Signature) *Program {
-	shape := algo.Shape{Kind: s.Kind, Root: s.Root, Bytes: s.Count * s.Type.Size(), Uneven: s.Uneven}
+	shape := algo.Shape{Kind: s.Kind, Root: s.Root, Bytes: s.Count * s.Type.Size(), Uneven: s.Uneven, Order: p.order, Widening: 1}
+	if s.Kind.Reduces() && p.topology.Hosts() > 1 {
+		if shape.Widening = reduce.Widening(s.Type, s.Op); reduce.Associative(s.Type, s.Op) {
+			shape.Order = algo.AnyOrder // Every order gives the bits of the one that was asked for.
+		}
+	}
 	recent := &p.recent[uint64(shape.Bytes+shape.Root+int(shape.Kind)<<20)*0x9e3779b97f4a7c15>>60]
 	if recent.shape == shape {
 		return recent.program
@@ -71,23 +82,27 @@ func (p *planner) program(s *call.Signature) *Program {
 	if shape.Bytes > p.maxTile {
 		shape.Bytes = max(shape.Bytes, algo.MinOneRoundTile+1) // slots this small rule out OneRound plans
 	}
-	key := programKey{algo.Choose(p.topology, shape), s.Kind, s.Root}
+	key := programKey{algo.Choose(p.topology, shape), s.Kind, s.Root, shape.Widening}
 	if recent.program = p.programs[key]; recent.program == nil {
 		if len(p.programs) == mostPrograms {
 			clear(p.programs)
 		}
-		recent.program = p.compile(key.algorithm.Plan(p.topology, s.Kind, s.Root, p.links.Rank), s.Kind)
+		recent.program = p.compile(key.algorithm.Plan(p.topology, s.Kind, s.Root, p.links.Rank), key)
 		p.programs[key] = recent.program
 		p.chosen(s, recent.program)
 	}
 	return recent.program
 }
 
-func (p *planner) compile(source *plan.Plan, kind plan.Kind) *Program {
-	program := &Program{Plan: source, Tile: min(source.Tile, p.maxTile), steps: make([]step, len(source.Steps))}
+func (p *planner) compile(source *plan.Plan, key programKey) *Program {
+	program := &Program{Plan: source, widening: 1, steps: make([]step, len(source.Steps))}
+	if source.Unrounded {
+		program.widening = key.widening
+	}
+	program.Tile = min(source.Tile, p.maxTile, link.MaxTile/program.widening)
 	var senders []int
 	for i := range source.Steps {
-		program.steps[i] = p.compileStep(&source.Steps[i], kind)
+		program.steps[i] = p.compileStep(&source.Steps[i], key.kind)
 		for _, ref := range source.Steps[i].Src {
 			if ref.Place == plan.Peer {
 				senders = append(senders, int(ref.Index))

@@ -116,6 +116,14 @@ func (x *Executor) incoming(r *round, peer, size int) link.Link {
 	return nil
 }
 
+// lengthOf gives the bytes on a link of size bytes of elements, which may be a partial result.
+func (x *Executor) lengthOf(partial bool, size int) int {
+	if partial {
+		return size * x.Program.widening
+	}
+	return size
+}
+
 // await reports whether all of a step's sources have arrived.
 func (x *Executor) await(r *round, s *step, size int) bool {
 	for ; r.arrived < len(s.Src); r.arrived++ {
@@ -123,7 +131,7 @@ func (x *Executor) await(r *round, s *step, size int) bool {
 		if ref.Place != plan.Peer {
 			continue
 		}
-		from := x.incoming(r, int(ref.Index), size)
+		from := x.incoming(r, int(ref.Index), x.lengthOf(ref.Partial, size))
 		if from == nil {
 			return false
 		}
@@ -155,17 +163,19 @@ func (x *Executor) fold(r *round, s *step, slot []byte, size int) {
 	case len(dsts) > 0:
 		r.result = dsts[0]
 	case len(s.remoteReaders) > 0 || slot == nil:
-		r.result = x.borrow(r, size)
+		r.result = x.borrow(r, x.lengthOf(s.folds && !s.Final, size))
 		dsts = append(dsts, r.result)
 	}
 	if slot != nil {
 		dsts = append(dsts, slot)
 	}
-	if s.folds {
-		x.spec.Partial, x.spec.Divisor = s.partial, x.divisor(s)
-		reduce.Fold(&x.spec, dsts, srcs)
-	} else {
+	switch x.spec.Partial, x.spec.Divisor = s.partial, x.divisor(s); {
+	case !s.folds:
 		copyTo(dsts, srcs[0], x.streams && len(s.stores) == 1 && s.stores[0].Place == plan.Out)
+	case x.Program.widening > 1 && (s.partial != nil || !s.Final):
+		x.unrounded.Fold(&x.spec, dsts, srcs, s.Final)
+	default:
+		reduce.Fold(&x.spec, dsts, srcs)
 	}
 	for i, ref := range s.stores {
 		if ref.Place == plan.Out && len(r.borrowed) > 0 && len(x.view(r, ref, size)) < size {

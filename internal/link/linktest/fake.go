@@ -12,13 +12,15 @@ import (
 	"github.com/gompi/gompi/internal/planning/plan"
 )
 
+const fakeName = "fake"
+
 // Fake gives a network within one process that uses every freedom that a link has. Its calls
 // fail at random, its sends finish late and out of order, and its links hold the given number of
 // tiles. One goroutine must drive all its ranks, so it repeats itself for a seed.
 func Fake(seed uint64, buffers int) link.Network {
 	hub := &hub{random: rand.New(rand.NewPCG(seed, 0)), buffers: buffers, pipes: map[[3]int]*pipe{}} //nolint:forbidigo // Tests want numbers that repeat.
 	return link.Network{
-		Name:   "fake",
+		Name:   fakeName,
 		Prices: plan.Prices{Hop: 20_000, Tile: 2_500, Byte: 1.0 / 3, Window: 16 << 20},
 		Open:   func(o link.Options) (link.Transport, error) { return &fakeTransport{hub: hub, Options: o}, nil },
 	}
@@ -63,10 +65,10 @@ type fakeTransport struct {
 	inFlight []*tile
 }
 
-func (t *fakeTransport) Connect(_ context.Context, peer, _ int, conn net.Conn) (link.Remote, error) {
+func (t *fakeTransport) Connect(_ context.Context, peer, _ int, _ net.Conn) (link.Remote, error) {
 	l := &fakeLink{fakeTransport: t, peer: peer, out: t.pipe(t.Lane, t.Rank, peer), in: t.pipe(t.Lane, peer, t.Rank)}
 	t.links = append(t.links, l)
-	return l, conn.Close()
+	return l, nil
 }
 
 func (t *fakeTransport) Poll() bool {

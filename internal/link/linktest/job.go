@@ -90,6 +90,8 @@ func (j Job) connect(t *testing.T, sets []*linkset.Set, a, b, flow int) {
 	conns := Loopback
 	if j.Conns != nil {
 		conns = j.Conns
+	} else if j.Network.Name == fakeName { // It has no use for them, and a large job would take thousands.
+		conns = func(*testing.T) (none [2]net.Conn) { return none }
 	}
 	var both sync.WaitGroup
 	for i, conn := range conns(t) {

@@ -25,9 +25,9 @@ import (
 var Network = link.Network{
 	Name: "tcp",
 	Prices: plan.Prices{
-		Hop:    20_000,  // With Tile at both ends, a message takes 25 µs.
-		Tile:   2_500,   // This is the system call that sends or receives.
-		Byte:   1.0 / 3, // This is 3 GB/s.
+		Hop:    20_000, // With Tile at both ends, a message takes 25 µs.
+		Tile:   2_500,  // This is the system call that sends or receives.
+		Byte:   0.8,    // This is 10 Gbit/s. Taking a line for faster than it is costs far more than the reverse.
 		Window: 16 << 20,
 	},
 	Open: func(o link.Options) (link.Transport, error) {

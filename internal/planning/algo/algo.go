@@ -6,9 +6,6 @@
 package algo
 
 import (
-	"math"
-	"slices"
-
 	"github.com/gompi/gompi/internal/planning/plan"
 )
 
@@ -33,6 +30,8 @@ var algorithms = []*Algorithm{
 	bruckAllToAll,
 	packedTree,
 	relayTree,
+	leaderChain,
+	rankChain,
 }
 
 // Shape is what all ranks know about a call.
@@ -44,6 +43,9 @@ type Shape struct {
 	Bytes int
 	// Uneven says that the blocks may differ in length.
 	Uneven bool
+	Order  Order
+	// Widening is how many times larger than the elements an unrounded partial result is.
+	Widening int
 }
 
 // Algorithm is one way to run some collectives.
@@ -53,6 +55,8 @@ type Algorithm struct {
 	kinds []plan.Kind
 	// flat algorithms keep the promises listed at Flat.
 	flat bool
+	// chained algorithms continue one fold from host to host, and so have Unrounded plans.
+	chained bool
 	// oneRound algorithms move runs of equal blocks.
 	oneRound bool
 	// suits, if set, rules out calls for reasons other than time.
@@ -67,40 +71,16 @@ type Algorithm struct {
 
 // layout holds plan.Plan's Parts and Width. Width is a bound in closed form, because no rank can
 // afford to write all the others' plans.
-type layout struct{ parts, width int }
-
-// Choose returns the algorithm with the least modelled time, or nil if s is not a collective.
-// On one host it is always one whose plans Flat returns.
-func Choose(t *Topology, s Shape) *Algorithm {
-	var best *Algorithm
-	least := math.Inf(1)
-	for _, a := range algorithms {
-		if !a.allowed(t, s) {
-			continue
-		}
-		if ns := a.nanoseconds(t, s); ns < least {
-			best, least = a, ns
-		}
-	}
-	return best
-}
-
-func (a *Algorithm) allowed(t *Topology, s Shape) bool {
-	switch {
-	case !slices.Contains(a.kinds, s.Kind):
-		return false
-	case !a.flat && (t.Hosts() == 1 || s.Kind.Reduces() && t.Size() <= maxRankOrder):
-		return false
-	case a.oneRound && (s.Uneven || s.Bytes > MinOneRoundTile):
-		return false
-	}
-	return a.suits == nil || a.suits(t, s)
+type layout struct {
+	parts, width int
+	// pipelined plans pass each tile through several hosts in turn, and fill sooner with small tiles.
+	pipelined bool
 }
 
 // Plan writes rank's steps for a kind that a was chosen for. Kinds without a root ignore root.
 func (a *Algorithm) Plan(t *Topology, kind plan.Kind, root, rank int) *plan.Plan {
 	l := a.layout(t, kind)
-	p := &plan.Plan{Algorithm: a.Name, Parts: l.parts, Width: l.width, Tile: l.tile(kind, t), Window: l.window(kind, t), OneRound: a.oneRound}
+	p := &plan.Plan{Algorithm: a.Name, Parts: l.parts, Width: l.width, Tile: l.tile(kind, t), Window: l.window(kind, t, &t.network), OneRound: a.oneRound, Unrounded: a.chained}
 	if !kind.Rooted() {
 		root = 0
 	}

@@ -44,8 +44,10 @@ func TestChooseKeepsItsPromises(t *testing.T) {
 		switch {
 		case a == nil:
 			broken = "no algorithm"
-		case !a.flat && (topology.Hosts() == 1 || s.Kind.Reduces() && n <= 8):
+		case !a.flat && topology.Hosts() == 1 && n <= 16:
 			broken = a.Name + " is not flat"
+		case !a.inRankOrder(topology) && s.Kind.Reduces() && n <= 8:
+			broken = a.Name + " does not fold in rank order"
 		case a.oneRound && (s.Uneven || s.Bytes > MinOneRoundTile):
 			broken = a.Name + " needs equal blocks in one tile"
 		case unknownSizes && a != direct:
@@ -64,7 +66,10 @@ func TestEveryAlgorithmIsChosenSomewhere(t *testing.T) {
 	for _, a := range algorithms {
 		chosen[a] = make(map[plan.Kind]bool)
 	}
-	forEachChoice(func(_ *Topology, s Shape, a *Algorithm) { chosen[a][s.Kind] = true })
+	forEachChoice(func(t *Topology, s Shape, a *Algorithm) {
+		s.Order = RankOrder
+		chosen[a][s.Kind], chosen[Choose(t, s)][s.Kind] = true, true
+	})
 	for _, a := range algorithms {
 		for _, kind := range a.kinds {
 			if !chosen[a][kind] {

@@ -43,7 +43,7 @@ func (b *builder) allReduce(g grid, rails int) {
 	parts := upTo(g.members * rails)
 	segmentOf := func(member int) []int { return parts[member*rails:][:rails] }
 	if b.host >= g.core() {
-		b.allReduceAsGuest(g, segmentOf)
+		b.allReduceAsExtra(g, segmentOf)
 		return
 	}
 	var own ref
@@ -55,8 +55,8 @@ func (b *builder) allReduce(g grid, rails int) {
 	b.double(g, segmentOf, own)
 }
 
-// A guest sends and receives the segments in the order in which its partner handles them.
-func (b *builder) allReduceAsGuest(g grid, segmentOf func(member int) []int) {
+// An extra host sends and receives the segments in the order in which its partner handles them.
+func (b *builder) allReduceAsExtra(g grid, segmentOf func(member int) []int) {
 	partner := b.host - g.core()
 	for _, v := range slices.Backward(g.positions()) {
 		segment := segmentOf(g.owner(partner, v))
@@ -75,9 +75,9 @@ func (b *builder) allReduceAsGuest(g grid, segmentOf func(member int) []int) {
 
 func allReduceCost(t *Topology, c call, g grid, rails int) float64 {
 	exchanges := floorLog2(g.teams)
-	folded := g.members - 1 + exchanges + g.guests()*g.members // blocks that come to a rank over TCP
+	folded := g.members - 1 + exchanges + g.extras()*g.members // blocks that come to a rank over the network
 	sent := 2*folded - exchanges
-	return c.tcpHops(2*g.hops()+exchanges+2*g.guests()) + c.shmHops(t, 2) +
-		c.tcp(2*sent) + c.wire(rails*sent) + c.fold(folded+exchanges) +
+	return c.networkHops(2*g.hops()+exchanges+2*g.extras()) + c.shmHops(t, 2) +
+		c.messageWork(2*sent) + c.wire(rails*sent) + c.fold(folded+exchanges) +
 		float64(g.members)*(collectCost(t, c, rails)+passCost(t, c, rails))
 }

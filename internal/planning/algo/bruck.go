@@ -72,7 +72,11 @@ func bruckAllToAllCost(t *Topology, c call) float64 {
 	ns := c.run(n).copy(1) + c.copy(n)
 	for bit := 1; bit < n; bit *= 2 {
 		runs, leaving := ceilDiv(n-bit, 2*bit), min(bit, t.maxLocal) // ranks of a host whose peer is elsewhere
-		ns += c.run(min(bit, n-bit)).copy(2*runs) + c.messages(1) + c.wire(leaving*(n/2))
+		if ns += c.run(min(bit, n-bit)).copy(2 * runs); t.Hosts() > 1 {
+			ns += c.messages(1) + c.wire(leaving*(n/2))
+		} else {
+			ns += c.shmHops(t, 1) + c.run(n/2).shm(2)
+		}
 	}
 	return ns
 }

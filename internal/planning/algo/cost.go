@@ -29,6 +29,7 @@ const RoundBytes = 4 << 20
 // them must fit.
 const (
 	revisitedTile = 128 << 10
+	pipelinedTile = 128 << 10
 	sharedTile    = 256 << 10
 	socketTile    = 512 << 10
 )
@@ -39,19 +40,25 @@ type call struct {
 	network *plan.Prices
 	block   float64 // bytes
 	rounds  float64
+	// waits is how often the latency of the network shows: once for each window of rounds.
+	waits float64
 }
 
-func (a *Algorithm) nanoseconds(t *Topology, s Shape) float64 {
+func (a *Algorithm) nanoseconds(t *Topology, s Shape, network *plan.Prices) float64 {
 	l := a.layout(t, s.Kind)
 	block := float64(s.Bytes) / float64(l.blocks(s.Kind, t))
 	rounds := max(math.Ceil(block/float64(l.tile(s.Kind, t))), 1)
-	return a.cost(t, call{Shape: s, network: &t.network, block: block, rounds: rounds})
+	waits := math.Ceil(rounds / float64(l.window(s.Kind, t, network)))
+	s.Widening = max(s.Widening, 1)
+	return a.cost(t, call{Shape: s, network: network, block: block, rounds: rounds, waits: waits})
 }
 
 // tile returns the bytes of each block that a round handles.
 func (l layout) tile(kind plan.Kind, t *Topology) int {
 	size, largest := t.Size(), sharedTile
-	if t.maxLocal == 1 {
+	if l.pipelined {
+		largest = pipelinedTile
+	} else if t.maxLocal == 1 {
 		largest = socketTile
 	} else if kind == plan.AllReduce && t.Hosts() == 1 {
 		largest = revisitedTile
@@ -70,11 +77,11 @@ func (l layout) tile(kind plan.Kind, t *Topology) int {
 const mostRounds = 64
 
 // window returns how many rounds may be under way at once.
-func (l layout) window(kind plan.Kind, t *Topology) int {
-	if t.Hosts() == 1 {
+func (l layout) window(kind plan.Kind, t *Topology, network *plan.Prices) int {
+	if t.Hosts() == 1 || network.Window == 0 {
 		return 1
 	}
-	return min(max(t.network.Window/(l.tile(kind, t)*l.blocks(kind, t)), 2), mostRounds)
+	return min(max(network.Window/(l.tile(kind, t)*l.blocks(kind, t)), 2), mostRounds)
 }
 
 // blocks returns how many blocks a call's size is the sum of.
@@ -90,8 +97,8 @@ func (c call) shm(n int) float64 {
 	return float64(n) * (c.rounds*prices.shmTile + c.block*prices.shmByte)
 }
 
-// tcp prices one rank's sending or receiving, apart from the wire.
-func (c call) tcp(n int) float64 { return float64(n) * c.rounds * c.network.Tile }
+// messageWork prices one rank's sending or receiving, apart from the wire.
+func (c call) messageWork(n int) float64 { return float64(n) * c.rounds * c.network.Tile }
 
 // wire prices the passage through one host's interface.
 func (c call) wire(n int) float64 { return float64(n) * c.block * c.network.Byte }
@@ -104,16 +111,16 @@ func (c call) copy(n int) float64 {
 	return float64(n) * (c.rounds*prices.copyStep + c.block*prices.copyByte)
 }
 
-// tcpHops prices waits for the network that recur in every round.
-func (c call) tcpHops(n int) float64 { return float64(n) * c.rounds * c.network.Hop }
+// networkHops prices waits for the network that every round has.
+func (c call) networkHops(n int) float64 { return float64(n) * c.waits * c.network.Hop }
 
 // shmHops prices waits within a host that recur in every round. A rank alone on its host has none.
 func (c call) shmHops(t *Topology, n int) float64 {
 	return float64(n*min(t.maxLocal-1, 1)) * c.rounds * prices.shmHop
 }
 
-// messages prices n transfers over TCP, each of which waits for the last, apart from the wire.
-func (c call) messages(n int) float64 { return c.tcpHops(n) + c.tcp(2*n) }
+// messages prices n transfers over the network, each of which waits for the last, apart from the wire.
+func (c call) messages(n int) float64 { return c.networkHops(n) + c.messageWork(2*n) }
 
 // run returns the call in which n blocks move as one.
 func (c call) run(n int) call {
@@ -123,7 +130,7 @@ func (c call) run(n int) call {
 
 // firstTile returns the round that fills a pipeline, and laterTiles the rounds that follow it.
 func (c call) firstTile() call {
-	c.block, c.rounds = c.block/c.rounds, 1
+	c.block, c.rounds, c.waits = c.block/c.rounds, 1, 1
 	return c
 }
 

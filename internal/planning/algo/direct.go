@@ -67,9 +67,9 @@ func writeDirect(b *builder) {
 func directCost(t *Topology, c call) float64 {
 	near, far := flatPeers(t)
 	if c.Kind.Rooted() {
-		return flatHop(t) + c.shm(near) + c.tcp(far) + c.wire(far) + c.copy(1)
+		return c.flatHop(t) + c.shm(near) + c.messageWork(far) + c.wire(far) + c.copy(1)
 	}
-	network := c.rounds*flatHop(t) + c.tcp(2*far) + c.wire(flatPairs(t))
+	network := c.waits*c.flatHop(t) + c.crowding(t) + c.messageWork(2*far) + c.wire(flatPairs(t))
 	switch c.Kind {
 	case plan.ReduceScatter:
 		return network + c.shm(2*near) + c.fold(t.Size())

@@ -88,7 +88,7 @@ func modelTables() string {
 				l, peers := a.layout(t, kind), connections(t, a, kind)
 				memory := slotBytes + l.width*l.tile(kind, t) + peers*connectionBytes
 				fmt.Fprintf(&b, "| %v | %s | %s | %s | %d | %.1f MiB |\n",
-					kind, size(bytes), a.Name, duration(a.nanoseconds(t, s)), peers, float64(memory)/(1<<20))
+					kind, size(bytes), a.Name, duration(a.nanoseconds(t, s, &t.network)), peers, float64(memory)/(1<<20))
 			}
 		}
 	}

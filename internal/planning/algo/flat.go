@@ -22,6 +22,15 @@ func Flat(kind plan.Kind, size, root, rank int, split bool) *plan.Plan {
 // fewPeers reports whether every rank can afford a connection to every rank on other hosts.
 func fewPeers(t *Topology, _ Shape) bool { return t.Size()-t.minLocal <= maxRankOrder }
 
+// crowding prices a wait of every rank for every other on one host. So many ranks often share
+// cores, and then all those tiles take their turn.
+func (c call) crowding(t *Topology) float64 {
+	if t.Hosts() > 1 || t.Size() <= maxUncrowded {
+		return 0
+	}
+	return c.rounds * float64(t.Size()*(t.Size()-1)) * 2 * prices.shmTile / maxUncrowded
+}
+
 // flatWidth is the Width of a step that waits for every other rank.
 func flatWidth(t *Topology) int { return plan.Depth * (t.Size() - t.minLocal) }
 
@@ -68,9 +77,9 @@ func flatPeers(t *Topology) (near, far int) { return t.maxLocal - 1, t.Size() - 
 func flatPairs(t *Topology) int { return t.maxLocal * (t.Size() - t.maxLocal) }
 
 // flatHop is the latency of the slowest link.
-func flatHop(t *Topology) float64 {
+func (c call) flatHop(t *Topology) float64 {
 	if t.Hosts() > 1 {
-		return t.network.Hop
+		return c.network.Hop
 	}
 	return prices.shmHop
 }

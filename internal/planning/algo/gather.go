@@ -27,7 +27,7 @@ var relayTree = &Algorithm{
 	cost: func(t *Topology, c call) float64 {
 		far := t.Size() - t.minLocal
 		return c.shmHops(t, 1) + c.shm(t.maxLocal-1) + c.copy(1) +
-			c.messages(ceilLog2(t.Hosts())) + c.tcp(far) + c.wire(far)
+			c.messages(ceilLog2(t.Hosts())) + c.messageWork(far) + c.wire(far)
 	},
 	write: gatherOrScatter(writeRelayGather),
 }

@@ -7,7 +7,7 @@ import (
 )
 
 // grid arranges hosts for halving and doubling: a power of two of teams, each of the same number of
-// consecutive hosts. A host left over is the guest of one in the grid, which acts for it.
+// consecutive hosts. A host left over is the extra host of one in the grid, which acts for it.
 //
 // Each member of a team owns a segment, which is up to one block per rail. A segment is folded
 // towards its owner, and spread from it, along a binomial tree whose position v is the member v
@@ -22,13 +22,13 @@ func newGrid(hosts, teams int) grid { return grid{hosts: hosts, teams: teams, me
 func oneTeam(t *Topology) grid   { return newGrid(t.Hosts(), 1) }
 func soloTeams(t *Topology) grid { return newGrid(t.Hosts(), 1<<floorLog2(t.Hosts())) }
 
-// core returns the number of hosts that are not guests.
+// core returns the number of hosts that are not extra.
 func (g grid) core() int { return g.teams * g.members }
 
-// guests returns 1 if any host has a guest, and otherwise 0.
-func (g grid) guests() int { return min(g.hosts-g.core(), 1) }
+// extras returns 1 if any host has an extra host, and otherwise 0.
+func (g grid) extras() int { return min(g.hosts-g.core(), 1) }
 
-func (g grid) guestOf(host int) (guest int, ok bool) {
+func (g grid) extraOf(host int) (extra int, ok bool) {
 	return host + g.core(), host+g.core() < g.hosts
 }
 
@@ -38,7 +38,7 @@ func (g grid) mate(host, distance int) int {
 	return host - member + wrap(member+distance, g.members)
 }
 
-// owner returns the member for whose segment a host, or its guest, is at position v.
+// owner returns the member for whose segment a host, or its extra host, is at position v.
 func (g grid) owner(host, v int) int { return wrap(host%g.members-v, g.members) }
 
 // positions returns the order of the way down the trees: 0, 2, 1, 4, 3, ... Each leaf is put off
@@ -55,21 +55,21 @@ func (g grid) positions() []int {
 // of all tiles cross one link, plan.Depth at a time.
 func (g grid) hops() int { return max(ceilLog2(g.members), ceilDiv(g.members-1, 2*plan.Depth)) }
 
-// width is the Width of folding from the children, the other teams and a guest.
+// width is the Width of folding from the children, the other teams and an extra host.
 func (g grid) width() int {
-	return plan.Depth * (ceilLog2(g.members) + floorLog2(g.teams) + g.guests())
+	return plan.Depth * (ceilLog2(g.members) + floorLog2(g.teams) + g.extras())
 }
 
 // folded reports whether what a host has at position v went through a fold.
 func (b *builder) folded(g grid, host, v int) bool {
-	_, hasGuest := g.guestOf(host)
-	return b.shared(host) || hasGuest || binomialReach(v, g.members) > 1
+	_, hasExtra := g.extraOf(host)
+	return b.shared(host) || hasExtra || binomialReach(v, g.members) > 1
 }
 
-// withGuest adds the contribution of this host's guest, if it has one, to src.
-func (b *builder) withGuest(g grid, src []ref) []ref {
-	if guest, ok := g.guestOf(b.host); ok {
-		return append(src, partial(b.across(guest), b.shared(guest)))
+// withExtra adds the contribution of this host's extra host, if it has one, to src.
+func (b *builder) withExtra(g grid, src []ref) []ref {
+	if extra, ok := g.extraOf(b.host); ok {
+		return append(src, partial(b.across(extra), b.shared(extra)))
 	}
 	return src
 }
@@ -83,7 +83,7 @@ func (b *builder) halve(g grid, segmentOf func(member int) []int) []ref {
 		if src = b.collect(segment); src == nil {
 			continue
 		}
-		src = b.withGuest(g, src)
+		src = b.withExtra(g, src)
 		for _, child := range slices.Backward(binomialChildren(v, g.members)) {
 			host := g.mate(b.host, child-v)
 			src = append(src, partial(b.across(host), b.folded(g, host, child)))
@@ -109,8 +109,8 @@ func (b *builder) double(g grid, segmentOf func(member int) []int, own ref) {
 			for _, child := range binomialChildren(v, g.members) {
 				onward = append(onward, b.across(g.mate(b.host, child-v)))
 			}
-			if guest, ok := g.guestOf(b.host); ok {
-				onward = append(onward, b.across(guest))
+			if extra, ok := g.extraOf(b.host); ok {
+				onward = append(onward, b.across(extra))
 			}
 			b.pass(segment[b.rail], src, onward...)
 		}

@@ -83,7 +83,7 @@ func halvingCost(t *Topology, c call) float64 {
 		return allReduceCost(t, c, g, rails)
 	}
 	passes, segments := ceilDiv(t.maxLocal, rails), ceilDiv(t.Size(), rails)
-	network := c.tcpHops(passes*g.hops()) + c.shmHops(t, passes) + c.tcp(2*(segments-1)) + c.wire(t.Size()-rails)
+	network := c.networkHops(passes*g.hops()) + c.shmHops(t, passes) + c.messageWork(2*(segments-1)) + c.wire(t.Size()-rails)
 	if c.Kind == plan.ReduceScatter {
 		return network + c.fold(segments-1) + float64(segments)*collectCost(t, c, rails)
 	}

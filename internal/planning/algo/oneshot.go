@@ -39,10 +39,10 @@ func oneShotCost(t *Topology, c call) float64 {
 	near, far := flatPeers(t)
 	switch c.Kind {
 	case plan.AllReduce:
-		return c.rounds*flatHop(t) + c.shm(min(near, 1)+near) + c.tcp(2*far) + c.wire(flatPairs(t)) + c.fold(t.Size())
+		return c.waits*c.flatHop(t) + c.crowding(t) + c.shm(min(near, 1)+near) + c.messageWork(2*far) + c.wire(flatPairs(t)) + c.fold(t.Size())
 	case plan.Reduce:
-		return flatHop(t) + c.firstTile().shm(1) + c.shm(near) + c.tcp(far) + c.wire(t.Size()-t.minLocal) + c.fold(t.Size())
+		return c.flatHop(t) + c.firstTile().shm(1) + c.shm(near) + c.messageWork(far) + c.wire(t.Size()-t.minLocal) + c.fold(t.Size())
 	default:
-		return flatHop(t) + c.firstTile().shm(1) + c.shm(min(near, 1)) + c.tcp(far) + c.wire(t.Size()-t.minLocal)
+		return c.flatHop(t) + c.firstTile().shm(1) + c.shm(min(near, 1)) + c.messageWork(far) + c.wire(t.Size()-t.minLocal)
 	}
 }

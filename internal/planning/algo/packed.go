@@ -65,9 +65,9 @@ func writePackedDoubling(b *builder) {
 		b.fold(all, false, b.contributions(0), partner)
 		b.move(all, partner, scratch(0))
 	} else {
-		b.exchange(g, all, b.withGuest(g, b.contributions(0)), scratch(0))
-		if guest, ok := g.guestOf(b.host); ok {
-			b.move(all, scratch(0), b.across(guest))
+		b.exchange(g, all, b.withExtra(g, b.contributions(0)), scratch(0))
+		if extra, ok := g.extraOf(b.host); ok {
+			b.move(all, scratch(0), b.across(extra))
 		}
 	}
 	for _, rank := range b.t.on(b.host) {

@@ -3,7 +3,7 @@ package algo
 import "github.com/gompi/gompi/internal/planning/plan"
 
 // The algorithms for several hosts have two levels. Rail j is one rank of every host, and only
-// ranks of the same rail talk over TCP. Rail 0 holds the hosts' leaders, the root among them. There
+// ranks of the same rail talk over the network. Rail 0 holds the hosts' leaders, the root among them. There
 // are at most as many rails as the emptiest host has ranks; the other ranks talk only within their
 // host. With one rank on each host, the level within hosts has no steps.
 

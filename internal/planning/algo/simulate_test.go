@@ -54,7 +54,7 @@ func simulate(t *testing.T, a *Algorithm, kind plan.Kind, hosts []int, root, rou
 	topology := overTCP(hosts)
 	where := fmt.Sprintf("%d ranks on %d hosts, root %d", len(hosts), topology.Hosts(), root)
 	usage, err := sim.Check(sim.Call{
-		Kind: kind, Root: root, Hosts: hosts, Rounds: rounds, RankOrder: a.flat,
+		Kind: kind, Root: root, Hosts: hosts, Rounds: rounds, RankOrder: a.inRankOrder(topology),
 		Plan: func(rank int) *plan.Plan { return a.Plan(topology, kind, root, rank) },
 	})
 	if err != nil {
@@ -63,7 +63,9 @@ func simulate(t *testing.T, a *Algorithm, kind plan.Kind, hosts []int, root, rou
 	if a.flat {
 		return
 	}
-	if limit := 2 * ceilLog2(len(hosts)); usage.Connections > limit {
+	// In a chain the last host hands the results of reduce and reduce_scatter straight to their ranks.
+	givesResults := a.chained && kind != plan.AllReduce
+	if limit := 2 * ceilLog2(len(hosts)); usage.Connections > limit && !givesResults {
 		t.Fatalf("%s: a rank has %d connections, more than %d", where, usage.Connections, limit)
 	}
 	// A loose Width would shrink the tiles for nothing.

@@ -6,15 +6,17 @@ import (
 	"github.com/gompi/gompi/internal/planning/plan"
 )
 
-// maxRankOrder is the largest group whose reductions are promised in rank order across hosts.
-const maxRankOrder = 8
-
 // Topology says which ranks share a host. It is immutable.
 type Topology struct {
 	hostOf  []int // by rank; hosts are numbered in the order of their lowest ranks
 	localOf []int // by rank: its index among its host's ranks
 	ranks   []int // all ranks, host by host
 	start   []int // by host: where its ranks begin in ranks; one more entry ends the last host
+
+	// stretches lists the first rank of each stretch of consecutive ranks on one host, and then the size.
+	stretches []int
+	// mostStretches is the most that one host has.
+	shortestStretch, mostStretches int
 
 	minLocal, maxLocal int
 	network            plan.Prices
@@ -42,7 +44,28 @@ func NewTopology(hosts []int, network plan.Prices) *Topology {
 		t.start = append(t.start, t.start[host]+len(ranks))
 		t.minLocal, t.maxLocal = min(t.minLocal, len(ranks)), max(t.maxLocal, len(ranks))
 	}
+	t.findStretches()
 	return t
+}
+
+func (t *Topology) findStretches() {
+	perHost := make([]int, t.Hosts())
+	for rank, host := range t.hostOf {
+		if rank == 0 || host != t.hostOf[rank-1] {
+			t.stretches = append(t.stretches, rank)
+			perHost[host]++
+		}
+	}
+	t.stretches, t.shortestStretch, t.mostStretches = append(t.stretches, t.Size()), t.Size(), slices.Max(perHost)
+	for i, end := range t.stretches[1:] {
+		t.shortestStretch = min(t.shortestStretch, end-t.stretches[i])
+	}
+}
+
+// stretchOf returns the index of the stretch that holds a rank.
+func (t *Topology) stretchOf(rank int) int {
+	after, _ := slices.BinarySearch(t.stretches, rank+1)
+	return after - 1
 }
 
 // Size returns the number of ranks.

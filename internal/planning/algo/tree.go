@@ -136,8 +136,8 @@ func (tr tree) cost(t *Topology, c call) float64 {
 	depth, fanOut, sends := tr.measure(t.Hosts())
 	rails := tr.layout(t, c.Kind).parts
 	first, later := c.firstTile(), c.laterTiles()
-	network := first.tcpHops(depth) + first.tcp(sends+depth) + first.wire(rails*sends) +
-		later.tcp(fanOut+1) + later.wire(rails*fanOut)
+	network := first.networkHops(depth) + first.messageWork(sends+depth) + first.wire(rails*sends) +
+		later.messageWork(fanOut+1) + later.wire(rails*fanOut)
 	if c.Kind == plan.Broadcast {
 		return network + first.shmHops(t, 1) + passCost(t, first, 1) + passCost(t, c, 1)
 	}

@@ -63,13 +63,14 @@ func writeTwoShotBroadcast(b *builder) {
 
 func twoShotCost(t *Topology, c call) float64 {
 	near, far := flatPeers(t)
-	hops, pairs := 2*c.rounds*flatHop(t), flatPairs(t)
+	hops, pairs := 2*c.waits*c.flatHop(t), flatPairs(t)
+	hops += c.crowding(t)
 	switch c.Kind {
 	case plan.AllReduce:
-		return hops + c.shm(3*near+min(near, 1)) + c.tcp(4*far) + c.wire(2*pairs) + c.fold(t.Size())
+		return hops + c.crowding(t) + c.shm(3*near+min(near, 1)) + c.messageWork(4*far) + c.wire(2*pairs) + c.fold(t.Size())
 	case plan.Reduce:
-		return hops + c.shm(3*near+min(near, 1)) + c.tcp(3*far) + c.wire(pairs+far) + c.fold(t.Size())
+		return hops + c.shm(3*near+min(near, 1)) + c.messageWork(3*far) + c.wire(pairs+far) + c.fold(t.Size())
 	default:
-		return hops + c.firstTile().shm(near+1) + c.shm(near) + c.tcp(2*far) + c.wire(pairs+far)
+		return hops + c.firstTile().shm(near+1) + c.shm(near) + c.messageWork(2*far) + c.wire(pairs+far)
 	}
 }

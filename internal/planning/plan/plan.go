@@ -73,6 +73,10 @@ type Plan struct {
 	// Window is how many rounds may be under way at once. It is 1 on one host, and between hosts
 	// enough to keep a line with a long round trip full.
 	Window int
+	// Unrounded plans keep a partial result in the accumulator's precision, so that a fold whose first
+	// source is Partial goes on as if it had never stopped. They send every partial result straight
+	// to one other host.
+	Unrounded bool
 	// OneRound plans need the whole message to fit in one tile.
 	OneRound bool
 }

@@ -111,7 +111,7 @@ func (m *machine) fold(s *step) error {
 		for src := range s.src {
 			m.column = append(m.column, m.operands[src*s.run+i])
 		}
-		result, err := m.values.fold(s, m.column)
+		result, err := m.values.fold(s, m.column, m.shared.Unrounded)
 		if err != nil {
 			return err
 		}

@@ -12,14 +12,14 @@ var placeNames = [...]string{plan.In: "In", plan.Out: "Out", plan.Scratch: "Scra
 
 // shared is the fields that all ranks' plans must agree on.
 type shared struct {
-	Algorithm    string
-	Parts, Width int
-	OneRound     bool
+	Algorithm           string
+	Parts, Width        int
+	OneRound, Unrounded bool
 }
 
 // load checks what can be seen in one rank's plan alone, and keeps its steps.
 func (m *machine) load(rank int, p *plan.Plan) (Usage, error) {
-	fields := shared{Algorithm: p.Algorithm, Parts: p.Parts, Width: p.Width, OneRound: p.OneRound}
+	fields := shared{Algorithm: p.Algorithm, Parts: p.Parts, Width: p.Width, OneRound: p.OneRound, Unrounded: p.Unrounded}
 	if rank == 0 {
 		m.shared = fields
 	}
@@ -92,6 +92,10 @@ func (l *loader) checkStep(s *plan.Step) error {
 	for _, r := range s.Dst {
 		if r.Place == plan.In {
 			return errors.New("writes In")
+		}
+		remote := r.Place == plan.Peer && int(r.Index) < l.size && l.Hosts[r.Index] != l.Hosts[l.rank]
+		if l.shared.Unrounded && len(s.Src) > 1 && !s.Final && !remote {
+			return errors.New("keeps an unrounded result on its host, where there is no room for one")
 		}
 	}
 	return l.checkRefs(s.Dst, run, false)

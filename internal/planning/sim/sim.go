@@ -28,7 +28,8 @@ type Call struct {
 	// Rounds is the number of tiles in the longest block. Other blocks get fewer, so that their steps
 	// are skipped. OneRound plans have one round whatever it says.
 	Rounds int
-	// RankOrder demands that a reduction be one fold of the raw contributions in rank order.
+	// RankOrder demands that a reduction be one fold of the raw contributions in rank order, which an
+	// Unrounded plan may take in several steps.
 	RankOrder bool
 }
 

@@ -66,7 +66,7 @@ func newValues(size int) values {
 }
 
 // fold returns the value that s makes of its operands.
-func (v *values) fold(s *step, operands []symbol) (value, error) {
+func (v *values) fold(s *step, operands []symbol, unrounded bool) (value, error) {
 	result := fold{final: s.final}
 	for i, operand := range operands {
 		src := v.folds[operand.value]
@@ -78,7 +78,11 @@ func (v *values) fold(s *step, operands []symbol) (value, error) {
 		case s.src[i].partial() != folded:
 			return 0, fmt.Errorf("source %d should have Partial %t", i, folded)
 		}
-		result.add(src)
+		if unrounded && i == 0 && s.src[0].partial() {
+			result.sum, result.tree, result.count = src.sum, src.tree, src.count
+		} else {
+			result.add(src)
+		}
 	}
 	if s.final && (result.count != v.rankOrder.count || result.sum != v.rankOrder.sum) {
 		return 0, fmt.Errorf("is Final, but its %d contributions are not one from each of %d ranks", result.count, v.size)

@@ -58,6 +58,7 @@ func assembly() ([]byte, error) {
 	emitWovenCopy(ctx, "copyWoven", false)
 	emitWovenCopy(ctx, "streamWoven", true)
 	emitStringCopy(ctx)
+	emitConversions(func() *emitter { return newEmitter(ctx, avx2) })
 	emitProcessorAccess(ctx)
 
 	file, err := ctx.Result()
