@@ -122,8 +122,8 @@ class Operations(Dispatching):
             self._runner.finish_copies()
         except TimedOutError as error:
             remedy = (
-                "If a rank has long work to do alone, give a longer timeout= to "
-                "init_process_group or new_group, or call set_timeout on the group."
+                "If a rank has long work to do alone, give a longer timeout to "
+                "init_process_group or new_group (timeout=), or call set_timeout on the group."
             )
             raise TimedOutError(f"{error}\n{remedy}") from None
         return FINISHED

@@ -42,7 +42,7 @@ def check_raising_and_lowering(group):
     same(tensor, total(size, 5, device="cpu"))
     if rank == 0:
         set_timeout(SHORT, group)
-        with pytest.raises(gompi.TimedOutError, match=r"(?s)300ms.*timeout= to init_") as raised:
+        with pytest.raises(gompi.TimedOutError, match=r"(?s)300ms.*new_group \(timeout=") as raised:
             dist.barrier(group)
         assert "GOMPI_TIMEOUT" not in str(raised.value)
     dist.barrier()
