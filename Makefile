@@ -16,7 +16,7 @@ RACE := -race -buildmode=default
 # go-nvml wraps functions that its own header marks as deprecated.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
-.PHONY: help demo test test-go test-large race-build test-python test-oldest test-upstream lint lint-go lint-python generate chaos bench gpu-test gpu-bench wheel library clean
+.PHONY: help demo test test-go test-large race-build test-python test-oldest test-upstream lint lint-go lint-python generate chaos bench bench-network gpu-test gpu-bench wheel library clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 16
@@ -78,6 +78,9 @@ chaos: ## 1,000 jobs with random faults, then a million collectives
 
 bench: library $(VENV)/.tools ## compare with Gloo, Open MPI and MPICH
 	$(VENV)/bin/python benchmarks/cpu.py
+
+bench-network: library $(VENV)/.tools ## compare with Gloo and Open MPI between network namespaces, as root
+	$(VENV)/bin/python benchmarks/network.py
 
 gpu-test: library $(VENV)/.tools ## all tests that need a GPU
 	scripts/gpu-pack.sh

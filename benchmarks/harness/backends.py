@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from harness import jobs, report
 from harness.model import GOMPI, Cell, Table
@@ -19,8 +19,9 @@ def compare(
     tcp: bool = False,
     env: Mapping[str, str] | None = None,
     worker: str = "tensors.py",
+    place: Callable[[list[jobs.Process]], list[jobs.Process]] = list,
 ) -> None:
-    """Fills the table. With tcp, each rank acts as a host of its own."""
+    """Fills the table. With tcp each rank acts as a host. place can move the ranks to real ones."""
     current: Cell | None = None
 
     def show_finished(cell: Cell) -> None:
@@ -40,7 +41,9 @@ def compare(
                 command,
                 lambda rank: {**(env or {}), **({"GOMPI_HOST_ID": f"host{rank}"} if tcp else {})},
             )
-            return jobs.run(table, " and ".join(contenders), ranks, options.timeout, show_finished)
+            return jobs.run(
+                table, " and ".join(contenders), place(ranks), options.timeout, show_finished
+            )
 
     finished = run(table.contenders, table.cells)
     missing = [cell for cell in table.cells if (cell, GOMPI) not in table.samples]

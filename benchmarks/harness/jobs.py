@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import secrets
 import select
@@ -20,6 +21,7 @@ from harness.model import Cell, Table
 from harness.options import ROOT
 
 WORKERS = ROOT / "benchmarks/workers"
+_BUILD = ROOT / "build/bench"
 _GRACE = 3
 
 
@@ -27,6 +29,23 @@ _GRACE = 3
 class Process:
     command: Sequence[str | Path]
     env: Mapping[str, str] = field(default_factory=dict)
+
+
+class Missing(Exception):
+    """A contender cannot run here."""
+
+
+@functools.cache
+def build(name: str, *command: str | Path) -> Path:
+    """Runs a compiler's command, which lacks only the name of its output."""
+    _BUILD.mkdir(parents=True, exist_ok=True)
+    compiler = os.environ.get("CC", "cc")
+    env = {**os.environ, "OMPI_CC": compiler, "MPICH_CC": compiler}
+    try:
+        subprocess.run([*command, _BUILD / name], cwd=ROOT, env=env, check=True)
+    except (OSError, subprocess.CalledProcessError) as error:
+        raise Missing(f"its worker did not build ({error})") from None
+    return _BUILD / name
 
 
 def local_ranks(
@@ -68,6 +87,8 @@ def run(
                         case ["sample", contender, key, micros]:
                             table.add(cells[key], contender, float(micros))
                             sampled(cells[key])
+                        case ["sent", contender, key, count]:
+                            table.sent[cells[key], contender] = float(count)
                         case ["note", *words]:
                             table.note(" ".join(words))
         except OSError as error:

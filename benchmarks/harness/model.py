@@ -76,6 +76,8 @@ class Table:
     cells: list[Cell]
     target: Callable[[Cell], Target] = lambda _: Target()
     samples: dict[tuple[Cell, str], list[float]] = field(default_factory=dict)
+    # The bytes that the busiest host sent in one call, where the ranks are on several.
+    sent: dict[tuple[Cell, str], float] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     checks: list[Check] = field(default_factory=list)
     # The column holds a rate, under this name, in place of a time.

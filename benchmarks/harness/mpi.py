@@ -8,20 +8,17 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness import jobs
-from harness.jobs import WORKERS, Process
+from harness.hosts import INTERFACE, Cluster
+from harness.jobs import WORKERS, Missing, Process
 from harness.model import FLOOR, GOMPI, NAMES, Table
-from harness.options import ROOT, Options
+from harness.options import Options
 
-_BUILD = ROOT / "build/bench"
 _CFLAGS = ["-O3", "-march=native", "-lm"]
-
-
-class Missing(Exception):
-    """A contender cannot run here."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +39,25 @@ class MPI:
             flags += ["--mca", "btl_tcp_if_include", "lo"]
             if ranks <= len(_cores()):  # --oversubscribe must not make it polite
                 flags += ["--mca", "mpi_yield_when_idle", "0"]
+        return self._launch(flags, ranks, command, env)
+
+    def job_between(self, cluster: Cluster, command: list[str | Path]) -> Process:
+        """Open MPI on shared memory within a host, and on TCP between hosts."""
+        ranks, seats = sum(cluster.layout), zip(cluster.hosts, cluster.layout, strict=True)
+        flags = ["--allow-run-as-root", "--bind-to", "none"]
+        flags += ["--host", ",".join(f"{host.address}:{count}" for host, count in seats)]
+        flags += ["--prtemca", "plm_ssh_agent", str(WORKERS / "enter.sh")]
+        flags += ["--mca", "pml", "ob1", "--mca", "btl", "self,vader,tcp"]
+        flags += ["--mca", "btl_tcp_if_include", INTERFACE]
+        flags += ["--mca", "mpi_yield_when_idle", str(int(ranks > len(_cores())))]
+        env = {"MPI4PY_MPIABI": self.name, "FI_PROVIDER": "tcp", "BENCH_INTERFACE": INTERFACE}
+        env["BENCH_HOSTS"] = " ".join(f"{host.address}={host.pid}" for host in cluster.hosts)
+        launch = self._launch(flags, ranks, command, env)
+        return Process(cluster.hosts[0].command(*launch.command), launch.env)
+
+    def _launch(
+        self, flags: list[str], ranks: int, command: list[str | Path], env: dict[str, str]
+    ) -> Process:
         libraries = [str(self.launcher.parents[1] / "lib"), os.environ.get("LD_LIBRARY_PATH")]
         env["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, libraries))
         return Process([self.launcher, *flags, "-n", str(ranks), *command], env)
@@ -61,18 +77,6 @@ def _find(name: str) -> MPI:
     raise Missing(f"it is not on PATH, and {variable} does not name its prefix")
 
 
-@functools.cache
-def _build(name: str, *command: str | Path) -> Path:
-    _BUILD.mkdir(parents=True, exist_ok=True)
-    compiler = os.environ.get("CC", "cc")
-    env = {**os.environ, "OMPI_CC": compiler, "MPICH_CC": compiler}
-    try:
-        subprocess.run([*command, _BUILD / name], cwd=ROOT, env=env, check=True)
-    except (OSError, subprocess.CalledProcessError) as error:
-        raise Missing(f"its worker did not build ({error})") from None
-    return _BUILD / name
-
-
 def _cores() -> list[int]:
     """One processor of each physical core that this process may use."""
     cores: dict[str, int] = {}
@@ -84,14 +88,16 @@ def _cores() -> list[int]:
 
 def _worker(contender: str, python: bool) -> list[str | Path]:
     if contender == FLOOR:
-        return [_build("floor", os.environ.get("CC", "cc"), WORKERS / "floor.c", *_CFLAGS, "-o")]
+        return [
+            jobs.build("floor", os.environ.get("CC", "cc"), WORKERS / "floor.c", *_CFLAGS, "-o")
+        ]
     if python:
         if importlib.util.find_spec(module := GOMPI if contender == GOMPI else "mpi4py") is None:
             raise Missing(f"{module} is not installed")
         return [sys.executable, WORKERS / "arrays.py"]
     if contender == GOMPI:
-        return [_build("goapi", "sh", "-c", 'go build -o "$0" ./benchmarks/workers/goapi')]
-    return [_build(contender, _find(contender).compiler, WORKERS / "mpi.c", *_CFLAGS, "-o")]
+        return [jobs.build("goapi", "sh", "-c", 'go build -o "$0" ./benchmarks/workers/goapi')]
+    return [jobs.build(contender, _find(contender).compiler, WORKERS / "mpi.c", *_CFLAGS, "-o")]
 
 
 def _job(table: Table, contender: str, options: Options, python: bool, tcp: bool) -> list[Process]:
@@ -117,12 +123,30 @@ def _job(table: Table, contender: str, options: Options, python: bool, tcp: bool
 
 def compare(table: Table, options: Options, *, python: bool, tcp: bool = False) -> None:
     """Fills the table from the array API and mpi4py, or else from the Go API and C."""
+    _take_turns(table, options, lambda contender: _job(table, contender, options, python, tcp))
+
+
+def compare_between_hosts(table: Table, options: Options, cluster: Cluster) -> None:
+    """Fills the table from mpi4py on Open MPI, and from plain TCP as the floor."""
+
+    def job(contender: str) -> list[Process]:
+        arguments = [contender, str(options.seconds), *(cell.key for cell in table.cells)]
+        if contender == FLOOR:
+            command = [sys.executable, str(WORKERS / "sockets.py"), *arguments]
+            return cluster.place(jobs.local_ranks(table.ranks, command, lambda _: {}))
+        mpi = _find(contender)
+        table.note(f"{NAMES[contender]} is version {mpi.version}.")
+        return [mpi.job_between(cluster, [*_worker(contender, python=True), *arguments])]
+
+    _take_turns(table, options, job)
+
+
+def _take_turns(table: Table, options: Options, job: Callable[[str], list[Process]]) -> None:
     running = list(table.contenders)
     for _ in range(options.rounds):
         for contender in list(running):
             try:
-                job = _job(table, contender, options, python, tcp)
-                if jobs.run(table, contender, job, options.timeout):
+                if jobs.run(table, contender, job(contender), options.timeout):
                     continue
             except Missing as why:
                 table.note(f"Skipped {NAMES.get(contender, contender)}: {why}.")

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from harness import plot
-from harness.model import NAMES, Cell, Table
+from harness.model import MIB, NAMES, Cell, Table
 from harness.options import Options
 
 _VERDICTS = {True: "met", False: "**missed**", None: ""}
@@ -24,13 +24,20 @@ def _number(x: float) -> str:
 
 
 def _figure(table: Table, cell: Cell, contender: str) -> str:
-    """The median, and half the range of the rounds as a share of it."""
+    """The median, and half the range of the rounds as a share of it.
+
+    Between hosts it is followed by what the busiest host sent, as a multiple of the size S.
+    """
     samples, median = table.samples.get((cell, contender)), table.median(cell, contender)
     if not samples or median is None:
         return "WRONG" if samples else ""
     spread = (max(samples) - min(samples)) / 2 / median if median else 0
     figure = _number(1e6 / median if table.rate else median)
-    return f"{figure} ±{spread:.0%}" if len(samples) > 1 else figure
+    if len(samples) > 1:
+        figure += f" ±{spread:.0%}"
+    if cell.size >= MIB and (sent := table.sent.get((cell, contender))):
+        figure += f" ({sent / cell.size:.2f} S)"
+    return figure
 
 
 def progress(table: Table, cell: Cell) -> str:
@@ -81,6 +88,7 @@ def _record(table: Table) -> dict[str, Any]:
             if c == cell
         }
         row = {"samples_us": samples, "median_us": {c: table.median(cell, c) for c in samples}}
+        row["sent_bytes"] = {c: table.sent.get((cell, c)) for c in samples}
         verdict = {"ratio": table.ratio(cell), "target": vars(table.target(cell))}
         rows.append({**vars(cell), **row, **verdict, "met": table.met(cell)})
     checks = [{**vars(check), "met": check.met} for check in table.checks]

@@ -65,6 +65,7 @@ def main(contender: str, seconds: str, *cells: str) -> None:
     for cell in cells:
         case = Case(cell, library.rank, library.ranks, np.empty, np.asarray)
         timer = Timer(case, library.step(case.op, case.input, case.output), library.maximum)
+        timer.report_bytes(contender)
         say(library.rank, "sample", contender, cell, timer.sample(float(seconds)))
 
 

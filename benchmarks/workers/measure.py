@@ -8,7 +8,7 @@ slowest rank's time, so all ranks agree on when they have had enough. Between ba
 clock, data that was summed in place is filled again, before it can overflow.
 
 A worker's rank 0 prints "sample CONTENDER CELL MICROSECONDS", with nan for a wrong result, and
-"note TEXT".
+"note TEXT". Between hosts it also prints "sent CONTENDER CELL BYTES".
 """
 
 from __future__ import annotations
@@ -120,6 +120,18 @@ class Timer:
             return math.nan
         return micros / 2 if self.case.op == "send_recv" else micros
 
+    def report_bytes(self, contender: str) -> None:
+        """Between hosts, says how much the busiest one sends in a call."""
+        if interface := os.environ.get("BENCH_INTERFACE"):
+            self.case.fill()
+            self.maximum(0)
+            before = _bytes_sent(interface)
+            self.maximum(0)
+            self.step()
+            self.maximum(0)
+            most = self.maximum(_bytes_sent(interface) - before)
+            say(self.case.rank, "sent", contender, self.case.key, most)
+
     def _run(self, seconds: float, batch_seconds: float) -> float:
         case, step = self.case, self.step
         limit = FORMATS[case.dtype][3] / max(1, math.log2(case.ranks)) / self.calls
@@ -143,6 +155,12 @@ class Timer:
         self.step()
         self.synchronize()
         return self.maximum(float(not self.case.correct(self.calls))) == 0
+
+
+def _bytes_sent(interface: str) -> int:
+    with open("/proc/self/net/dev") as table:
+        counters = {name.strip(): rest for name, _, rest in (row.partition(":") for row in table)}
+    return int(counters[interface].split()[8])
 
 
 def ping_pong(

@@ -74,6 +74,7 @@ def _compare(cell: str, groups: dict[str, Any], device: str, rounds: int, second
     def sample(backend: str) -> float:
         if backend not in timers:
             timers[backend] = _timer(case, groups[backend])
+            timers[backend].report_bytes(backend)
         return timers[backend].sample(seconds)
 
     # Gloo crashes on CUDA tensors in some other operations, and cannot be captured.
