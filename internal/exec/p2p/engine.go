@@ -5,6 +5,7 @@
 // the receiver may have to keep. Any other waits until the receiver has matched it and says so.
 //
 //	sender                         receiver
+//	                           ←   invite (only between hosts: see invite.go)
 //	start (tag, type, length)  →
 //	                           ←   clear (may be by CUDA IPC), or refuse
 //	data, or shared (a chunk)  →
@@ -42,6 +43,7 @@ const (
 	frameGiveBack
 	frameCredit
 	frameFinish
+	frameInvite
 )
 
 const (
@@ -165,6 +167,9 @@ func (e *Engine) Post(t *Transfer) {
 		e.fail(p.gone)
 		p.unannounced.Push(t)
 	} else {
+		if !p.local && p.link != nil && t.total > eagerBytes {
+			e.read(p) // An invitation may have arrived.
+		}
 		p.unannounced.Push(t)
 		e.write(p)
 	}

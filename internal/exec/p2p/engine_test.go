@@ -155,3 +155,28 @@ func TestAReceiveFromAnyRankEndsOnceAllHaveClosed(t *testing.T) {
 		}
 	})
 }
+
+func TestAnInvitedMessageNeedsNoAnswer(t *testing.T) {
+	for _, withdrawn := range []bool{false, true} {
+		j, data := newJob(t, 0, 1), bytes.Repeat([]byte("0123456"), eagerBytes)
+		got := make([]byte, len(data))
+		receive := j.post(plan.Recv, 0, 1, 3, got)
+		if j.mustSettle(); withdrawn {
+			j.engines[0].Withdraw(receive, errors.New("withdrawn"))
+		}
+		send := j.post(plan.Send, 1, 0, 3, data)
+		if waiting := len(j.engines[1].peers[0].waiting); waiting > 0 {
+			t.Errorf("%d messages wait for leave to be sent", waiting)
+		}
+		if j.mustSettle(); withdrawn {
+			receive = j.post(plan.Recv, 0, 1, 3, got)
+		}
+		if j.mustSettle(); !send.Done.Load() || !receive.Done.Load() || !bytes.Equal(got, data) {
+			t.Errorf("the message did not arrive; withdrawn is %v", withdrawn)
+		}
+		second := j.post(plan.Send, 1, 0, 3, data)
+		if j.mustSettle(); second.Done.Load() {
+			t.Error("one invitation served two messages")
+		}
+	}
+}

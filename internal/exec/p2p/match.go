@@ -19,7 +19,7 @@ type message struct {
 	id, typeDigest   uint32
 	typ              dtype.Type
 	total, arrived   int
-	eager            bool
+	eager, invited   bool
 	buffered         bool // in data: it is eager, and no receive could take it as it came
 	data             []byte
 	receive          *Transfer
@@ -52,6 +52,7 @@ func (e *Engine) postReceive(t *Transfer) {
 	}
 	e.posted.add(t)
 	e.countPosted(t, 1)
+	e.invite(t)
 }
 
 func (e *Engine) unpost(t *Transfer) {
@@ -69,8 +70,11 @@ func (e *Engine) countPosted(t *Transfer, change int) {
 
 // start takes in the first frame of a message.
 func (e *Engine) start(p *peer, h *link.Header) bool {
-	eager := h.Kind == frameEager
-	if int64(h.Total) < 0 || eager && h.Total > eagerBytes || uint64(h.Size) > h.Total || !dtype.Type(h.Type).Valid() {
+	eager, invited, longest := h.Kind == frameEager, h.Slot == invitedSlot, eagerBytes
+	if invited {
+		longest = p.largestInvitation
+	}
+	if int64(h.Total) < 0 || eager && int(h.Total) > longest || uint64(h.Size) > h.Total || !dtype.Type(h.Type).Valid() {
 		return e.garbled(p, h)
 	}
 	payload, ok := p.link.Body()
@@ -80,9 +84,9 @@ func (e *Engine) start(p *peer, h *link.Header) bool {
 	m := take(&e.spareMessages)
 	*m = message{
 		source: p.rank, vci: int(h.VCI), tag: int(uint32(h.Key)), id: h.ID, typ: dtype.Type(h.Type), typeDigest: uint32(h.Key >> 32),
-		total: int(h.Total), arrived: len(payload), eager: eager, data: m.data[:0],
+		total: int(h.Total), arrived: len(payload), eager: eager, invited: invited, data: m.data[:0],
 	}
-	if m.arrived < m.total {
+	if p.lastStart = m.id; m.arrived < m.total {
 		p.incoming[m.id] = m
 	}
 	t := e.posted.oldestFor(m)
@@ -138,7 +142,9 @@ func (e *Engine) refuse(m *message) {
 
 // discard returns a received message's memory, and in time its credit.
 func (e *Engine) discard(m *message) {
-	if m.eager {
+	if m.invited {
+		m.data = nil // It may be too large to keep for the next message.
+	} else if m.eager {
 		e.repay(e.peers[m.source], m.total)
 	}
 	if m.receive = nil; len(e.spareMessages) < spareMessages {

@@ -25,16 +25,19 @@ type peer struct {
 	frame       frame // The latest, kept here so that handing it to the link allocates nothing.
 	lastID      uint32
 	credit      int
-	lent        int  // shared chunks that it has yet to give back
-	blocked     bool // the link had no room
-	finishing   bool // a finish frame is due
+	invitation  invitation // The latest that it has sent.
+	lent        int        // shared chunks that it has yet to give back
+	blocked     bool       // the link had no room
+	finishing   bool       // a finish frame is due
 
-	incoming map[uint32]*message // whose data has yet to come
-	receives int                 // posted for this rank alone
-	cleared  int                 // matched, with data yet to come
-	owed     int                 // credit
-	chunk    uint8               // that the frame at the link's head is being read into
-	hasChunk bool
+	incoming          map[uint32]*message // whose data has yet to come
+	receives          int                 // posted for this rank alone
+	cleared           int                 // matched, with data yet to come
+	lastStart         uint32              // The ID of the latest message that it has started.
+	largestInvitation int                 // No invited message may be longer.
+	owed              int                 // credit
+	chunk             uint8               // that the frame at the link's head is being read into
+	hasChunk          bool
 
 	silent   bool  // it will start no more messages
 	departed bool  // it has closed the group

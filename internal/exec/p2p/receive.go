@@ -56,6 +56,8 @@ func (e *Engine) handle(p *peer, h *link.Header) bool {
 		e.Courier.Shared.Return(h.Slot)
 	case h.Kind == frameCredit:
 		p.credit += int(h.Total)
+	case h.Kind == frameInvite:
+		p.invited(h)
 	case h.Kind == frameFinish:
 		p.silent = true
 	default:

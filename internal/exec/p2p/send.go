@@ -36,12 +36,16 @@ func (e *Engine) write(p *peer) {
 func (e *Engine) announce(p *peer, t *Transfer) bool {
 	t.id = p.lastID + 1
 	h := link.Header{Kind: frameStart, ID: t.id, Key: uint64(t.TypeDigest())<<32 | uint64(t.Tag), Total: uint64(t.total), Type: uint8(t.Type), VCI: uint8(t.VCI)}
-	eager := t.total <= eagerBytes && t.total+messageCost <= p.credit
-	whole := eager && !t.onDevice && t.In.Pieces() <= 1 && t.total <= e.tileFor(p, t)
+	invited := t.total > eagerBytes && p.invitation.answers(t) && t.total <= p.invitation.bytes
+	eager := invited || t.total <= eagerBytes && t.total+messageCost <= p.credit
+	whole := eager && !invited && !t.onDevice && t.In.Pieces() <= 1 && t.total <= e.tileFor(p, t)
 	var payload []byte
 	var sent copying
 	if eager {
 		h.Kind = frameEager
+	}
+	if invited {
+		h.Slot = invitedSlot
 	}
 	if whole {
 		payload, sent = t.In.View(0, t.total), copying{transfer: t, bytes: t.total}
@@ -49,7 +53,9 @@ func (e *Engine) announce(p *peer, t *Transfer) bool {
 	if !e.transmit(p, h, payload, sent) {
 		return false
 	}
-	p.lastID++
+	if p.lastID++; p.invitation.answers(t) {
+		p.invitation = invitation{}
+	}
 	switch {
 	case !eager:
 		p.waiting[t.id] = t
@@ -57,7 +63,9 @@ func (e *Engine) announce(p *peer, t *Transfer) bool {
 	case !whole:
 		p.streaming.Push(t)
 	}
-	p.credit -= t.total + messageCost
+	if !invited {
+		p.credit -= t.total + messageCost
+	}
 	return true
 }
 
