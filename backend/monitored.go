@@ -29,9 +29,10 @@ func (m monitored) PeerClosed(rank int) { m.c.transfers.with(func(e *p2p.Engine)
 
 func (m monitored) NeighboursClosed() { m.c.transfers.with((*p2p.Engine).ConnectAll) }
 
-func (m monitored) Tick() {
+func (m monitored) Tick() (idle bool) {
 	if m.c.trace != nil {
 		m.c.trace.Flush()
 	}
-	m.c.driver.tick()
+	// A replayed CUDA graph can wait without any thread of gompi's hearing of it.
+	return m.c.driver.tick() && m.c.device.gpu.Load() == nil
 }

@@ -43,14 +43,15 @@ func (d *driver) stop() {
 }
 
 // tick takes in messages that no receive waits for, so that their senders can go on. It also finds
-// work that did not come from a call, such as a peer's close.
-func (d *driver) tick() {
+// work that did not come from a call, such as a peer's close. It reports whether there is none.
+func (d *driver) tick() (nothingToDo bool) {
 	if moved, _ := d.visit(d.transfers, true); moved {
 		d.drain.Store(true)
 		d.wake(napping)
 	} else if slices.ContainsFunc(d.lanes, (*lane).unattended) {
 		d.wake(idle)
 	}
+	return d.sleep.Load() == idle && !slices.ContainsFunc(d.lanes, func(l *lane) bool { return l.engine.busy() })
 }
 
 // progress drives the lanes that no caller waits for. It makes no CUDA call.
@@ -70,6 +71,7 @@ func (d *driver) progress() {
 			continue
 		}
 		if d.rest(&watch, now.Sub(lastMove)) {
+			d.health.Wake()
 			lastMove, drain, wait.limit = time.Now(), true, wakeSpin
 			wait.reset()
 		}

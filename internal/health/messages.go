@@ -22,6 +22,7 @@ func (m *Monitor) Lost() (ranks []int) {
 
 func (m *Monitor) receive(from *neighbour, message *control.Message) {
 	ns := &m.neighbours
+	defer m.Wake()
 	switch {
 	case message.Failure != nil:
 		ns.update(func() {

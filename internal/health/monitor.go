@@ -36,8 +36,9 @@ type Group interface {
 	PeerClosed(rank int)
 	// NeighboursClosed notes that no neighbour is left to bring news of the other ranks.
 	NeighboursClosed()
-	// Tick lets the group do its own periodic work, so that it needs no timer.
-	Tick()
+	// Tick lets the group do its own periodic work, so that it needs no timer. It reports whether
+	// the group is idle, and so will call Monitor.Wake before anything can wait for long.
+	Tick() (idle bool)
 }
 
 // VCI is what a Monitor can see of one queue of collectives. Calls are numbered from 1.
@@ -86,6 +87,7 @@ type Config struct {
 type Monitor struct {
 	cfg        Config
 	neighbours neighbours
+	woken      chan struct{}
 
 	failing sync.Mutex
 	aborted bool // This rank's caller aborted the group. failing guards it.
@@ -100,4 +102,5 @@ type Monitor struct {
 // Init prepares a zero Monitor, which can then lie within its group's own memory: every call reads Err.
 func (m *Monitor) Init(cfg Config) {
 	m.cfg, m.halted, m.neighbours.byRank = cfg, make(chan struct{}), map[int]*neighbour{}
+	m.woken = make(chan struct{}, 1)
 }

@@ -13,6 +13,10 @@ import (
 // then, so that no call has to read a clock.
 const Tick = 100 * time.Millisecond
 
+// idleTick replaces Tick while a group does nothing, since a program may hold hundreds. It still
+// bounds how late the adjacent ranks hear of a call that finished without waiting.
+const idleTick = 4 * Tick
+
 // epoch aligns the ticks of all groups, so that an idle process wakes once for all of them.
 var epoch = time.Now()
 
@@ -22,28 +26,49 @@ type watchdog struct {
 	last     time.Time // This is when it last checked.
 	excused  time.Time // Nothing times out before this.
 	timedOut bool
+	alert    bool     // The last check found a reason to make the next one soon.
 	told     []uint64 // For each VCI, the last call that the adjacent ranks have heard of.
 }
 
 // Start begins the periodic checks, once all neighbours have been added.
 func (m *Monitor) Start() {
 	w := &watchdog{Monitor: m, told: make([]uint64, len(m.cfg.VCIs))}
-	m.cfg.Tasks.Go(func() {
-		timer := time.NewTimer(Tick)
-		defer timer.Stop()
-		for {
-			timer.Reset(Tick - time.Since(epoch)%Tick)
-			select {
-			case <-m.cfg.Tasks.Context().Done():
-				return
-			case <-timer.C:
-			}
-			if m.Err() == nil {
-				w.check(time.Now())
-			}
-			m.cfg.Group.Tick()
+	m.cfg.Tasks.Go(w.run)
+}
+
+// Wake has the watchdog of an idle group check at every tick again.
+func (m *Monitor) Wake() {
+	select {
+	case m.woken <- struct{}{}:
+	default:
+	}
+}
+
+func (w *watchdog) run() {
+	timer := time.NewTimer(Tick)
+	defer timer.Stop()
+	for period := Tick; ; {
+		var woken chan struct{}
+		if period == idleTick {
+			woken = w.woken
 		}
-	})
+		timer.Reset(period - time.Since(epoch)%period)
+		select {
+		case <-w.cfg.Tasks.Context().Done():
+			return
+		case <-woken:
+			period = Tick
+			continue
+		case <-timer.C:
+		}
+		w.alert = false
+		if w.Err() == nil {
+			w.check(time.Now())
+		}
+		if period = Tick; w.cfg.Group.Tick() && !w.alert {
+			period = idleTick
+		}
+	}
 }
 
 // check looks for ranks that are lost, calls that differ and calls that are overdue.
@@ -74,6 +99,7 @@ func (w *watchdog) check(now time.Time) {
 			w.timeOut(timeout, what, index, min(finished+1, issued))
 		}
 	}
+	w.alert = w.alert || len(news) > 0
 	w.tellAdjacent(news)
 	if transfer := w.cfg.Group.OverdueTransfer(now); transfer != "" && mayTimeOut {
 		w.timeOut(timeout, "its "+transfer, 0, 0)
@@ -107,6 +133,7 @@ func (w *watchdog) checkNeighbours(now time.Time) (closedPeer int) {
 				n.departed, departed = true, append(departed, n.rank)
 			}
 			alone = alone && n.departed
+			w.alert = w.alert || n.closed && !n.departed || !n.closed && n.heardUntil.Sub(now) < idleTick
 		}
 	})
 	for _, rank := range silent {
