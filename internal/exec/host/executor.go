@@ -52,9 +52,10 @@ type Executor struct {
 
 	// rounds holds those that are under way, oldest first. Its spare capacity is reused.
 	rounds    []*round
-	nextRound int // The first round that has not begun.
-	endRound  int // The operands hold the rounds before this one.
-	budget    int // What is left of visitBytes.
+	nextRound int  // The first round that has not begun.
+	endRound  int  // The operands hold the rounds before this one.
+	budget    int  // What is left of visitBytes.
+	slept     bool // The thread has prepared to sleep during this call.
 	err       error
 
 	inbox inbox
@@ -98,7 +99,7 @@ func (x *Executor) Begin(c *call.Call, hash uint64, resumeStep int) {
 	x.header = link.Header{Key: hash}
 	x.spec = reduce.Spec{Type: c.Type, Op: c.Op, Scale: c.Scale}
 	x.Bind(Operand{Memory: &c.In, Cuts: &x.Layout.In}, Operand{Memory: &c.Out, Cuts: &x.Layout.Out}, x.Rounds())
-	x.rounds, x.nextRound = x.rounds[:0], 0
+	x.rounds, x.nextRound, x.slept = x.rounds[:0], 0, false
 	x.beginRound().step = resumeStep
 }
 
@@ -172,9 +173,14 @@ func (x *Executor) advanceRound(r *round, limit int) {
 	}
 }
 
+// On loopback a short wait means that the peer's core is busy, and more tiles in flight would only
+// push each other out of the cache. So there rounds overlap only in a call that has had to sleep.
 func (x *Executor) mayBeginRound() bool {
 	under := len(x.rounds)
-	return x.nextRound < x.endRound && (under == 0 || under < x.Program.Plan.Window && x.limit(under) > 0)
+	if x.nextRound == x.endRound || under == 0 {
+		return x.nextRound < x.endRound
+	}
+	return under < x.Program.Plan.Window && x.limit(under) > 0 && (x.slept || x.links.Distant())
 }
 
 func (x *Executor) beginRound() *round {

@@ -9,7 +9,7 @@ import (
 // once more before it sleeps.
 func (x *Executor) Watch(w *link.Watch) {
 	x.links.Watch(w)
-	x.inbox.sleeping = true
+	x.slept, x.inbox.sleeping = true, true
 	if len(x.rounds) == 0 {
 		return
 	}

@@ -23,6 +23,7 @@ type Set struct {
 	localIndex []int // Each rank's index on this host, or -1.
 	remote     []remote
 	arrivals   atomic.Uint32
+	distant    atomic.Bool
 	dial       func(peer int)
 }
 
@@ -78,8 +79,11 @@ func (s *Set) Link(peer int) link.Link {
 	return nil
 }
 
-// Connected installs the link to a peer.
-func (s *Set) Connected(peer int, l link.Remote) {
+// Connected installs the link to a peer. loopback is what link.Loopback says of its connection.
+func (s *Set) Connected(peer int, l link.Remote, loopback bool) {
+	if !loopback {
+		s.distant.Store(true)
+	}
 	if old := s.remote[peer].outcome.Swap(&outcome{link: l}); old != nil && old.link != nil {
 		panic("gompi: two links to one peer on one lane")
 	}
@@ -90,6 +94,9 @@ func (s *Set) Connected(peer int, l link.Remote) {
 func (s *Set) Refused(peer int, err error) {
 	s.remote[peer].outcome.CompareAndSwap(nil, &outcome{err: err})
 }
+
+// Distant reports whether some link leaves this machine.
+func (s *Set) Distant() bool { return s.distant.Load() }
 
 // Arrivals counts the links that Connected has installed.
 func (s *Set) Arrivals() uint32 { return s.arrivals.Load() }

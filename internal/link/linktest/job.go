@@ -101,7 +101,7 @@ func (j Job) connect(t *testing.T, sets []*linkset.Set, a, b, flow int) {
 			if err != nil {
 				t.Error(err)
 			} else if flow == 0 {
-				set.Connected(peer, l)
+				set.Connected(peer, l, false)
 			}
 		})
 	}
@@ -128,9 +128,9 @@ func (c *testTransport) Close() error {
 	return c.Transport.Close()
 }
 
-// Loopback gives the two ends of a TCP connection.
+// Loopback gives the two ends of a TCP connection. Their addresses differ, as those of two hosts do.
 func Loopback(t *testing.T) (conns [2]net.Conn) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	listener, err := net.Listen("tcp", "127.0.0.2:0")
 	must(t, err)
 	defer func() { _ = listener.Close() }()
 	conns[0], err = net.Dial("tcp", listener.Addr().String())

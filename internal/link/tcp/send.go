@@ -12,11 +12,12 @@ const (
 // sender is the sending half of a Link.
 type sender struct {
 	frame   [headerBytes + smallFrame]byte
-	head    int  // The bytes of frame that begin the current tile.
-	stripes int  // How many flows carry the current tile, or 0 between tiles.
-	asked   bool // The transport has been asked for more flows.
-	listed  bool // The link is in the transport's unflushed list.
-	err     error
+	head    int // The bytes of frame that begin the current tile.
+	stripes int // How many flows carry the current tile, or 0 between tiles.
+	// wantsFlows says that the first large tile is to open more flows.
+	wantsFlows bool
+	listed     bool // The link is in the transport's unflushed list.
+	err        error
 }
 
 // Send implements link.Link.
@@ -51,8 +52,8 @@ func (l *Link) beginSend(h *link.Header, payload []byte) {
 	s := &l.out
 	s.stripes, s.head = 1, headerBytes
 	if len(payload) >= stripedBytes {
-		if !s.asked {
-			s.asked = true
+		if s.wantsFlows {
+			s.wantsFlows = false
 			l.transport.openFlows(l.peer)
 		}
 		for s.stripes < mostFlows && l.flows[s.stripes].Load() != nil {

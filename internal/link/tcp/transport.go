@@ -59,6 +59,7 @@ func (t *transport) Connect(ctx context.Context, peer, flow int, conn net.Conn) 
 		_ = conn.Close()
 		return nil, nil
 	}
+	loopback := link.Loopback(conn)
 	s, err := openStream(conn, t.Heartbeat)
 	if err != nil {
 		return nil, err
@@ -72,6 +73,7 @@ func (t *transport) Connect(ctx context.Context, peer, flow int, conn net.Conn) 
 	if l.flows[flow].Store(&flowState{stream: s}); flow > 0 {
 		return nil, nil
 	}
+	l.out.wantsFlows = !loopback
 	return l, nil
 }
 
