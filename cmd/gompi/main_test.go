@@ -30,7 +30,7 @@ func command(t *testing.T, env []string, args ...string) *exec.Cmd {
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(cancel)
 	cmd := exec.CommandContext(ctx, os.Args[0], args...)
-	cmd.Env = append(append(os.Environ(), env...), "BE_GOMPI=1", "GORACE=atexit_sleep_ms=0")
+	cmd.Env = append(append(append(os.Environ(), "FI_PROVIDER=tcp"), env...), "BE_GOMPI=1", "GORACE=atexit_sleep_ms=0")
 	cmd.WaitDelay = 10 * time.Second
 	return cmd
 }

@@ -34,6 +34,7 @@ func TestImportsRunOneWay(t *testing.T) {
 		"./backend":                 {"./pg"},
 		"./pg":                      {"./cabi", "./cmd", "./examples", "./benchmarks", "./tests", "./internal/testkit/testjob"},
 		"./internal/link/tcp":       {"./internal/link/networks"},
+		"./internal/link/ofi":       {"./internal/link/networks", "./internal/link/ofi", "./cmd/gompi/internal/doctor"},
 		"./internal/link/networks":  {"./backend"},
 		"./proto":                   {"./internal/bootstrap/rendezvous", "./internal/bootstrap/mesh"},
 		"google.golang.org/grpc":    {"./internal/bootstrap/rendezvous", "./proto"},

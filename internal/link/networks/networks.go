@@ -2,19 +2,14 @@
 package networks
 
 import (
-	"errors"
-
 	"github.com/gompi/gompi/internal/bootstrap/config"
 	"github.com/gompi/gompi/internal/link"
+	"github.com/gompi/gompi/internal/link/ofi"
 	"github.com/gompi/gompi/internal/link/tcp"
 )
 
 // For gives the network that each value of GOMPI_TRANSPORT uses between hosts.
 var For = map[config.Transport]*link.Network{
 	config.Auto: &tcp.Network, config.SHM: &tcp.Network, config.TCP: &tcp.Network,
-	config.SHMOFI: &noOFI, config.OFI: &noOFI,
+	config.SHMOFI: &ofi.Network, config.OFI: &ofi.Network,
 }
-
-var noOFI = link.Network{Name: "ofi", Open: func(link.Options) (link.Transport, error) {
-	return nil, errors.New("this build has no libfabric link")
-}}
