@@ -141,13 +141,13 @@ func (cs *connections) addNeighbour(peer int, channel *control.Channel) (err err
 
 func (cs *connections) addLink(peer, flow int, l *lane, conn net.Conn) error {
 	c := cs.c
-	loopback := link.Loopback(conn)
+	roundTrip := link.RoundTrip(conn)
 	remote, err := l.links.Transport.Connect(c.tasks.Context(), peer, flow, conn)
 	if err != nil {
 		return fault.New(fault.Class(err), "rank %d cannot set up its %s link to rank %d: %s", c.rank, c.network.Name, peer, fault.Text(err))
 	}
 	if flow == 0 {
-		l.links.Connected(peer, remote, loopback)
+		l.links.Connected(peer, remote, roundTrip)
 	}
 	c.log.Info("connected", "network", c.network.Name, "peer", peer, "lane", l.index, "flow", flow)
 	c.driver.bell.Ring()

@@ -53,11 +53,3 @@ type Transport interface {
 	// Close releases the transport and all its links.
 	Close() error
 }
-
-// Loopback reports whether a connection stays within this machine. There is then no line to keep
-// full: a transfer takes as long as the cores need to copy it.
-func Loopback(conn net.Conn) bool {
-	local, _ := conn.LocalAddr().(*net.TCPAddr)
-	remote, _ := conn.RemoteAddr().(*net.TCPAddr)
-	return local != nil && remote != nil && local.IP.Equal(remote.IP)
-}

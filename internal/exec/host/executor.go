@@ -26,8 +26,14 @@ import (
 	"github.com/gompi/gompi/internal/planning/plan"
 )
 
-// visitBytes bounds one Advance, so that other lanes and an abort get their turn.
-const visitBytes = 2 << 20
+const (
+	// visitBytes bounds one Advance, so that other lanes and an abort get their turn.
+	visitBytes = 2 << 20
+	// fastestLine is 100 Gbit/s, in bytes a nanosecond.
+	fastestLine = 12
+	// leastInFlight covers the time that the ranks take to pass a tile on.
+	leastInFlight = 2 << 20
+)
 
 // Operand is where the executor finds the call's input or output: the caller's host buffer, or a
 // window on a device buffer that holds each block's bytes from Base on.
@@ -173,14 +179,22 @@ func (x *Executor) advanceRound(r *round, limit int) {
 	}
 }
 
-// On loopback a short wait means that the peer's core is busy, and more tiles in flight would only
-// push each other out of the cache. So there rounds overlap only in a call that has had to sleep.
 func (x *Executor) mayBeginRound() bool {
 	under := len(x.rounds)
-	if x.nextRound == x.endRound || under == 0 {
-		return x.nextRound < x.endRound
+	return x.nextRound < x.endRound && (under == 0 || x.limit(under) > 0 && under < x.roundsInFlight())
+}
+
+// roundsInFlight is as much of the plan's Window as the round trip calls for. More would let some
+// flows fall far behind the others, and the call would end with only those at work.
+func (x *Executor) roundsInFlight() int {
+	roundTrip := x.links.RoundTrip()
+	if roundTrip == 0 && !x.slept {
+		// On loopback a short wait means that the peer's core is busy, and more tiles in flight
+		// would only push each other out of the cache.
+		return 1
 	}
-	return under < x.Program.Plan.Window && x.limit(under) > 0 && (x.slept || x.links.Distant())
+	bytes := leastInFlight + int(roundTrip.Nanoseconds())*fastestLine
+	return min(max(bytes/x.Program.Plan.RoundBytes, 2), x.Program.Plan.Window)
 }
 
 func (x *Executor) beginRound() *round {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"github.com/gompi/gompi/internal/base/fault"
 	"github.com/gompi/gompi/internal/link"
@@ -23,7 +24,7 @@ type Set struct {
 	localIndex []int // Each rank's index on this host, or -1.
 	remote     []remote
 	arrivals   atomic.Uint32
-	distant    atomic.Bool
+	roundTrip  atomic.Int64
 	dial       func(peer int)
 }
 
@@ -79,10 +80,10 @@ func (s *Set) Link(peer int) link.Link {
 	return nil
 }
 
-// Connected installs the link to a peer. loopback is what link.Loopback says of its connection.
-func (s *Set) Connected(peer int, l link.Remote, loopback bool) {
-	if !loopback {
-		s.distant.Store(true)
+// Connected installs the link to a peer. roundTrip is what link.RoundTrip says of its connection.
+func (s *Set) Connected(peer int, l link.Remote, roundTrip time.Duration) {
+	for longest := s.RoundTrip(); longest < roundTrip; longest = s.RoundTrip() {
+		s.roundTrip.CompareAndSwap(int64(longest), int64(roundTrip))
 	}
 	if old := s.remote[peer].outcome.Swap(&outcome{link: l}); old != nil && old.link != nil {
 		panic("gompi: two links to one peer on one lane")
@@ -95,8 +96,8 @@ func (s *Set) Refused(peer int, err error) {
 	s.remote[peer].outcome.CompareAndSwap(nil, &outcome{err: err})
 }
 
-// Distant reports whether some link leaves this machine.
-func (s *Set) Distant() bool { return s.distant.Load() }
+// RoundTrip is the longest of the links. It is zero while none leaves this machine.
+func (s *Set) RoundTrip() time.Duration { return time.Duration(s.roundTrip.Load()) }
 
 // Arrivals counts the links that Connected has installed.
 func (s *Set) Arrivals() uint32 { return s.arrivals.Load() }

@@ -101,7 +101,7 @@ func (j Job) connect(t *testing.T, sets []*linkset.Set, a, b, flow int) {
 			if err != nil {
 				t.Error(err)
 			} else if flow == 0 {
-				set.Connected(peer, l, false)
+				set.Connected(peer, l, time.Second)
 			}
 		})
 	}

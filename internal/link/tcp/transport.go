@@ -59,7 +59,7 @@ func (t *transport) Connect(ctx context.Context, peer, flow int, conn net.Conn) 
 		_ = conn.Close()
 		return nil, nil
 	}
-	loopback := link.Loopback(conn)
+	loopback := link.RoundTrip(conn) == 0
 	s, err := openStream(conn, t.Heartbeat)
 	if err != nil {
 		return nil, err

@@ -81,6 +81,7 @@ type layout struct {
 func (a *Algorithm) Plan(t *Topology, kind plan.Kind, root, rank int) *plan.Plan {
 	l := a.layout(t, kind)
 	p := &plan.Plan{Algorithm: a.Name, Parts: l.parts, Width: l.width, Tile: l.tile(kind, t), Window: l.window(kind, t, &t.network), OneRound: a.oneRound, Unrounded: a.chained}
+	p.RoundBytes = p.Tile * l.blocks(kind, t)
 	if !kind.Rooted() {
 		root = 0
 	}

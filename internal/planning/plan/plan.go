@@ -71,8 +71,8 @@ type Plan struct {
 	// Tile is the most bytes of each block that one round handles.
 	Tile int
 	// Window is how many rounds may be under way at once. It is 1 on one host, and between hosts
-	// enough to keep a line with a long round trip full.
-	Window int
+	// enough to keep a line with a long round trip full. A round covers RoundBytes of the call's size.
+	Window, RoundBytes int
 	// Unrounded plans keep a partial result in the accumulator's precision, so that a fold whose first
 	// source is Partial goes on as if it had never stopped. They send every partial result straight
 	// to one other host.
