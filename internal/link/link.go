@@ -10,12 +10,12 @@ package link
 // MaxTile is the largest payload that any link carries or accepts.
 const MaxTile = 512 << 10
 
-// Header describes a tile. Links give no meaning to any field but Size.
+// Header describes a tile. Links give no meaning to any field but Size and Total.
 type Header struct {
 	Size  uint32 // The bytes of payload. The link sets it.
 	ID    uint32
 	Key   uint64
-	Total uint64
+	Total uint64 // The bytes of the block or message that a large tile is part of.
 	Kind  uint8
 	Type  uint8
 	VCI   uint8

@@ -84,7 +84,7 @@ func (e *Engine) stream(p *peer, t *Transfer) bool {
 			break
 		}
 		payload := t.In.View(t.loaded, min(e.tileFor(p, t), t.total-t.loaded))
-		if !e.transmit(p, link.Header{Kind: frameData, ID: t.id}, payload, copying{transfer: t, bytes: len(payload)}) {
+		if !e.transmit(p, link.Header{Kind: frameData, ID: t.id, Total: uint64(t.total)}, payload, copying{transfer: t, bytes: len(payload)}) {
 			return false
 		}
 		t.loaded += len(payload)
@@ -126,7 +126,7 @@ func (e *Engine) ship(p *peer) {
 		if load.transfer.shared {
 			load.pool = nil // until the peer gives it back
 		} else {
-			h.Kind, payload = frameData, load.pool.Bytes(load.chunk)[:load.bytes]
+			h.Kind, h.Total, payload = frameData, uint64(load.transfer.total), load.pool.Bytes(load.chunk)[:load.bytes]
 		}
 		if !e.transmit(p, h, payload, load) {
 			return

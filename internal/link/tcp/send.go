@@ -7,6 +7,9 @@ const (
 	smallFrame = 2 << 10
 	// stripedBytes is the smallest payload that is worth a system call for each flow.
 	stripedBytes = 128 << 10
+	// stripedTotal is the smallest transfer whose tiles are striped. A shorter one gives each flow
+	// only a burst, from which congestion control learns a rate that is far too low.
+	stripedTotal = 2 << 20
 )
 
 // sender is the sending half of a Link.
@@ -51,7 +54,7 @@ func (l *Link) Send(h *link.Header, payload []byte) bool {
 func (l *Link) beginSend(h *link.Header, payload []byte) {
 	s := &l.out
 	s.stripes, s.head = 1, headerBytes
-	if len(payload) >= stripedBytes {
+	if len(payload) >= stripedBytes && h.Total >= stripedTotal {
 		if s.wantsFlows {
 			s.wantsFlows = false
 			l.transport.openFlows(l.peer)

@@ -1,7 +1,7 @@
 // Package tcp links ranks on different hosts through non-blocking sockets.
 //
 // A link begins with one connection, flow 0, which carries every header. Networks cap the rate of
-// a single flow, so the first large tile opens more, and from then on each large payload is cut
+// a single flow, so the first large transfer opens more, and from then on each tile of one is cut
 // into one stripe for each flow.
 //
 // Payloads are sent from the caller's memory and, by ReadInto, received into it. The sockets are
