@@ -16,7 +16,7 @@ RACE := -race -buildmode=default
 # go-nvml wraps functions that its own header marks as deprecated.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
-.PHONY: help demo test test-go test-large race-build test-python test-oldest test-upstream lint lint-go lint-python generate chaos bench bench-network gpu-test gpu-bench wheel library clean
+.PHONY: help demo test test-go test-large test-libfabric test-verbs race-build test-python test-oldest test-upstream lint lint-go lint-python generate chaos bench bench-network bench-libfabric gpu-test gpu-bench wheel library clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 16
@@ -37,6 +37,16 @@ test-go: $(VENV)/.tools
 
 test-large: ## 4,096 simulated ranks, and messages of 1 to 4 GiB
 	$(FULL_SIZE) -run 'At4096Ranks|FourGiB|Gigabyte'
+
+test-libfabric: ## all conformance and fault tests, with libfabric's tcp provider between hosts
+	GOMPI_TRANSPORT=shm+ofi FI_PROVIDER=tcp $(GO_TEST) -count 1 -p 1 -short -timeout 30m ./internal/link/ofi/... ./tests/conformance ./tests/faults
+
+test-verbs: ## the libfabric tests on real verbs, in a QEMU guest with Soft-RoCE
+	$(GO_TEST) -c -o build/verbs/ ./internal/link/ofi ./tests/conformance ./tests/faults
+	scripts/soft-roce.sh 'export GOMPI_TEST_PROVIDER=verbs FI_PROVIDER=verbs; cd build/verbs; failed=0; \
+	  ./ofi.test -test.v -test.run /real -test.skip "ManyPeers|Forked" || failed=1; \
+	  ./conformance.test -test.v -test.short -test.run LibfabricOnHostMemory//real || failed=1; \
+	  ./faults.test -test.v -test.run LibfabricKeepsThePromises/real || failed=1; exit $$failed'
 
 race-build:
 	go build $(RACE) ./...
@@ -81,6 +91,9 @@ bench: library $(VENV)/.tools ## compare with Gloo, Open MPI and MPICH
 
 bench-network: library $(VENV)/.tools ## compare with Gloo and Open MPI between network namespaces, as root
 	$(VENV)/bin/python benchmarks/network.py
+
+bench-libfabric: ## compare the libfabric link with a bare libfabric loop
+	$(PYTHON) benchmarks/libfabric.py
 
 gpu-test: library $(VENV)/.tools ## all tests that need a GPU
 	scripts/gpu-pack.sh

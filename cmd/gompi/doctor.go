@@ -16,11 +16,12 @@ func doctorCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Describe this host and try every path that data can take on it",
-		Long: `Print the CPU's features, the network interfaces, limits, the CUDA driver, and the GPUs
-with their links. Say which path a job would take with the present settings, and why.
+		Long: `Print the CPU's features, the network interfaces, limits, the CUDA driver, the GPUs
+with their links, and libfabric's providers. Say which path a job would take, and why.
 Then run a small all_reduce between two processes on each path that is available.
 
-The exit code is 1 if a setting is malformed or a trial fails. Having no GPU is no failure.`,
+The exit code is 1 if a setting is malformed or a trial fails. Having no GPU is no failure,
+and neither is having no libfabric, unless GOMPI_TRANSPORT asks for it.`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 0 {
 				return fault.Argumentf("doctor takes no arguments, but got %q", args[0])

@@ -33,8 +33,10 @@ func Examine(ctx context.Context, self string, show func(Section)) {
 	section, cfg, valid := settings()
 	show(section)
 	if valid {
+		section, providers := fabrics(cfg.Transport)
+		show(section)
 		show(paths(cfg, devices))
-		show(trials(ctx, self, len(devices) > 0))
+		show(trials(ctx, self, len(devices) > 0, providers))
 	}
 }
 
@@ -45,7 +47,7 @@ func settings() (s Section, cfg config.Config, valid bool) {
 		case strings.TrimSpace(value) == "":
 		case name == "GOMPI_SECRET":
 			s.add(name, "set, and not shown")
-		case strings.HasPrefix(name, "GOMPI_"), strings.HasPrefix(name, "MASTER_"), name == "CUDA_VISIBLE_DEVICES":
+		case strings.HasPrefix(name, "GOMPI_"), strings.HasPrefix(name, "MASTER_"), strings.HasPrefix(name, "FI_"), name == "CUDA_VISIBLE_DEVICES":
 			s.add(name, "%s", value)
 		}
 	}
@@ -66,14 +68,18 @@ func settings() (s Section, cfg config.Config, valid bool) {
 func paths(cfg config.Config, devices []cuda.Info) Section {
 	s := Section{Title: "Paths that a job would take"}
 	host, device := "shared memory, since it is the fastest link between ranks that can share it", "none, since there is no GPU"
+	network := "TCP"
+	if cfg.Transport.UsesLibfabric() {
+		network = "libfabric"
+	}
 	if cfg.HostID != "" {
-		host += "; TCP to ranks with another GOMPI_HOST_ID"
+		host += "; " + network + " to ranks with another GOMPI_HOST_ID"
 	}
 	if len(devices) > 0 {
 		device = devicePath(devices)
 	}
-	if cfg.Transport == config.TCP {
-		host = "TCP, since GOMPI_TRANSPORT is tcp"
+	if cfg.Transport.SeparatesRanks() {
+		host = fmt.Sprintf("%s, since GOMPI_TRANSPORT is %s", network, cfg.Transport)
 		if len(devices) > 0 {
 			device = "pinned host memory and " + host
 		}
@@ -85,6 +91,9 @@ func paths(cfg config.Config, devices []cuda.Info) Section {
 	if len(cfg.Interfaces) > 0 {
 		across = "TCP on " + strings.Join(cfg.Interfaces, " and ") + ", as GOMPI_INTERFACE says"
 	}
+	if cfg.Transport.UsesLibfabric() {
+		across = "libfabric's first provider above, set up over " + across
+	}
 	if cfg.Secret == "" {
 		across += "; outside PyTorch, set GOMPI_SECRET first"
 	}
@@ -95,17 +104,22 @@ func paths(cfg config.Config, devices []cuda.Info) Section {
 	return s
 }
 
-func trials(ctx context.Context, self string, haveGPU bool) Section {
+func trials(ctx context.Context, self string, haveGPU bool, providers []string) Section {
 	s := Section{Title: "Trials: all_reduce between two ranks"}
-	for _, path := range []struct{ name, memory, transport string }{
-		{"host, shared memory", "H", "shm"},
-		{"host, TCP", "H", "tcp"},
-		{"device, one host", "D", "shm"},
-		{"device, TCP", "D", "tcp"},
-	} {
+	type path struct {
+		name, memory string
+		env          []string
+	}
+	shm, tcp := []string{"GOMPI_TRANSPORT=shm"}, []string{"GOMPI_TRANSPORT=tcp"}
+	all := []path{{"host, shared memory", "H", shm}, {"host, TCP", "H", tcp}, {"device, one host", "D", shm}, {"device, TCP", "D", tcp}}
+	for _, provider := range providers {
+		ofi := []string{"GOMPI_TRANSPORT=ofi", "GOMPI_ENCRYPT=off", "FI_PROVIDER=" + provider}
+		all = append(all, path{"host, ofi " + provider, "H", ofi}, path{"device, ofi " + provider, "D", ofi})
+	}
+	for _, path := range all {
 		if path.memory == "D" && !haveGPU {
 			s.add(path.name, "skipped: no GPU")
-		} else if result, err := trial(ctx, self, path.memory, path.transport); err != nil {
+		} else if result, err := trial(ctx, self, path.memory, path.env); err != nil {
 			s.fail(path.name, err.Error())
 		} else {
 			s.add(path.name, "ok: %s", result)
@@ -115,11 +129,11 @@ func trials(ctx context.Context, self string, haveGPU bool) Section {
 }
 
 // trial runs a real job, in processes of its own so that a crash or a hang is a finding too.
-func trial(ctx context.Context, self, memory, transport string) (string, error) {
+func trial(ctx context.Context, self, memory string, env []string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, trialTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, self, "bench", "all_reduce", memory, "-n", "2", "-b", "8", "-e", "1M", "-f", "131072", "--json")
-	cmd.Env = append(os.Environ(), "GOMPI_TRANSPORT="+transport, "GOMPI_INTERFACE=", "GOMPI_TRACE=", "GOMPI_LOG=off")
+	cmd.Env = slices.Concat(os.Environ(), env, []string{"GOMPI_INTERFACE=", "GOMPI_TRACE=", "GOMPI_LOG=off"})
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
 	var stderr bytes.Buffer
