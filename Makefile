@@ -44,7 +44,7 @@ test-libfabric: ## all conformance and fault tests, with libfabric's tcp provide
 test-verbs: ## the libfabric tests on real verbs, in a QEMU guest with Soft-RoCE
 	$(GO_TEST) -c -o build/verbs/ ./internal/link/ofi ./tests/conformance ./tests/faults
 	scripts/soft-roce.sh 'export GOMPI_TEST_PROVIDER=verbs FI_PROVIDER=verbs; cd build/verbs; failed=0; \
-	  ./ofi.test -test.v -test.run /real -test.skip "ManyPeers|Forked" || failed=1; \
+	  ./ofi.test -test.v -test.run /real -test.skip "ManyPeers|Forked|Loopback" || failed=1; \
 	  ./conformance.test -test.v -test.short -test.run LibfabricOnHostMemory//real || failed=1; \
 	  ./faults.test -test.v -test.run LibfabricKeepsThePromises/real || failed=1; exit $$failed'
 

@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"net"
 	"sync"
 	"sync/atomic"
 
@@ -77,6 +76,9 @@ func (e *endpoint) poll() bool {
 		case c.Operation >= 0 && c.Result >= 0:
 			e.finishReceive(e.buffers[c.Operation], int(c.Result))
 		default: // Nothing says whose tile was lost.
+			if c.Operation >= 0 {
+				e.buffers[c.Operation].receiving = false
+			}
 			e.fail(e.failure("receive", libfabric.Error(-c.Result)))
 		}
 	}
@@ -124,12 +126,4 @@ func (e *endpoint) fail(err error) {
 	for _, l := range e.links {
 		l.fail(err)
 	}
-}
-
-func (e *endpoint) close() error {
-	e.mu.Lock()
-	e.fail(net.ErrClosed)
-	e.mu.Unlock()
-	e.goroutines.Wait()
-	return errors.Join(e.fabric.Close(), unix.Close(e.bell))
 }

@@ -101,6 +101,19 @@ func TestManyPeersShareBoundedMemory(t *testing.T) {
 	})
 }
 
+func TestAJobOnLoopbackListensNowhereElse(t *testing.T) {
+	if ofitest.RealName() != "tcp" {
+		t.Skip("only the tcp provider has a device on loopback")
+	}
+	inProcess(t, ofitest.Real.Environ(t), func(t *testing.T) {
+		for rank, set := range connect(t, 2) {
+			if device, _, _ := ofi.EndpointOf(set.Remote(1 - rank)); !device.IP.IsLoopback() {
+				t.Errorf("rank %d listens on %v", rank, device.IP)
+			}
+		}
+	})
+}
+
 func TestTilesAreDeliveredToALaneThatNobodyDrives(t *testing.T) {
 	onEachProvider(t, func(t *testing.T) {
 		sets := connect(t, 2)

@@ -51,6 +51,7 @@ type buffer struct {
 	operation int
 	class     int
 	memory    []byte
+	receiving bool // The provider has it for a receive.
 	// A buffer that is being sent has a destination, and a message at the start of its memory.
 	to     *Link
 	length int

@@ -54,6 +54,7 @@ func (e *endpoint) postReceives() bool {
 				}
 				return false
 			}
+			b.receiving = true
 		}
 	}
 	return true
@@ -61,6 +62,7 @@ func (e *endpoint) postReceives() bool {
 
 func (e *endpoint) finishReceive(b *buffer, length int) {
 	e.posted[b.class]--
+	b.receiving = false
 	message, free := envelopeOf(b.memory), &e.receivePools[b.class]
 	l := e.links[int(message.source)]
 	if l == nil || length != envelopeBytes+int(message.header.Size) || message.isTile != 0 && message.number < l.in.released {

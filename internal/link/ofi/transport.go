@@ -12,13 +12,11 @@ package ofi
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/gompi/gompi/internal/link"
 	"github.com/gompi/gompi/internal/link/ofi/libfabric"
@@ -32,9 +30,6 @@ var Network = link.Network{
 	Prices: plan.Prices{Hop: 20_000, Tile: 2_500, Byte: 0.8, Window: 16 << 20},
 	Open:   open,
 }
-
-// closePatience is how long Close tries to deliver what was sent in the group's last moments.
-const closePatience = 500 * time.Millisecond
 
 type transport struct {
 	link.Options
@@ -92,7 +87,10 @@ func (t *transport) Connect(ctx context.Context, peer, flow int, conn net.Conn) 
 // peer is known to reach, or else on the provider's first device.
 func (t *transport) endpointAt(local *net.TCPAddr) (*endpoint, error) {
 	ip := local.AddrPort().Addr().Unmap().WithZone("")
-	device := t.devices[max(slices.IndexFunc(t.devices, func(d *libfabric.Device) bool { return d.IP == ip }), 0)]
+	hasAddress := func(d *libfabric.Device) bool { // The loopback interface has many addresses, but lists one.
+		return d.IP == ip || d.IP.IsLoopback() && ip.IsLoopback() && d.IP.Is4() == ip.Is4()
+	}
+	device := t.devices[max(slices.IndexFunc(t.devices, hasAddress), 0)]
 	t.opening.Lock()
 	defer t.opening.Unlock()
 	for _, e := range t.endpoints() {
@@ -135,17 +133,4 @@ func (t *transport) Watch(w *link.Watch) {
 	for _, e := range t.endpoints() {
 		e.watch(w)
 	}
-}
-
-// Close implements link.Transport.
-func (t *transport) Close() (err error) {
-	for began := time.Now(); !t.Delivered() && time.Since(began) < closePatience; {
-		if !t.Poll() {
-			time.Sleep(shortestPause)
-		}
-	}
-	for _, e := range *t.opened.Swap(new([]*endpoint)) {
-		err = errors.Join(err, e.close())
-	}
-	return err
 }

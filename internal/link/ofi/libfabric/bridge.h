@@ -41,6 +41,7 @@ int ofi_open(struct ofi_endpoint *, struct ofi_info *, int peers, int operations
 int ofi_insert(struct ofi_endpoint *, const void *name, uint64_t *address);
 int ofi_send(struct ofi_endpoint *, int operation, void *data, size_t bytes, uint64_t to, uint64_t tag);
 int ofi_receive(struct ofi_endpoint *, int operation, void *into, size_t bytes, uint64_t tag);
+void ofi_cancel(struct ofi_endpoint *, int operation);
 int ofi_poll(struct ofi_endpoint *);
 int ofi_trywait(struct ofi_endpoint *);
 int ofi_close(struct ofi_endpoint *);

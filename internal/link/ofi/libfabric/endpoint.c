@@ -73,6 +73,8 @@ int ofi_receive(struct ofi_endpoint *e, int operation, void *into, size_t bytes,
   return e->ep->tagged->recv(e->ep, into, bytes, e->mr->mem_desc, OFI_ADDR_UNSPEC, tag, 0, &e->contexts[operation]);
 }
 
+void ofi_cancel(struct ofi_endpoint *e, int operation) { e->ep->ops->cancel(&e->ep->fid, &e->contexts[operation]); }
+
 static struct ofi_completion completion(struct ofi_endpoint *e, void *context, int result) {
   uintptr_t index = ((uintptr_t)context - (uintptr_t)e->contexts) / sizeof *e->contexts;
   return (struct ofi_completion){index < (uintptr_t)e->operations ? (int)index : -1, result};
@@ -105,8 +107,6 @@ int ofi_trywait(struct ofi_endpoint *e) {
 int ofi_close(struct ofi_endpoint *e) {
   int closed = CLOSE(e->ep);
   if (closed == -EBUSY) {
-    for (int i = 0; i < e->operations; i++) e->ep->ops->cancel(&e->ep->fid, &e->contexts[i]);
-    while (ofi_poll(e) > 0 && e->completions[0].operation >= 0) {}
     STEP("fi_close", CLOSE(e->mr));
     e->mr = NULL;
     closed = CLOSE(e->ep);

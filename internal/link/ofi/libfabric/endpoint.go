@@ -77,6 +77,9 @@ func (e *Endpoint) Receive(operation int, into []byte, tag uint64) error {
 	return check(C.ofi_receive(e.c, C.int(operation), unsafe.Pointer(&into[0]), C.size_t(len(into)), C.uint64_t(tag)))
 }
 
+// Cancel makes a receive complete with an error, unless a message has already matched it.
+func (e *Endpoint) Cancel(operation int) { C.ofi_cancel(e.c, C.int(operation)) }
+
 // Poll lets the provider work, and gives completions that are valid until the next call.
 func (e *Endpoint) Poll() []Completion {
 	return unsafe.Slice((*Completion)(unsafe.Pointer(&e.c.completions)), C.ofi_poll(e.c))

@@ -19,6 +19,7 @@ func (*Device) Open(_, _, _ int) (*Endpoint, error)       { return nil, errNoCgo
 func (*Endpoint) Insert([]byte) (Address, error)          { return 0, errNoCgo }
 func (*Endpoint) Send(int, []byte, Address, uint64) error { return errNoCgo }
 func (*Endpoint) Receive(int, []byte, uint64) error       { return errNoCgo }
+func (*Endpoint) Cancel(int)                              {}
 func (*Endpoint) Poll() []Completion                      { return nil }
 func (*Endpoint) PrepareSleep() (fd int, safe bool)       { return -1, false }
 func (*Endpoint) Close() error                            { return errNoCgo }
