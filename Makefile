@@ -46,7 +46,7 @@ test-verbs: ## the libfabric tests on real verbs, in a QEMU guest with Soft-RoCE
 	scripts/soft-roce.sh 'export GOMPI_TEST_PROVIDER=verbs FI_PROVIDER=verbs; cd build/verbs; failed=0; \
 	  ./ofi.test -test.v -test.run /real -test.skip "ManyPeers|Forked|Loopback" || failed=1; \
 	  ./conformance.test -test.v -test.short -test.run LibfabricOnHostMemory//real || failed=1; \
-	  ./faults.test -test.v -test.run LibfabricKeepsThePromises/real || failed=1; exit $$failed'
+	  ./faults.test -test.v -test.parallel 1 -test.run LibfabricKeepsThePromises/real || failed=1; exit $$failed'
 
 race-build:
 	go build $(RACE) ./...

@@ -3,6 +3,7 @@ package ofitest
 
 import (
 	"cmp"
+	"flag"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -79,7 +80,8 @@ func sourceDir(t *testing.T) string {
 // Rerun runs the tests of this binary that match a pattern, with libfabric between their hosts.
 func (p Provider) Rerun(t *testing.T, pattern string) {
 	t.Helper()
-	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run", pattern, "-test.v", "-test.short")
+	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run", pattern, "-test.v", "-test.short",
+		"-test.parallel", flag.Lookup("test.parallel").Value.String())
 	cmd.Env = append(append(os.Environ(), "GOMPI_TRANSPORT=shm+ofi"), p.Environ(t)...)
 	output, err := cmd.CombinedOutput()
 	if err != nil || !strings.Contains(string(output), "    --- PASS: ") {
