@@ -14,12 +14,12 @@ import (
 // must outlast a peer's waking, or the two would sleep by turns at every tile.
 const (
 	moveSpin = time.Millisecond
-	wakeSpin = 200 * time.Microsecond // of a progress thread that was woken and has found nothing yet
+	wakeSpin = 200 * time.Microsecond // This applies to a progress thread that was woken and has found nothing yet.
 )
 
 // pace is how a thread polls.
 type pace struct {
-	spins int // before it starts to yield its core
+	spins int // A thread polls this often before it starts to yield its core.
 	// longYield is more than the other ranks on a core take for their tiles.
 	longYield time.Duration
 	// goroutines yields to other goroutines too, which costs a thread that came from C dearly, but
@@ -38,7 +38,7 @@ func choosePace(node *mesh.Node, cores int) pace {
 	}
 	// A rank that is bound to one core cannot tell how many the others have, so it assumes their own.
 	if neighbours > cores && cores > 1 {
-		p.spins = 8 // the rank that is awaited may need this very core
+		p.spins = 8 // The rank that is awaited may need this very core.
 		p.longYield += time.Duration((neighbours-1)/cores) * 200 * time.Microsecond
 	}
 	return p
@@ -63,7 +63,7 @@ func (w *waiter) pause() bool {
 		runtime.Gosched()
 	}
 	before := clock()
-	if competition.present(before) {
+	if coreContention.present(before) {
 		return false
 	}
 	if w.polls == w.spins+1 {
@@ -71,7 +71,7 @@ func (w *waiter) pause() bool {
 	}
 	_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 	after := clock()
-	competition.noteYield(after-before > w.longYield, after)
+	coreContention.noteYield(after-before > w.longYield, after)
 	return after-w.since < w.limit
 }
 
@@ -79,33 +79,33 @@ var epoch = time.Now()
 
 func clock() time.Duration { return time.Since(epoch) }
 
-// crowd notices that other work competes for the cores. A yield to a thread that computes gives
+// contention notices that other work competes for the cores. A yield to a thread that computes gives
 // away a whole time slice, while a sleeper gets its core back when it is woken.
-type crowd struct {
-	score atomic.Int32 // threads may lose each other's updates, which only delays the verdict
-	until atomic.Int64 // on the clock
+type contention struct {
+	score atomic.Int32 // Threads may lose each other's updates, which only delays the backoff.
+	until atomic.Int64 // Threads do not yield before this time on the clock.
 }
 
 const (
-	// A long yield adds longYieldScore and any other takes one off, so one rank's pause is no crowd.
-	longYieldScore, crowdedScore = 4, 12
-	// From crowdedScore on, threads sleep instead of yielding before they risk another slice: at first
-	// for shortestSpell, and twice as long for each further long yield, up to mostScore.
-	shortestSpell = 2 * time.Millisecond
-	mostScore     = crowdedScore + 6*longYieldScore
+	// A long yield adds longYieldScore and any other takes one off, so one rank's pause is no contention.
+	longYieldScore, contendedScore = 4, 12
+	// From contendedScore on, threads sleep instead of yielding before they risk another slice: at first
+	// for shortestBackoff, and twice as long for each further long yield, up to mostScore.
+	shortestBackoff = 2 * time.Millisecond
+	mostScore       = contendedScore + 6*longYieldScore
 )
 
-// competition is one for the process, as its cores are.
-var competition crowd
+// coreContention is one for the process, as its cores are.
+var coreContention contention
 
-func (c *crowd) present(now time.Duration) bool { return int64(now) < c.until.Load() }
+func (c *contention) present(now time.Duration) bool { return int64(now) < c.until.Load() }
 
-func (c *crowd) noteYield(long bool, now time.Duration) {
+func (c *contention) noteYield(long bool, now time.Duration) {
 	score := c.score.Load()
 	if long {
 		score = min(score+longYieldScore, mostScore)
-		if c.score.Store(score); score >= crowdedScore {
-			c.until.Store(int64(now + shortestSpell<<((score-crowdedScore)/longYieldScore)))
+		if c.score.Store(score); score >= contendedScore {
+			c.until.Store(int64(now + shortestBackoff<<((score-contendedScore)/longYieldScore)))
 		}
 	} else if score > 0 {
 		c.score.Store(score - 1)

@@ -5,7 +5,7 @@ import (
 	"time"
 )
 
-func TestOnlyFrequentLongYieldsMakeACrowd(t *testing.T) {
+func TestOnlyFrequentLongYieldsMakeContention(t *testing.T) {
 	for yields, want := range map[string]bool{
 		"LL":                       false,
 		"LLL":                      true,
@@ -13,22 +13,22 @@ func TestOnlyFrequentLongYieldsMakeACrowd(t *testing.T) {
 		"L....L....L....L....L":    false,
 		"LL..........LL..........": false,
 	} {
-		var c crowd
+		var c contention
 		for _, yield := range yields {
 			c.noteYield(yield == 'L', time.Second)
 		}
 		if got := c.present(time.Second); got != want {
-			t.Errorf("after %s a crowd is present: %v", yields, got)
+			t.Errorf("after %s contention is present: %v", yields, got)
 		}
 	}
 }
 
-func TestSpellsWithoutYieldingLengthenUpToALimit(t *testing.T) {
-	var c crowd
+func TestBackoffsLengthenUpToALimit(t *testing.T) {
+	var c contention
 	for _, milliseconds := range []time.Duration{0, 0, 2, 4, 8, 16, 32, 64, 128, 128} {
 		c.noteYield(true, 0)
 		if got := time.Duration(c.until.Load()); got != milliseconds*time.Millisecond {
-			t.Fatalf("the spell is %v, want %d ms", got, milliseconds)
+			t.Fatalf("the backoff is %v, want %d ms", got, milliseconds)
 		}
 	}
 }

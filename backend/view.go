@@ -28,7 +28,7 @@ const (
 type View struct {
 	c      *communicator
 	vci    *vci
-	stream uintptr // of a reserved VCI
+	stream uintptr // A reserved VCI runs all its calls on this CUDA stream.
 	freed  atomic.Bool
 }
 

@@ -41,7 +41,7 @@ const (
 	Min       = Op(dtype.Min)
 	Max       = Op(dtype.Max)
 	Avg       = Op(dtype.Avg)
-	PremulSum = Op(dtype.PremulSum) // multiplies each contribution by Call.Scale first
+	PremulSum = Op(dtype.PremulSum) // It multiplies each contribution by Call.Scale first.
 	BitAnd    = Op(dtype.BitAnd)
 	BitOr     = Op(dtype.BitOr)
 	BitXor    = Op(dtype.BitXor)
@@ -55,7 +55,18 @@ const AnyRank = call.AnyRank
 // Stream is a CUstream or cudaStream_t. Zero is the legacy default stream.
 type Stream = uintptr
 
-// Work is a call in flight.
+// Work is a call in flight. Its methods are safe for concurrent use:
+//
+//	Wait(ctx) error      blocks until the call has finished; if ctx ends first, it cancels the call
+//	WaitFor(d) bool      blocks for at most about d, and reports whether the call has finished
+//	Poll() bool          reports whether the call has finished
+//	Done() <-chan        is closed when the call has finished
+//	Err() error          is the error of a finished call
+//	Order(stream) error  makes a CUDA stream wait for the call, without blocking the host
+//	Source() int         is the rank that sent the message of a finished receive
+//	Count() int          is the number of elements that a finished receive got
+//
+// [work.Work] describes each in full.
 type Work = work.Work
 
 // Call is any operation in its general form. With n ranks:

@@ -25,7 +25,7 @@ type Owner interface {
 // Result is how a call ended.
 type Result struct {
 	Err           error
-	Source, Count int // of a receive
+	Source, Count int // These describe the message of a receive.
 }
 
 // Work is a call in flight. Its methods are safe for concurrent use.
@@ -33,9 +33,9 @@ type Work struct {
 	owner    Owner
 	finished atomic.Bool
 	waiters  atomic.Int32
-	waited   atomic.Bool // a wait has ended since Awaited last looked
+	waited   atomic.Bool // A wait has ended since Awaited last looked.
 	mu       sync.Mutex
-	done     chan struct{} // made on demand: most waits end without sleeping
+	done     chan struct{} // It is made on demand, since most waits end without sleeping.
 	result   Result
 }
 

@@ -9,6 +9,6 @@ import (
 // not: its seed is the same in all processes that were forked from one before they loaded gompi.
 var Process = func() uint64 {
 	var random [8]byte
-	_, _ = rand.Read(random[:]) // which never fails
+	_, _ = rand.Read(random[:]) // It never fails.
 	return binary.LittleEndian.Uint64(random[:])
 }()

@@ -15,7 +15,7 @@ import (
 // The zero value is no buffer.
 type Buffer struct {
 	first  piece
-	joined *[]piece // all pieces, when there are several
+	joined *[]piece // It lists all pieces if there are several.
 	bytes  int
 	typ    dtype.Type
 	device bool
@@ -24,7 +24,7 @@ type Buffer struct {
 type piece struct {
 	host       unsafe.Pointer
 	device     uintptr
-	start, end int // within the buffer
+	start, end int // These are offsets within the joined buffer.
 }
 
 // Host is count elements of host memory.

@@ -10,7 +10,7 @@ type Cuts struct {
 	Blocks  int
 	stride  int
 	total   int
-	offsets []int // when uneven
+	offsets []int // It is empty if the blocks are even.
 }
 
 // EvenCuts is blocks of stride bytes each.

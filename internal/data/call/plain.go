@@ -25,10 +25,10 @@ type Shape struct {
 	Kind              plan.Kind
 	Op                dtype.Op
 	Type              dtype.Type
-	Rank              int // the root or the peer
+	Rank              int // This is the root, or the peer of a transfer.
 	InBytes, OutBytes int
-	Scale             uint64 // its bits
-	shift             int    // from In to Out, where they overlap
+	Scale             uint64 // It holds the bits of the float64.
+	shift             int    // If In and Out overlap, this is the distance from In to Out.
 }
 
 // Equal compares field by field, which is faster than == on a Shape that was just written.

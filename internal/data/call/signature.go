@@ -25,8 +25,8 @@ type Signature struct {
 
 	hash   uint64
 	ranks  int
-	digest uint64 // of uneven counts
-	counts [4]int // the first of them, for messages
+	digest uint64 // It covers all the counts of an uneven call.
+	counts [4]int // The first few counts are kept for messages.
 }
 
 func (s *Signature) noteCounts(counts []int) {
@@ -64,7 +64,7 @@ func (s *Signature) TypeDigest() uint32 {
 }
 
 func (s *Signature) elements() string {
-	const longest = 200 // characters: a record's name lists all its fields
+	const longest = 200 // The name of a record type lists all its fields, and can be very long.
 	if s.TypeName == "" {
 		return s.Type.String()
 	} else if len(s.TypeName) > longest {

@@ -25,7 +25,7 @@ const (
 	Float64
 	Complex64
 	Complex128
-	Float8E4M3 // the "fn" variant: no infinities
+	Float8E4M3 // This is the "fn" variant, which has no infinities.
 	Float8E5M2
 	typeCount
 )

@@ -4,13 +4,13 @@ import "math"
 
 // minifloat describes a floating-point format that is narrower than float32.
 type minifloat struct {
-	width       uint32 // in bits
-	mantissa    uint32 // stored bits
+	width       uint32 // An element has this many bits.
+	mantissa    uint32 // This many of them store the mantissa.
 	bias        uint32
-	maxFinite   uint32 // the encoding of the largest finite value
-	hasInfinity bool   // whether the encoding after maxFinite is infinity or already NaN
+	maxFinite   uint32 // This encodes the largest finite value.
+	hasInfinity bool   // Without it, the encoding after maxFinite is already NaN.
 
-	values *[256]float32 // by encoding, for the 8-bit formats
+	values *[256]float32 // An 8-bit format has the value of each encoding here.
 }
 
 var (
@@ -83,7 +83,7 @@ func narrow[Bits uint8 | uint16](f *minifloat, dst []Bits, src []float32) {
 		sign, wide := math.Float32bits(x)&sign32, math.Float32bits(x)&^sign32
 		magnitude := (wide - rebias + belowHalf + wide>>extra&1) >> extra
 		denormal := math.Float32bits(math.Float32frombits(wide)+math.Float32frombits(anchor)) - anchor
-		if wide < rebias+1<<mantissa32 { // a conditional move: in fp8 data a branch would be unpredictable
+		if wide < rebias+1<<mantissa32 { // This is a conditional move, since in fp8 data a branch would be unpredictable.
 			magnitude = denormal
 		}
 		switch {

@@ -30,7 +30,7 @@ type Spec struct {
 	Op      dtype.Op
 	Scale   float64 // PREMUL_SUM's factor
 	Divisor int     // AVG divides by it if it is above 1
-	Partial []bool  // by source: a partial result, which PREMUL_SUM does not scale again; nil means none
+	Partial []bool  // It marks the sources that are partial results, which PREMUL_SUM does not scale again.
 }
 
 func (s *Spec) scales(source int) bool {

@@ -7,8 +7,8 @@ import (
 )
 
 const (
-	widePass  = 4 * cacheLine // the bytes in one pass of an AVX-512 kernel
-	wovenPass = 4 * 4096      // and in one of a woven loop, which goes through four pages side by side
+	widePass  = 4 * cacheLine // One pass of an AVX-512 kernel takes this many bytes.
+	wovenPass = 4 * 4096      // One pass of a woven loop goes through four pages side by side.
 	// leastWoven is where weaving begins to pay. Anything shorter is likely to be in the cache.
 	leastWoven = 64 << 10
 	// leastAligned is the sum from which it pays to store whole cache lines.
@@ -18,7 +18,7 @@ const (
 
 	// MXCSR holds a thread's floating-point mode above six sticky exception flags.
 	mxcsrFlags   = 0x3f
-	mxcsrDefault = 0x1f80 // round to nearest even, keep denormals, trap nothing
+	mxcsrDefault = 0x1f80 // This rounds to nearest even, keeps denormals and traps nothing.
 )
 
 // woven is how much of a length goes through a woven loop.
@@ -34,10 +34,10 @@ type kernelArgs struct {
 	dsts, srcs [][]byte
 	partial    []bool
 	start, end int
-	woven      int     // bytes, for a pair kernel
-	factor64   float64 // the scale, the divisor or its reciprocal
+	woven      int     // A pair kernel takes this many bytes through its woven loop.
+	factor64   float64 // This is the scale, the divisor or its reciprocal.
 	factor32   float32
-	mayHaveNaN bool // set by a pair kernel, which does not make NaN canonical
+	mayHaveNaN bool // A pair kernel sets this, since it does not make NaN canonical.
 }
 
 func (l Level) fold(spec *Spec, dsts, srcs [][]byte) {

@@ -24,12 +24,12 @@ type Express struct {
 }
 
 type expressStep struct {
-	sources [expressRanks]*shm.Link // nil for the input
+	sources [expressRanks]*shm.Link // An entry is nil for the caller's input.
 	count   int
 	readers []*shm.Link
 	spent   *shm.Link
 	size    int
-	in, out int // offsets; out is -1 if the step does not write there
+	in, out int // These are offsets. out is -1 if the step does not write the output.
 	folds   bool
 }
 

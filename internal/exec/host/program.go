@@ -80,7 +80,7 @@ func (p *planner) program(s *call.Signature) *Program {
 	}
 	recent.shape = shape
 	if shape.Bytes > p.maxTile {
-		shape.Bytes = max(shape.Bytes, algo.MinOneRoundTile+1) // slots this small rule out OneRound plans
+		shape.Bytes = max(shape.Bytes, algo.MinOneRoundTile+1) // Slots this small rule out OneRound plans.
 	}
 	key := programKey{algo.Choose(p.topology, shape), s.Kind, s.Root, shape.Widening}
 	if recent.program = p.programs[key]; recent.program == nil {

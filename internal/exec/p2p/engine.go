@@ -68,7 +68,7 @@ type Transfer struct {
 	Done   atomic.Bool
 	// An Awaited transfer can time out. Any other can only while someone waits for its Work.
 	Awaited bool
-	Began   time.Time // only when tracing
+	Began   time.Time // It is set only when tracing.
 	Device  device.Transfer
 
 	onDevice bool
@@ -87,7 +87,7 @@ type Transfer struct {
 	quietAt    int
 	lookedAt   time.Time
 	wasAwaited bool
-	waited     time.Duration // since it last moved
+	waited     time.Duration // It has been awaited for this long since it last moved.
 }
 
 // Engine is the lane's state. Only the thread that drives the lane may use it.
@@ -102,7 +102,7 @@ type Engine struct {
 	credit   int
 	finished func(*Transfer)
 
-	peers    []*peer // by rank, made on first need
+	peers    []*peer // It is indexed by rank, and an entry is made on first need.
 	known    []*peer
 	arrivals uint32
 
@@ -179,7 +179,7 @@ func (e *Engine) Post(t *Transfer) {
 // which nothing is expected. After an error it does nothing more.
 func (e *Engine) Advance(drain bool) (moved bool, err error) {
 	e.moved = e.links.Poll()
-	e.meetArrivals()
+	e.addConnected()
 	for _, p := range e.known {
 		if e.err == nil && (p.local || drain || e.expects(p)) {
 			e.read(p)
@@ -199,8 +199,8 @@ func (e *Engine) Advance(drain bool) (moved bool, err error) {
 	return e.moved, e.err
 }
 
-// meetArrivals makes peers of the ranks that have connected.
-func (e *Engine) meetArrivals() {
+// addConnected makes peers of the ranks that have connected.
+func (e *Engine) addConnected() {
 	if arrivals := e.links.Arrivals(); arrivals != e.arrivals {
 		e.arrivals = arrivals
 		for rank := range e.peers {
@@ -278,7 +278,7 @@ func (e *Engine) Fail(err error) {
 
 // FinishLatePeers sends the finish frame to ranks that connected in the last moments of a close.
 func (e *Engine) FinishLatePeers() {
-	e.meetArrivals()
+	e.addConnected()
 	for _, p := range e.known {
 		if p.finishing && p.link != nil && !p.sending() {
 			e.transmit(p, link.Header{Kind: frameFinish}, nil, copying{})

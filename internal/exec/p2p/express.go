@@ -42,7 +42,7 @@ func (e *Engine) Express(c *call.Plain, vci, spins int) (bytes int, done bool) {
 	bytes = int(h.Size)
 	with.ReadInto(unsafe.Slice((*byte)(c.Out), bytes))
 	with.Release()
-	if e.repay(p, bytes); p.notes.Len() > 0 {
+	if e.returnCredit(p, bytes); p.replies.Len() > 0 {
 		e.write(p)
 	}
 	return bytes, true

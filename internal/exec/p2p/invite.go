@@ -21,7 +21,7 @@ func (e *Engine) invite(t *Transfer) {
 	}
 	if p := e.peers[t.Peer]; !p.local && p.link != nil && p.gone == nil {
 		p.largestInvitation = max(p.largestInvitation, t.Out.Bytes())
-		p.notes.Push(link.Header{Kind: frameInvite, ID: p.lastStart, Key: matchKey(0, t.VCI, t.Tag), Total: uint64(t.Out.Bytes())})
+		p.replies.Push(link.Header{Kind: frameInvite, ID: p.lastStart, Key: matchKey(0, t.VCI, t.Tag), Total: uint64(t.Out.Bytes())})
 		e.write(p)
 	}
 }

@@ -20,7 +20,7 @@ type message struct {
 	typ              dtype.Type
 	total, arrived   int
 	eager, invited   bool
-	buffered         bool // in data: it is eager, and no receive could take it as it came
+	buffered         bool // The payload is kept in data, since no receive could take it as it came.
 	data             []byte
 	receive          *Transfer
 
@@ -75,7 +75,7 @@ func (e *Engine) start(p *peer, h *link.Header) bool {
 		longest = p.largestInvitation
 	}
 	if int64(h.Total) < 0 || eager && int(h.Total) > longest || uint64(h.Size) > h.Total || !dtype.Type(h.Type).Valid() {
-		return e.garbled(p, h)
+		return e.protocolError(p, h)
 	}
 	payload, ok := p.link.Body()
 	if !ok {
@@ -96,7 +96,7 @@ func (e *Engine) start(p *peer, h *link.Header) bool {
 	m.buffered = eager && (t == nil || t.onDevice || m.arrived > 0 || m.total == 0)
 	if t != nil && eager && !t.onDevice && m.arrived == m.total {
 		kept := m.data
-		m.data = payload // delivered before the link moves on, so it needs no copy
+		m.data = payload // It is delivered before the link moves on, so it needs no copy.
 		e.match(t, m)
 		m.data = kept
 		return e.err == nil
@@ -112,7 +112,7 @@ func (e *Engine) start(p *peer, h *link.Header) bool {
 		e.refuse(m)
 	default:
 		if cap(m.data) > 2*len(m.data)+messageCost {
-			m.data = append([]byte(nil), m.data...) // credit does not cover a recycled buffer's spare room
+			m.data = append([]byte(nil), m.data...) // Credit does not cover a recycled buffer's spare room.
 		}
 		e.early.add(m)
 	}
@@ -136,7 +136,7 @@ func (e *Engine) match(t *Transfer, m *message) {
 
 func (e *Engine) refuse(m *message) {
 	if !m.eager {
-		e.peers[m.source].notes.Push(link.Header{Kind: frameRefuse, ID: m.id})
+		e.peers[m.source].replies.Push(link.Header{Kind: frameRefuse, ID: m.id})
 	}
 }
 
@@ -145,16 +145,16 @@ func (e *Engine) discard(m *message) {
 	if m.invited {
 		m.data = nil // It may be too large to keep for the next message.
 	} else if m.eager {
-		e.repay(e.peers[m.source], m.total)
+		e.returnCredit(e.peers[m.source], m.total)
 	}
 	if m.receive = nil; len(e.spareMessages) < spareMessages {
 		e.spareMessages = append(e.spareMessages, m)
 	}
 }
 
-func (e *Engine) repay(p *peer, bytes int) {
+func (e *Engine) returnCredit(p *peer, bytes int) {
 	if p.owed += bytes + messageCost; p.owed >= e.credit/2 {
-		p.notes.Push(link.Header{Kind: frameCredit, Total: uint64(p.owed)})
+		p.replies.Push(link.Header{Kind: frameCredit, Total: uint64(p.owed)})
 		p.owed = 0
 	}
 }

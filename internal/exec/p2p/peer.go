@@ -12,7 +12,7 @@ import (
 type peer struct {
 	rank  int
 	local bool
-	link  link.Link // nil until connected
+	link  link.Link // It is nil until connected.
 
 	// A send moves through these in order; an eager one skips waiting, and only one from a device
 	// is in loads.
@@ -21,27 +21,27 @@ type peer struct {
 	streaming   fifo.Queue[*Transfer]
 	loads       fifo.Queue[copying]
 	partial     *frame // The link has taken only a part of this frame, or it is nil.
-	notes       fifo.Queue[link.Header]
+	replies     fifo.Queue[link.Header]
 	frame       frame // The latest, kept here so that handing it to the link allocates nothing.
 	lastID      uint32
 	credit      int
 	invitation  invitation // The latest that it has sent.
-	lent        int        // shared chunks that it has yet to give back
-	blocked     bool       // the link had no room
-	finishing   bool       // a finish frame is due
+	lent        int        // The peer has yet to give back this many shared chunks.
+	blocked     bool       // The link had no room.
+	finishing   bool       // A finish frame is due.
 
-	incoming          map[uint32]*message // whose data has yet to come
-	receives          int                 // posted for this rank alone
-	cleared           int                 // matched, with data yet to come
+	incoming          map[uint32]*message // The data of these messages has yet to come.
+	receives          int                 // This many receives are posted for this peer alone.
+	cleared           int                 // This many messages are matched, with data yet to come.
 	lastStart         uint32              // The ID of the latest message that it has started.
 	largestInvitation int                 // No invited message may be longer.
-	owed              int                 // credit
-	chunk             uint8               // that the frame at the link's head is being read into
+	owed              int                 // This much credit is due to the peer.
+	chunk             uint8               // The frame at the link's head is being read into this chunk.
 	hasChunk          bool
 
-	silent   bool  // it will start no more messages
-	departed bool  // it has closed the group
-	gone     error // and all that it sent has been read
+	noMoreStarts bool  // It will start no more messages.
+	departed     bool  // It has closed the group.
+	gone         error // It is set once the peer has left and all that it sent has been read.
 }
 
 // frame is a tile on its way to a link. sent is what it does for a transfer, if anything.
@@ -55,7 +55,7 @@ type frame struct {
 type copying struct {
 	transfer *Transfer
 	bytes    int
-	pool     *device.Pool // nil if no chunk of this rank's is held
+	pool     *device.Pool // It is nil if no chunk of this rank's is held.
 	chunk    uint8
 	mark     device.Mark
 }
@@ -63,7 +63,7 @@ type copying struct {
 func (e *Engine) peer(rank int) *peer {
 	p := e.peers[rank]
 	if p == nil {
-		p = e.undialled(rank)
+		p = e.peerWithoutLink(rank)
 		p.finishing = e.closing
 	}
 	if p.link == nil {
@@ -72,8 +72,8 @@ func (e *Engine) peer(rank int) *peer {
 	return p
 }
 
-// undialled is peer without starting a connection.
-func (e *Engine) undialled(rank int) *peer {
+// peerWithoutLink is peer without starting a connection.
+func (e *Engine) peerWithoutLink(rank int) *peer {
 	if e.peers[rank] == nil {
 		p := &peer{rank: rank, local: e.links.Local(rank) != nil, credit: e.credit}
 		p.waiting, p.incoming = map[uint32]*Transfer{}, map[uint32]*message{}
@@ -87,19 +87,19 @@ func (p *peer) sending() bool {
 }
 
 func (p *peer) hasOutput() bool {
-	return p.gone == nil && (p.sending() || p.partial != nil || p.notes.Len() > 0 || p.finishing)
+	return p.gone == nil && (p.sending() || p.partial != nil || p.replies.Len() > 0 || p.finishing)
 }
 
 // needed reports whether a transfer under way would fail without this rank.
 func (p *peer) needed() bool { return p.sending() || len(p.waiting)+p.cleared > 0 }
 
 // Depart notes that a rank has closed the group. What it sent before can still be received.
-func (e *Engine) Depart(rank int) { e.undialled(rank).departed = true }
+func (e *Engine) Depart(rank int) { e.peerWithoutLink(rank).departed = true }
 
 // Absent notes that a rank had left before there was a connection, and so has sent nothing.
 func (e *Engine) Absent(rank int, refusal error) {
-	if p := e.undialled(rank); p.gone == nil && e.links.Existing(rank) == nil {
-		p.silent, p.gone = true, refusal
+	if p := e.peerWithoutLink(rank); p.gone == nil && e.links.Existing(rank) == nil {
+		p.noMoreStarts, p.gone = true, refusal
 	}
 }
 
@@ -112,46 +112,46 @@ func (e *Engine) ConnectAll() {
 	}
 }
 
-// dry is called when a peer's link has nothing to read. It ends what can no longer finish.
-func (e *Engine) dry(p *peer) {
+// linkEmpty is called when a peer's link has nothing to read. It ends what can no longer finish.
+func (e *Engine) linkEmpty(p *peer) {
 	if p.gone == nil {
-		if p.gone = e.links.Err(p.rank); p.departed || p.gone != nil && p.silent {
-			p.silent = true
+		if p.gone = e.links.Err(p.rank); p.departed || p.gone != nil && p.noMoreStarts {
+			p.noMoreStarts = true
 			p.gone = fault.New(fault.ErrPeerLost, "rank %d closed the group before rank %d's messages to or from it had gone through", p.rank, e.links.Rank)
 		}
 	}
 	if p.gone != nil {
 		p.lent = 0
-		if p.needed() || !p.silent && p.receives > 0 {
+		if p.needed() || !p.noMoreStarts && p.receives > 0 {
 			e.fail(p.gone)
 		}
 	}
-	if p.silent && (p.receives > 0 || e.posted.anyRank > 0 && e.allSilent()) {
-		e.dropReceives(e.hopeless)
+	if p.noMoreStarts && (p.receives > 0 || e.posted.anyRank > 0 && e.noneWillStart()) {
+		e.dropReceives(e.noSenderError)
 	}
 }
 
-// allSilent reports whether no other rank will start another message.
-func (e *Engine) allSilent() bool {
+// noneWillStart reports whether no other rank will start another message.
+func (e *Engine) noneWillStart() bool {
 	for rank, p := range e.peers {
-		if rank != e.links.Rank && (p == nil || !p.silent) {
+		if rank != e.links.Rank && (p == nil || !p.noMoreStarts) {
 			return false
 		}
 	}
 	return true
 }
 
-// hopeless gives the error for a receive whose senders have all closed the group.
-func (e *Engine) hopeless(t *Transfer) error {
+// noSenderError gives the error for a receive whose senders have all closed the group.
+func (e *Engine) noSenderError(t *Transfer) error {
 	if t.Peer != call.AnyRank {
-		if p := e.peers[t.Peer]; !p.silent {
+		if p := e.peers[t.Peer]; !p.noMoreStarts {
 			return nil
 		} else if p.link == nil && !p.departed {
 			return fault.New(fault.ErrPeerLost, "no message can come for rank %d's %s: %s", e.links.Rank, t, fault.Text(p.gone))
 		}
 		return fault.New(fault.ErrPeerLost, "rank %d closed the group with no message for rank %d's %s", t.Peer, e.links.Rank, t)
 	}
-	if !e.allSilent() {
+	if !e.noneWillStart() {
 		return nil
 	}
 	return fault.New(fault.ErrPeerLost, "all other ranks closed the group with no message for rank %d's %s", e.links.Rank, t)

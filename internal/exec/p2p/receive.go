@@ -17,19 +17,19 @@ func (e *Engine) read(p *peer) {
 			h = p.link.Head()
 		}
 		if h == nil {
-			e.dry(p)
+			e.linkEmpty(p)
 			return
 		}
 		pending := e.Pending
 		if !e.handle(p, h) {
 			if p.link.Err() != nil && !p.local {
-				e.dry(p)
+				e.linkEmpty(p)
 			}
 			return
 		}
 		p.link.Release()
 		if e.moved = true; pending > 0 && e.Pending == 0 {
-			return // what follows is better read straight into the next receive
+			return // What follows is better read straight into the next receive.
 		}
 	}
 }
@@ -42,7 +42,7 @@ func (e *Engine) handle(p *peer, h *link.Header) bool {
 	case (h.Kind == frameData || h.Kind == frameShared && h.Size == 0) && p.incoming[h.ID] != nil:
 		return e.data(p, h, p.incoming[h.ID])
 	case h.Size > 0:
-		return e.garbled(p, h)
+		return e.protocolError(p, h)
 	}
 	switch t := p.waiting[h.ID]; {
 	case h.Kind == frameClear && t != nil, h.Kind == frameClearShared && t != nil:
@@ -59,14 +59,14 @@ func (e *Engine) handle(p *peer, h *link.Header) bool {
 	case h.Kind == frameInvite:
 		p.invited(h)
 	case h.Kind == frameFinish:
-		p.silent = true
+		p.noMoreStarts = true
 	default:
-		return e.garbled(p, h)
+		return e.protocolError(p, h)
 	}
 	return e.err == nil
 }
 
-func (e *Engine) garbled(p *peer, h *link.Header) bool {
+func (e *Engine) protocolError(p *peer, h *link.Header) bool {
 	e.fail(fault.New(fault.ErrSystem, "rank %d got a frame from rank %d that fits no message: %+v", e.links.Rank, p.rank, *h))
 	return false
 }
@@ -79,9 +79,9 @@ func (e *Engine) data(p *peer, h *link.Header, m *message) bool {
 	}
 	switch {
 	case bytes < 0 || bytes > m.total-m.arrived || bytes > e.tile && h.Kind == frameData || !m.buffered && t == nil:
-		return e.garbled(p, h)
+		return e.protocolError(p, h)
 	case h.Kind == frameShared && (t == nil || !t.shared):
-		return e.garbled(p, h)
+		return e.protocolError(p, h)
 	case m.buffered:
 		if !p.link.ReadInto(m.data[m.arrived:][:bytes]) {
 			return false
@@ -155,7 +155,7 @@ func (e *Engine) advanceReceives() {
 		if store.pool != nil {
 			store.pool.Return(store.chunk)
 		} else {
-			e.peers[t.Result.Source].notes.Push(link.Header{Kind: frameGiveBack, Slot: store.chunk})
+			e.peers[t.Result.Source].replies.Push(link.Header{Kind: frameGiveBack, Slot: store.chunk})
 		}
 		if t.moved += store.bytes; t.moved == t.total {
 			e.received(t)
@@ -176,7 +176,7 @@ func (e *Engine) proceed(t *Transfer) bool {
 		if t.shared = t.onDevice && e.Courier.Maps(p.rank); t.shared {
 			h.Kind = frameClearShared
 		}
-		p.notes.Push(h)
+		p.replies.Push(h)
 	case m.buffered && !t.onDevice:
 		t.Out.CopyFrom(0, m.data)
 		e.received(t)

@@ -4,14 +4,14 @@ import (
 	"github.com/gompi/gompi/internal/link"
 )
 
-// write sends a peer what is due: notes first, since they let it go on, then starts, then data.
+// write sends a peer what is due: replies first, since they let it go on, then starts, then data.
 func (e *Engine) write(p *peer) {
 	if e.peer(p.rank).link == nil {
 		return
 	}
 	p.blocked = false
-	for p.notes.Len() > 0 && e.transmit(p, p.notes.First(), nil, copying{}) {
-		p.notes.Pop()
+	for p.replies.Len() > 0 && e.transmit(p, p.replies.First(), nil, copying{}) {
+		p.replies.Pop()
 	}
 	for p.unannounced.Len() > 0 && e.announce(p, p.unannounced.First()) {
 		p.unannounced.Pop()
@@ -29,8 +29,8 @@ func (e *Engine) write(p *peer) {
 			break
 		}
 	}
-	e.ship(p)
-	e.settle(p)
+	e.sendLoaded(p)
+	e.finishFrame(p)
 }
 
 func (e *Engine) announce(p *peer, t *Transfer) bool {
@@ -117,14 +117,14 @@ func (e *Engine) load(p *peer, t *Transfer) bool {
 	return true
 }
 
-// ship sends the chunks that have been filled.
-func (e *Engine) ship(p *peer) {
+// sendLoaded sends the chunks that have been filled.
+func (e *Engine) sendLoaded(p *peer) {
 	for frames := 0; p.loads.Len() > 0 && frames < 4*visitFrames && e.Courier.Copied(p.loads.First().mark); frames++ {
 		load := p.loads.First()
 		h := link.Header{Kind: frameShared, ID: load.transfer.id, Total: uint64(load.bytes), Slot: load.chunk}
 		var payload []byte
 		if load.transfer.shared {
-			load.pool = nil // until the peer gives it back
+			load.pool = nil // The chunk stays taken until the peer gives it back.
 		} else {
 			h.Kind, h.Total, payload = frameData, uint64(load.transfer.total), load.pool.Bytes(load.chunk)[:load.bytes]
 		}
@@ -139,11 +139,11 @@ func (e *Engine) ship(p *peer) {
 
 // transmit hands a frame to the link. sent is what the frame does for a transfer, if anything.
 func (e *Engine) transmit(p *peer, h link.Header, payload []byte, sent copying) bool {
-	if p.blocked || !e.settle(p) {
+	if p.blocked || !e.finishFrame(p) {
 		return false
 	}
 	p.frame, p.partial = frame{h, payload, sent}, &p.frame
-	if !e.settle(p) && p.local {
+	if !e.finishFrame(p) && p.local {
 		// Shared memory takes all of a frame or none, so a more urgent one may go first next time.
 		p.frame, p.partial, p.blocked = frame{}, nil, true
 		return false
@@ -152,8 +152,8 @@ func (e *Engine) transmit(p *peer, h link.Header, payload []byte, sent copying) 
 	return true
 }
 
-// settle goes on with a frame that the link has taken in part, and reports whether none is left.
-func (e *Engine) settle(p *peer) bool {
+// finishFrame goes on with a frame that the link has taken in part, and reports whether none is left.
+func (e *Engine) finishFrame(p *peer) bool {
 	f := p.partial
 	if f == nil {
 		return true

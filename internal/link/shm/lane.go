@@ -22,14 +22,14 @@ type laneHeader struct {
 // Lane is one rank's links to all ranks of its host, itself included, on one lane.
 type Lane struct {
 	geometry *Geometry
-	mem      []byte // this rank's part
+	mem      []byte // This is this rank's part of the lane.
 	header   *laneHeader
 	links    []Link
 	slots    []slot
-	shuttles shuttles
-	next     int       // the slot to try first
-	claimed  int       // the number of the last Claim's slot or shuttle, or inline
-	asked    time.Time // when Sleep last had to ask the neighbours to ring
+	handoffs handoffs
+	next     int       // Claim tries this slot first.
+	claimed  int       // The last Claim took the slot with this number, or inline.
+	asked    time.Time // Sleep last had to ask the neighbours to ring at this time.
 	err      error
 }
 
@@ -37,7 +37,7 @@ type Lane struct {
 type room struct {
 	part      []byte
 	at        int
-	populated int // bytes that this rank knows to have pages
+	populated int // This rank knows this many bytes to have pages.
 }
 
 // slot remembers the counts that its readers must reach before it is free.
@@ -63,7 +63,7 @@ func OpenLane(g *Geometry, segments []*Segment, self, index int) (*Lane, error) 
 	for i := range l.slots {
 		l.slots[i].room = room{part: l.mem, at: g.slotAt(i)}
 	}
-	l.shuttles.held = make([]int, 0, g.Ranks*ownShuttles)
+	l.handoffs.held = make([]int, 0, g.Ranks*ownHandoffs)
 	for rank := range l.links {
 		theirs, inbox := part(rank), g.mailboxesAt()+self*mailboxBytes
 		if err := populate(theirs, 0, g.mailboxesAt()); err != nil {
@@ -82,7 +82,7 @@ func OpenLane(g *Geometry, segments []*Segment, self, index int) (*Lane, error) 
 			origin:   g.FirstCount, sent: g.FirstCount, acked: g.FirstCount, read: g.FirstCount,
 		}
 		l.links[rank].alone[0] = &l.links[rank]
-		l.shuttles.add(g, theirs, rank == self)
+		l.handoffs.add(g, theirs, rank == self)
 	}
 	return l, nil
 }
@@ -121,8 +121,8 @@ func (l *Lane) Claim(readers []*Link, size int) ([]byte, bool) {
 		l.claimed = inline
 		return readers[0].outbox.at(readers[0].sent).payload[:size], true
 	}
-	if len(readers) == 1 && len(l.shuttles.held) > 0 {
-		return l.claimShuttle(size)
+	if len(readers) == 1 && len(l.handoffs.held) > 0 {
+		return l.claimHandoff(size)
 	}
 	for range l.slots {
 		if l.slots[l.next].free() {
@@ -144,12 +144,12 @@ func (l *Lane) AwaitClaim(readers []*Link, size, spins int) ([]byte, bool) {
 }
 
 // Overwrite moves the last Claim, which had one reader, to the tile of the same size
-// at the head of source, if that lies in a shuttle. It gives the tile to fill. Publish must follow.
+// at the head of source, if that lies in a handoff slot. It gives the tile to fill. Publish must follow.
 func (l *Lane) Overwrite(source *Link, claimed []byte) []byte {
-	if !source.takeShuttle() {
+	if !source.takeHandoff() {
 		return claimed
 	}
-	l.claimed = len(l.slots) + l.shuttles.latest()
+	l.claimed = len(l.slots) + l.handoffs.latest()
 	body, _ := source.Body()
 	return body
 }
@@ -165,10 +165,10 @@ func (l *Lane) claimSlot(size int) ([]byte, bool) {
 	return l.fit(&l.slots[l.next].room, size)
 }
 
-func (l *Lane) claimShuttle(size int) ([]byte, bool) {
-	latest := l.shuttles.latest()
+func (l *Lane) claimHandoff(size int) ([]byte, bool) {
+	latest := l.handoffs.latest()
 	l.claimed = len(l.slots) + latest
-	return l.fit(&l.shuttles.all[latest], size)
+	return l.fit(&l.handoffs.all[latest], size)
 }
 
 func (l *Lane) fit(r *room, size int) ([]byte, bool) {
@@ -215,6 +215,6 @@ func (l *Lane) Publish(readers []*Link, h *link.Header, tile []byte) {
 			l.next = 0
 		}
 	} else if l.claimed != inline {
-		l.shuttles.giveLatest()
+		l.handoffs.giveLatest()
 	}
 }

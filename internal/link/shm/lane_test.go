@@ -52,7 +52,7 @@ func pass(t *testing.T, from, to *Link, payload []byte) {
 func TestSlotsAreFreeAfterBillionsOfSmallTiles(t *testing.T) {
 	l := lanes(t, 2)
 	from, to, large := l[0].Link(1), l[1].Link(0), bytes.Repeat([]byte("0123456"), 1000)
-	for range ownShuttles + len(l[0].slots) {
+	for range ownHandoffs + len(l[0].slots) {
 		pass(t, from, to, large)
 	}
 	const skipped = math.MaxInt32 + 100
@@ -84,15 +84,15 @@ func TestAnAnswerGoesBackInTheMemoryThatWasJustRead(t *testing.T) {
 	}
 }
 
-func TestOverwriteHandsOnAShuttleButNeverASlot(t *testing.T) {
+func TestOverwriteHandsOnAHandoffButNeverASlot(t *testing.T) {
 	l, large := lanes(t, 3), make([]byte, 1000)
 	source, reader := l[1].Link(0), []*Link{l[1].Link(2)}
-	for turn := range ownShuttles + 1 {
+	for turn := range ownHandoffs + 1 {
 		l[0].Link(1).Send(&link.Header{}, large)
 		body, _ := source.Body()
 		tile, _ := l[1].Claim(reader, len(large))
 		tile = l[1].Overwrite(source, tile)
-		if overwrites := &tile[0] == &body[0]; overwrites != (turn < ownShuttles) {
+		if overwrites := &tile[0] == &body[0]; overwrites != (turn < ownHandoffs) {
 			t.Fatalf("in turn %d, overwriting is %v", turn, overwrites)
 		}
 		tile[0] = byte(turn + 1)

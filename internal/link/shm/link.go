@@ -24,7 +24,7 @@ type entry struct {
 
 func (e *entry) slot() int { return int(e.stamp.Load() & inline) }
 
-// stamp holds a tile's number and its slot, after whose numbers come those of the host's shuttles.
+// stamp holds a tile's number and its slot, after whose numbers come those of the host's handoff slots.
 // It is never zero, as fresh memory is.
 func stamp(count uint32, slot int) uint64 { return uint64(count)<<32 | 1<<16 | uint64(slot) }
 
@@ -41,9 +41,9 @@ type Link struct {
 	// Acks are stored less origin, so that fresh memory means that nothing was released.
 	ack, theirAck *atomic.Uint32
 	origin        uint32
-	sent, acked   uint32 // acked is theirAck as last seen, which saves a cache miss per tile
+	sent, acked   uint32 // acked is theirAck as last seen, which saves a cache miss for each tile.
 	read          uint32
-	tookShuttle   bool
+	tookHandoff   bool
 	bell          Bell
 	alone         [1]*Link
 }
@@ -100,8 +100,8 @@ func (k *Link) Body() ([]byte, bool) {
 	case slot < slots:
 		return k.theirs[k.lane.geometry.slotAt(slot):][:e.header.Size], true
 	default:
-		shuttle := &k.lane.shuttles.all[slot-slots]
-		return shuttle.part[shuttle.at:][:e.header.Size], true
+		handoff := &k.lane.handoffs.all[slot-slots]
+		return handoff.part[handoff.at:][:e.header.Size], true
 	}
 }
 
@@ -112,21 +112,21 @@ func (k *Link) ReadInto(dst []byte) bool {
 	return true
 }
 
-// takeShuttle makes the shuttle of the oldest unreleased tile this rank's, if it has one to take.
-func (k *Link) takeShuttle() bool {
+// takeHandoff makes the handoff slot of the oldest unreleased tile this rank's, if it has one to take.
+func (k *Link) takeHandoff() bool {
 	slot, slots := k.inbox.at(k.read).slot(), len(k.lane.slots)
-	if k.tookShuttle || slot == inline || slot < slots {
+	if k.tookHandoff || slot == inline || slot < slots {
 		return false
 	}
-	k.lane.shuttles.keep(slot - slots)
-	k.tookShuttle = true
+	k.lane.handoffs.keep(slot - slots)
+	k.tookHandoff = true
 	return true
 }
 
 // Release implements link.Link.
 func (k *Link) Release() {
-	k.takeShuttle()
-	k.read, k.tookShuttle = k.read+1, false
+	k.takeHandoff()
+	k.read, k.tookHandoff = k.read+1, false
 	cpu.Release32(k.ack, k.read-k.origin)
 	k.wake()
 }

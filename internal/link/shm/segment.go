@@ -6,7 +6,7 @@
 //	acks       for each reader, how many tiles it has released
 //	mailboxes  for each reader, a ring of headers; a small payload rides along
 //	slots      a pool for larger payloads, each written once for any number of readers
-//	shuttles   slots for one reader, which keeps them for its own tiles
+//	handoffs   slots for one reader, which keeps them for its own tiles
 //
 // A writer stamps a mailbox entry last, and a reader that sees the stamp sees the payload.
 package shm
@@ -31,8 +31,8 @@ const (
 	mailboxBytes = mailboxDepth * entryBytes
 	poolBytes    = 4 << 20
 	leastSlots   = 16
-	// ownShuttles is how many shuttles lie in each rank's part of a lane.
-	ownShuttles = 4
+	// ownHandoffs is how many handoff slots lie in each rank's part of a lane.
+	ownHandoffs = 4
 	// stagger keeps the starts of the slots out of each other's cache sets.
 	stagger = page + 5*cacheLine
 )
@@ -56,7 +56,7 @@ func NewGeometry(ranks, mostRanks, lanes int) Geometry {
 func (g *Geometry) mailboxesAt() int { return acksAt + roundUp(g.Ranks*cacheLine) }
 func (g *Geometry) slotsAt() int     { return g.mailboxesAt() + g.Ranks*mailboxBytes }
 func (g *Geometry) slotAt(i int) int { return g.slotsAt() + i*(g.SlotBytes+stagger) }
-func (g *Geometry) laneBytes() int   { return roundUp(g.slotAt(g.Slots + ownShuttles)) }
+func (g *Geometry) laneBytes() int   { return roundUp(g.slotAt(g.Slots + ownHandoffs)) }
 
 func roundUp(bytes int) int { return (bytes + page - 1) &^ (page - 1) }
 
@@ -146,7 +146,7 @@ func (s *Segment) Close() {
 func populate(mem []byte, from, to int) error {
 	from &^= unix.Getpagesize() - 1
 	err := unix.Madvise(mem[from:to], unix.MADV_POPULATE_WRITE)
-	if err != nil && !errors.Is(err, unix.EINVAL) { // kernels before 5.14 lack the advice
+	if err != nil && !errors.Is(err, unix.EINVAL) { // Kernels before 5.14 lack the advice.
 		return fault.New(fault.ErrSystem, "is out of memory for %d bytes of shared staging: %w; free some, or raise the container's limit", to-from, err)
 	}
 	return nil

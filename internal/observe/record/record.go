@@ -4,8 +4,8 @@ package record
 
 // Rank is one rank's view of one group.
 type Rank struct {
-	Job   string `json:"job"`   // the same for every group that descends from one init
-	Group string `json:"group"` // the same on all members
+	Job   string `json:"job"`   // It is the same for every group that descends from one init.
+	Group string `json:"group"` // It is the same on all members.
 	Rank  int    `json:"rank"`
 	Size  int    `json:"size"`
 	PID   int    `json:"pid"`

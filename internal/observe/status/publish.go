@@ -24,7 +24,7 @@ import (
 
 const (
 	writeTimeout = time.Second
-	acceptPause  = 50 * time.Millisecond // after a failure, such as a lack of descriptors
+	acceptPause  = 50 * time.Millisecond // This follows a failure, such as a lack of descriptors.
 )
 
 type group struct{ report func() record.Rank }
@@ -32,9 +32,9 @@ type group struct{ report func() record.Rank }
 var published struct {
 	// lifecycle orders the starts and stops of the server, which never takes it.
 	lifecycle sync.Mutex
-	stop      func() // nil while nothing listens
+	stop      func() // It is nil while nothing listens.
 
-	mu     sync.Mutex // held while reports run
+	mu     sync.Mutex // It is held while reports run.
 	groups []*group
 }
 

@@ -90,7 +90,7 @@ func ask(s socket, deadline time.Time) (process Process, found bool) {
 	switch {
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return Process{}, false
-	case errors.Is(err, syscall.EAGAIN): // earlier questions fill its backlog
+	case errors.Is(err, syscall.EAGAIN): // Earlier questions fill its backlog.
 		return Process{PID: s.pid, Problem: silence(s.pid)}, true
 	case err != nil:
 		return Process{PID: s.pid, Problem: "cannot be asked: " + err.Error()}, true
@@ -100,7 +100,7 @@ func ask(s socket, deadline time.Time) (process Process, found bool) {
 	if err != nil {
 		return Process{}, false
 	}
-	process.PID = cmp.Or(pid, s.pid) // the kernel says 0 for a process in another PID namespace
+	process.PID = cmp.Or(pid, s.pid) // The kernel says 0 for a process in another PID namespace.
 	_ = conn.SetReadDeadline(deadline)
 	err = json.NewDecoder(io.LimitReader(conn, maxAnswer)).Decode(&process.Ranks)
 	switch {

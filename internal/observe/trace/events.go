@@ -14,7 +14,7 @@ const block = 512
 // a closing bracket makes the file strict JSON.
 type events struct {
 	blocks []byte
-	event  []byte // scratch
+	event  []byte // Each event is encoded here.
 }
 
 type span struct {
@@ -22,7 +22,7 @@ type span struct {
 	seq             uint64
 	bytes, pid, tid int
 	start, length   time.Duration
-	hidden          time.Duration // cut from the start for want of a lane
+	hidden          time.Duration // This much is cut from the start, since no row was free.
 }
 
 func opening() []byte {

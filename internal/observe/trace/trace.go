@@ -29,7 +29,7 @@ const (
 // A lane is a row of the timeline. The format lets spans in a row nest but not overlap.
 type lane struct {
 	tid  int
-	free time.Duration // when its last span ended
+	free time.Duration // Its last span ended at this time.
 }
 
 // Writer records one rank of one group. It is safe for concurrent use.
@@ -42,8 +42,8 @@ type Writer struct {
 	uptime time.Duration
 
 	mu     sync.Mutex
-	file   *os.File // nil once closed
-	err    error    // the write that ended the trace
+	file   *os.File // It is nil once closed.
+	err    error    // A write failed with this, and ended the trace.
 	events events
 	tracks map[string][]lane
 }
@@ -56,7 +56,7 @@ func Open(dir, job, group string, rank int) (*Writer, error) {
 		return nil, fault.New(fault.ErrSystem, "rank %d cannot write its trace: %w; point GOMPI_TRACE at a writable directory", rank, err)
 	}
 	var now unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // cannot fail for this clock
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // It cannot fail for this clock.
 	w := &Writer{
 		group: group, rank: rank, pid: identifier(group) + rank,
 		opened: time.Now(), uptime: time.Duration(now.Nano()),

@@ -75,7 +75,7 @@ func (b *builder) allReduceAsExtra(g grid, segmentOf func(member int) []int) {
 
 func allReduceCost(t *Topology, c call, g grid, rails int) float64 {
 	exchanges := floorLog2(g.teams)
-	folded := g.members - 1 + exchanges + g.extras()*g.members // blocks that come to a rank over the network
+	folded := g.members - 1 + exchanges + g.extras()*g.members // This many blocks come to a rank over the network.
 	sent := 2*folded - exchanges
 	return c.networkHops(2*g.hops()+exchanges+2*g.extras()) + c.shmHops(t, 2) +
 		c.messageWork(2*sent) + c.wire(rails*sent) + c.fold(folded+exchanges) +

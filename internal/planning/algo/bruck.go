@@ -71,7 +71,7 @@ func bruckAllToAllCost(t *Topology, c call) float64 {
 	n := t.Size()
 	ns := c.run(n).copy(1) + c.copy(n)
 	for bit := 1; bit < n; bit *= 2 {
-		runs, leaving := ceilDiv(n-bit, 2*bit), min(bit, t.maxLocal) // ranks of a host whose peer is elsewhere
+		runs, leaving := ceilDiv(n-bit, 2*bit), min(bit, t.maxLocal) // leaving counts the ranks of a host whose peer is elsewhere.
 		if ns += c.run(min(bit, n-bit)).copy(2 * runs); t.Hosts() > 1 {
 			ns += c.messages(1) + c.wire(leaving*(n/2))
 		} else {

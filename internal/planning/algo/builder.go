@@ -34,8 +34,8 @@ type builder struct {
 	t                      *Topology
 	kind                   plan.Kind
 	size, root, rank, host int
-	rail                   int   // this rank's place on its host; see onRail
-	refs                   []ref // the steps' sources and destinations are cut from this
+	rail                   int   // This is the rank's place on its host; see onRail.
+	refs                   []ref // The steps' sources and destinations are cut from this.
 }
 
 func newBuilder(p *plan.Plan, t *Topology, kind plan.Kind, root, rank int) *builder {

@@ -13,12 +13,12 @@ var prices = struct {
 	copyStep, copyByte       float64
 	foldByte                 float64
 }{
-	shmHop:   100,  // a tile in flight; with shmTile at both ends, 0.15 µs
-	shmTile:  25,   // writing or reading a slot
-	shmByte:  0.05, // at both ends, so 10 GB/s
+	shmHop:   100,  // A tile is in flight for this long. With shmTile at both ends it takes 0.15 µs.
+	shmTile:  25,   // This is for writing or reading a slot.
+	shmByte:  0.05, // Both ends pay it, which makes 10 GB/s.
 	copyStep: 20,
 	copyByte: 0.05,
-	foldByte: 0.002, // per source, beyond reading it; this sets where two shots beat one
+	foldByte: 0.002, // This is for each source, beyond reading it. It sets where two shots beat one.
 }
 
 // Blocks are cut into tiles so that one of each, or a plan's Width of them, fits in RoundBytes.
@@ -38,7 +38,7 @@ const (
 type call struct {
 	Shape
 	network *plan.Prices
-	block   float64 // bytes
+	block   float64 // A block has this many bytes on average.
 	rounds  float64
 	// waits is how often the latency of the network shows: once for each window of rounds.
 	waits float64

@@ -48,7 +48,7 @@ func writeDirect(b *builder) {
 		b.foldAll(b.rank, out(0))
 	case b.kind == plan.AllToAll:
 		b.reserve(2 * b.size)
-		b.sendShares() // first, because in place the receives overwrite them
+		b.sendShares() // These go first, because in place the receives overwrite them.
 		b.move(own, in(b.rank), out(b.rank))
 		b.receiveShares(b.size)
 	case b.kind == plan.Gather && b.rank == b.root:

@@ -73,7 +73,7 @@ func (b *builder) carries(segment []int) bool { return b.rail < len(segment) }
 
 // pass takes a block from src to Out, to the ranks in onward and to the rest of this host.
 func (b *builder) pass(block int, src ref, onward ...ref) {
-	if src.Place == plan.Peer { // a step of its own, so that TCP receives straight into Out
+	if src.Place == plan.Peer { // In a step of its own, the link can receive straight into Out.
 		b.move(one(block), src, out(block))
 		src = out(block)
 	}

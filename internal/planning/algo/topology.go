@@ -8,10 +8,10 @@ import (
 
 // Topology says which ranks share a host. It is immutable.
 type Topology struct {
-	hostOf  []int // by rank; hosts are numbered in the order of their lowest ranks
-	localOf []int // by rank: its index among its host's ranks
-	ranks   []int // all ranks, host by host
-	start   []int // by host: where its ranks begin in ranks; one more entry ends the last host
+	hostOf  []int // It gives each rank's host. Hosts are numbered in the order of their lowest ranks.
+	localOf []int // It gives each rank's index among its host's ranks.
+	ranks   []int // It lists all ranks, host by host.
+	start   []int // It gives where each host's ranks begin in ranks, and then their end.
 
 	// stretches lists the first rank of each stretch of consecutive ranks on one host, and then the size.
 	stretches []int

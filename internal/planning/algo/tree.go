@@ -9,7 +9,7 @@ import (
 // tree is a tree over n positions. Position v is the host v places after the root's.
 type tree struct {
 	parent   func(v int) int
-	children func(v, n int) []int // the largest subtree first
+	children func(v, n int) []int // The largest subtree comes first.
 	// measure returns the depth, the most children of a position, and how many sends lie between the
 	// root's first and the last arrival.
 	measure func(n int) (depth, fanOut, sends int)

@@ -17,10 +17,10 @@ type Place uint8
 
 // The places.
 const (
-	In      Place = iota // the caller's input; never written
-	Out                  // the caller's output; may be read back once written
-	Scratch              // the executor's own memory, valid within one round
-	Peer                 // the link from (a source) or to (a destination) another rank
+	In      Place = iota // The caller's input is never written.
+	Out                  // The caller's output may be read back once it is written.
+	Scratch              // The executor's own memory is valid within one round.
+	Peer                 // A source is the link from another rank, and a destination the link to one.
 )
 
 // Ref is a block of a place, or a peer's rank.

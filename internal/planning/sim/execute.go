@@ -30,7 +30,7 @@ func (m *machine) execute(p *process, s *step) error {
 		m.executeBarrier(p.rank, s)
 		return nil
 	}
-	m.operands = m.operands[:0] // source by source, each as long as the run
+	m.operands = m.operands[:0] // They go source by source, each as long as the run.
 	for _, src := range s.src {
 		if err := m.read(p, s, src); err != nil {
 			return err
@@ -89,7 +89,7 @@ func (p *process) memory(w word) []symbol {
 }
 
 func (m *machine) checkOperands(p *process, s *step) error {
-	if m.shared.OneRound && !m.Kind.WholeBuffer() { // all blocks are equal
+	if m.shared.OneRound && !m.Kind.WholeBuffer() { // All blocks are equal.
 		return nil
 	}
 	want := m.tableEntry(p.rank, s.block)
@@ -138,7 +138,7 @@ func (m *machine) write(p *process, s *step, result []symbol) {
 }
 
 func (m *machine) executeBarrier(rank int, s *step) {
-	heard := slices.Clone(m.heard[rank]) // tiles in flight share the old set
+	heard := slices.Clone(m.heard[rank]) // Tiles in flight share the old set.
 	for _, src := range s.src {
 		if src.place() == plan.Peer {
 			for i, w := range m.open(m.pop(src.index(), rank)).heard {

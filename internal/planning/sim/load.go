@@ -58,9 +58,9 @@ func (m *machine) load(rank int, p *plan.Plan) (Usage, error) {
 type loader struct {
 	*machine
 	rank   int
-	limits [4]int // by place
+	limits [4]int // It is indexed by place.
 	peers  []peerUse
-	list   int32 // counts the lists of sources and destinations, from 1
+	list   int32 // It counts the lists of sources and destinations, from 1.
 }
 
 type peerUse struct {
@@ -128,7 +128,7 @@ func (l *loader) checkRefs(refs []plan.Ref, run int, staged bool) error {
 
 func (l *loader) usage(p *plan.Plan) Usage {
 	u := Usage{Width: p.Scratch}
-	if p.OneRound { // all the call's blocks fit in one tile
+	if p.OneRound { // All the call's blocks fit in one tile.
 		u.Width = (p.Scratch + l.blocks() - 1) / l.blocks()
 	}
 	for peer, use := range l.peers {

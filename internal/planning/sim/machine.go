@@ -14,16 +14,16 @@ type machine struct {
 	size   int
 	shared shared
 	ranks  []process
-	ready  []int // ranks that may be able to go on
+	ready  []int // These ranks may be able to go on.
 
-	links      []link // by receiver, then sender
+	links      []link // It is indexed by receiver, and then by sender.
 	inFlight   int
 	parcels    map[value]parcel
 	lastParcel value
 
 	values values
-	trees  []uint64   // by block: the fold that the first rank to finish it had
-	heard  [][]uint64 // by rank: the set of ranks known to have entered a barrier
+	trees  []uint64   // For each block, it has the fold of the first rank that finished it.
+	heard  [][]uint64 // Each rank has the set of those that it knows to have entered a barrier.
 
 	// Reused memory.
 	draft            program
@@ -34,7 +34,7 @@ type machine struct {
 type process struct {
 	rank         int
 	steps, todo  program
-	stepsDone    int // in this round
+	stepsDone    int // It counts the steps of this round.
 	round        uint8
 	waitsFor     int
 	out, scratch []symbol

@@ -18,7 +18,7 @@ const (
 	placeShift = 14
 	partialBit = 1 << 13
 	finalBit   = 1 << 13
-	simpleBit  = 1 << 14 // one source, one destination, one block
+	simpleBit  = 1 << 14 // The step has one source, one destination and one block.
 )
 
 func (w word) index() int        { return int(w % indexLimit) }

@@ -22,7 +22,7 @@ const MaxRanks = 4096
 type Call struct {
 	Kind  plan.Kind
 	Root  int
-	Hosts []int // by rank; equal values share memory
+	Hosts []int // Ranks with equal values share memory.
 	// Plan returns a rank's plan. It is called once per rank and the plan is not kept.
 	Plan func(rank int) *plan.Plan
 	// Rounds is the number of tiles in the longest block. Other blocks get fewer, so that their steps
@@ -35,8 +35,8 @@ type Call struct {
 
 // Usage is the most that any rank's plan needs.
 type Usage struct {
-	Connections int // ranks on other hosts that it sends to or receives from
-	Width       int // tiles that it stages
+	Connections int // A rank sends to or receives from this many on other hosts.
+	Width       int // A rank stages this many tiles.
 }
 
 // Check returns the first way in which the plans break the rules of package plan or fail to

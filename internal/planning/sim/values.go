@@ -26,8 +26,8 @@ func (v value) rank() int { return int(v) - 1 }
 
 // fold describes a value by 64-bit fingerprints, so that its size does not grow with the ranks.
 type fold struct {
-	sum   uint64 // of its contributions' random weights, whatever their order
-	tree  uint64 // of their order and grouping
+	sum   uint64 // It adds up the contributions' random weights, whatever their order.
+	tree  uint64 // It depends on their order and grouping.
 	count int32
 	final bool
 }
@@ -52,7 +52,7 @@ func mix(x uint64) uint64 {
 type values struct {
 	size      int
 	folds     []fold
-	rankOrder fold // all raw contributions in one step
+	rankOrder fold // This folds all raw contributions in one step.
 }
 
 func newValues(size int) values {
@@ -87,7 +87,7 @@ func (v *values) fold(s *step, operands []symbol, unrounded bool) (value, error)
 	if s.final && (result.count != v.rankOrder.count || result.sum != v.rankOrder.sum) {
 		return 0, fmt.Errorf("is Final, but its %d contributions are not one from each of %d ranks", result.count, v.size)
 	}
-	if result != v.folds[len(v.folds)-1] { // the blocks of a run share one
+	if result != v.folds[len(v.folds)-1] { // The blocks of a run share one.
 		if len(v.folds) == cap(v.folds) {
 			v.folds = slices.Grow(v.folds, len(v.folds))
 		}

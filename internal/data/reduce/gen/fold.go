@@ -13,14 +13,14 @@ type fold struct {
 	*emitter
 	kernel
 	args, at, end                reg.Register
-	srcs, srcsEnd, dsts, dstsEnd reg.Register // point into the arrays of slice headers
+	srcs, srcsEnd, dsts, dstsEnd reg.Register // These point into the arrays of slice headers.
 }
 
 // loop is one size of pass.
 type loop struct {
 	name   string
 	units  int
-	stride int // bytes in a unit; the loops for the last few bytes have less than the format's
+	stride int // A unit has this many bytes. In the loops for the last few it is less than the format's.
 }
 
 func (l loop) label(place string) operand.LabelRef { return operand.LabelRef(l.name + "_" + place) }

@@ -38,8 +38,8 @@ var (
 type format struct {
 	name      string
 	size      int
-	precision *precision // nil for integers
-	nan       uint64     // the accumulator value that narrows to the canonical NaN
+	precision *precision // It is nil for integers.
+	nan       uint64     // This accumulator value narrows to the canonical NaN.
 	codec
 }
 

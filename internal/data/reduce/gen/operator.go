@@ -16,7 +16,7 @@ type operator struct {
 	verb                  string
 	prepare               func(e *emitter, args reg.Register)
 	enter, combine, leave step
-	weighted              bool // while a source is read, tmp2 holds 1 if it is partial, else "factor"
+	weighted              bool // While a source is read, tmp2 holds 1 if it is partial, else "factor".
 }
 
 type kernel struct {

@@ -13,7 +13,7 @@ type pair struct {
 	format
 	at, last reg.Register
 	srcs     [2]reg.Register
-	tallies  []reg.Register // two, to halve the chain of dependent additions
+	tallies  []reg.Register // There are two, to halve the chain of dependent additions.
 }
 
 func (f format) pairName() string { return "sumPair" + f.name }
@@ -31,7 +31,7 @@ func emitPair(e *emitter, f format) {
 	f.prepare(e)
 	p.tallies = []reg.Register{e.reserve("tally 0"), e.reserve("tally 1")}
 	for _, tally := range p.tallies {
-		e.broadcast(f.precision.one, f.precision.size, tally) // not 0, near which sums are denormal and slow
+		e.broadcast(f.precision.one, f.precision.size, tally) // Near 0 the sums would be denormal, and slow.
 	}
 	if f.codec == (float16Codec{}) {
 		e.broadcast(single.one, single.size, e.reserve("one"))

@@ -8,7 +8,7 @@ import (
 
 type level struct {
 	name  string
-	width int // of a vector, in bytes
+	width int // A vector has this many bytes.
 }
 
 var (
@@ -25,14 +25,14 @@ const (
 	registerCount = 16
 )
 
-const unordered = operand.U8(3) // the comparison that holds if either side is NaN
+const unordered = operand.U8(3) // This comparison holds if either side is NaN.
 
 // emitter writes one function. Operands are in Go's order, which is the reverse of Intel's: the destination is last.
 // Logic and moves use the PS forms for any data, since only those have the same name at both widths.
 type emitter struct {
 	*build.Context
 	level
-	operands  []reg.Register // scratch for the parts of the unit that is being folded in
+	operands  []reg.Register // These hold the parts of the unit that is being folded in.
 	tmp, tmp2 reg.Register
 	constants map[string]reg.Register
 }
