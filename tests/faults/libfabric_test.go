@@ -61,7 +61,7 @@ func TestLibfabricIsAskedForProvidersByName(t *testing.T) {
 
 func TestLibfabricProvidersThatDiffer(t *testing.T) {
 	onStrict(t).launch(t, func(r *rank) {
-		r.Setenv("FI_PROVIDER", []string{" efa", "cxi "}[r.id])
+		r.must(os.Setenv("FI_PROVIDER", []string{" efa", "cxi "}[r.id]))
 		r.init()
 		r.meet()
 		r.expect(r.sum(r.g, 8), pg.ErrMismatch, "efa", "cxi", "FI_PROVIDER")

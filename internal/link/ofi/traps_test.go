@@ -67,9 +67,7 @@ func TestAPeerThatIsGoneIsAnError(t *testing.T) {
 			return conns
 		}}.Connect(t)
 		send(t, sets[:1], 0, 1, 0, link.MaxTile)
-		for _, conn := range conns {
-			must(t, conn.(*net.TCPConn).CloseWrite())
-		}
+		must(t, conns[0].(*net.TCPConn).CloseWrite()) // This is rank 1's end.
 		until(t, sets[:1], "the error", func() bool { return sets[0].Err(1) != nil })
 		if !sets[0].Flushed() || !sets[0].Delivered() {
 			t.Error("the rank still waits for its tile to arrive")
