@@ -16,12 +16,12 @@ def compare(
     options: Options,
     device: str,
     *,
-    tcp: bool = False,
+    hosts: int = 1,
     env: Mapping[str, str] | None = None,
     worker: str = "tensors.py",
     place: Callable[[list[jobs.Process]], list[jobs.Process]] = list,
 ) -> None:
-    """Fills the table. With tcp each rank acts as a host. place can move the ranks to real ones."""
+    """Fills the table. Runs of ranks act as so many hosts. place can move ranks to real ones."""
     current: Cell | None = None
 
     def show_finished(cell: Cell) -> None:
@@ -30,20 +30,18 @@ def compare(
             print(f"  {report.progress(table, current)}", flush=True)
         current = cell
 
+    def variables(rank: int) -> dict[str, str]:
+        host = {"GOMPI_HOST_ID": f"host{rank * hosts // table.ranks}"} if hosts > 1 else {}
+        return {**(env or {}), **host}
+
     def run(contenders: list[str], cells: list[Cell]) -> bool:
         with tempfile.TemporaryDirectory() as directory:
             command = [sys.executable, str(jobs.WORKERS / worker), f"--device={device}"]
             command += [f"--store={directory}/store", f"--backends={','.join(contenders)}"]
             command += [f"--rounds={options.rounds}", f"--seconds={options.seconds}"]
             command += [cell.key for cell in cells]
-            ranks = jobs.local_ranks(
-                table.ranks,
-                command,
-                lambda rank: {**(env or {}), **({"GOMPI_HOST_ID": f"host{rank}"} if tcp else {})},
-            )
-            return jobs.run(
-                table, " and ".join(contenders), place(ranks), options.timeout, show_finished
-            )
+            ranks = place(jobs.local_ranks(table.ranks, command, variables))
+            return jobs.run(table, " and ".join(contenders), ranks, options.timeout, show_finished)
 
     finished = run(table.contenders, table.cells)
     missing = [cell for cell in table.cells if (cell, GOMPI) not in table.samples]

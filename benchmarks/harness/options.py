@@ -11,6 +11,7 @@ from pathlib import Path
 from harness.model import FLOOR, GOMPI, NAMES, OTHER_OPS, Cell
 
 ROOT = Path(__file__).resolve().parents[2]
+MODELS = ("ddp", "fsdp", "fsdp_wide", "decode")
 
 
 @dataclass
@@ -61,7 +62,7 @@ def parse(description: str | None, sections: Sequence[str], rounds: int, seconds
     )
     add = parser.add_argument
     add("--sections", nargs="+", choices=sections, default=list(sections))
-    add("--ops", nargs="+", choices=["all_reduce", *OTHER_OPS, "init", "idle", "ddp", "fsdp"])
+    add("--ops", nargs="+", choices=["all_reduce", *OTHER_OPS, "init", "idle", *MODELS])
     add("--sizes", nargs="+", type=_size, metavar="SIZE", help="such as 8 32k 1M")
     add("--dtypes", nargs="+", choices=["float32", "bfloat16", "float16"])
     add("--modes", nargs="+", choices=["blocking", "async", "graph"])

@@ -53,9 +53,12 @@ def _nccl_version() -> int:
 
 def _let_nccl_share_the_gpu() -> None:
     version = _nccl_version()
-    if version >= _SHARING_NCCL and "GOMPI_HOST_ID" not in os.environ:
+    if version >= _SHARING_NCCL:
         os.environ["NCCL_MULTI_RANK_GPU_ENABLE"] = "1"
         mode = "with NCCL_MULTI_RANK_GPU_ENABLE=1"
+        if host := os.environ.get("GOMPI_HOST_ID"):
+            os.environ["NCCL_HOSTID"] = host
+            mode += ", and over sockets on loopback between the hosts"
     else:
         os.environ["NCCL_HOSTID"] = f"host{RANK}"
         mode = "over sockets on loopback, with an NCCL_HOSTID for each rank"
