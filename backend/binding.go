@@ -4,41 +4,52 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/gompi/gompi/internal/base/fault"
 	"github.com/gompi/gompi/internal/data/call"
-	"github.com/gompi/gompi/internal/exec/device"
+	"github.com/gompi/gompi/internal/exec/device/gpu"
 )
 
 // deviceBinding is the one CUDA device of this rank. An option names it, or else the first call on
 // device buffers does.
 type deviceBinding struct {
-	gpu atomic.Pointer[device.GPU]
+	gpu atomic.Pointer[gpu.GPU]
 	mu  sync.Mutex // It makes one of several first calls the first.
 }
 
 func (b *deviceBinding) bindTo(ordinal int) error {
-	gpu, err := device.Bind(ordinal)
+	g, err := gpu.Bind(ordinal)
 	if err == nil {
-		b.gpu.Store(gpu)
+		b.gpu.Store(g)
 	}
 	return err
 }
 
 // check refuses a call whose device buffers are not on this rank's device, and gives that device.
-func (b *deviceBinding) check(request *call.Call) (*device.GPU, error) {
-	if gpu := b.gpu.Load(); gpu != nil {
-		return gpu, device.Check(request, gpu.Ordinal)
+func (b *deviceBinding) check(request *call.Call) (*gpu.GPU, error) {
+	if g := b.gpu.Load(); g != nil {
+		return g, gpu.Check(request, g.Ordinal)
 	}
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	ordinal, err := device.Choose(request)
-	if gpu := b.gpu.Load(); gpu != nil {
-		ordinal = gpu.Ordinal
+	ordinal, err := gpu.Choose(request)
+	if g := b.gpu.Load(); g != nil {
+		ordinal = g.Ordinal
 	}
 	if err == nil {
-		err = device.Check(request, ordinal)
+		err = gpu.Check(request, ordinal)
 	}
 	if err == nil {
 		err = b.bindTo(ordinal)
 	}
 	return b.gpu.Load(), err
+}
+
+// failure says so if a kernel, which need not be gompi's, has ruined the device for this process.
+func (b *deviceBinding) failure(rank int) error {
+	if g := b.gpu.Load(); g != nil {
+		if err := g.Failed(); err != nil {
+			return fault.New(fault.ErrCUDA, "a kernel has failed on rank %d's CUDA device %d: %s; CUDA_LAUNCH_BLOCKING=1 shows which", rank, g.Ordinal, fault.Text(err))
+		}
+	}
+	return nil
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/gompi/gompi/internal/base/fault"
 	"github.com/gompi/gompi/internal/bootstrap/control"
+	"github.com/gompi/gompi/internal/exec/device/gpu"
 	"github.com/gompi/gompi/internal/exec/p2p"
 )
 
@@ -115,7 +116,7 @@ func (c *communicator) teardown() error {
 	return fault.New(fault.ErrSystem, "rank %d could not release all of the group: %w", c.rank, errs)
 }
 
-// freeMemory frees the lanes' device sides, and then the segments, in which their boards lie.
+// freeMemory frees the lanes' device sides, and then the segments, which those use.
 func (c *communicator) freeMemory() (err error) {
 	var holders atomic.Int32
 	release := func() {
@@ -135,9 +136,14 @@ func (c *communicator) freeMemory() (err error) {
 	}
 	l := c.transfers
 	l.enqueue.Lock()
-	defer l.enqueue.Unlock()
-	if l.courier != nil {
-		err = errors.Join(err, l.courier.Close(c.currentTimeout()))
+	if l.device != nil {
+		holders.Add(1)
+		err = errors.Join(err, l.device.Close(c.currentTimeout(), release))
 	}
-	return err
+	l.enqueue.Unlock()
+	if c.device.gpu.Load() == nil {
+		return err
+	}
+	_, freeErr := gpu.FreeRetired()
+	return errors.Join(err, freeErr)
 }

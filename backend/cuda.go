@@ -1,10 +1,13 @@
 package backend
 
 import (
+	"slices"
+
 	"github.com/gompi/gompi/internal/base/fault"
 	"github.com/gompi/gompi/internal/data/call"
+	"github.com/gompi/gompi/internal/exec"
 	"github.com/gompi/gompi/internal/exec/device"
-	"github.com/gompi/gompi/internal/exec/host"
+	"github.com/gompi/gompi/internal/exec/device/gpu"
 	"github.com/gompi/gompi/work"
 )
 
@@ -16,34 +19,88 @@ func (c *communicator) about(request *call.Call, err error) error {
 	return fault.New(fault.Class(err), "%v on rank %d: %s", request.Kind, c.rank, fault.Text(err))
 }
 
-func (c *communicator) deviceSettings() device.Settings {
-	s := device.Settings{Rank: c.rank, Size: c.size, FirstCount: c.cfg.Tuning.CounterStart, Log: c.log, Failed: c.health.Err}
-	if c.cfg.Tuning.SlotBytes > 0 {
-		s.SlotBytes = c.memory.geometry.SlotBytes
+// devicePeer gives what a rank shares of the lane's device side, or nothing for one on another host.
+func (l *lane) devicePeer(rank int) gpu.Peer {
+	if local := l.links.Local(rank); local != nil {
+		return gpu.Peer{Page: local.DevicePage(), Staging: local.DeviceStaging()}
 	}
-	return s
+	return gpu.Peer{}
 }
 
-// boards gives each rank's board on a lane, or nil for a rank on another host.
-func (c *communicator) boards(l *lane) []device.Neighbour {
-	boards := make([]device.Neighbour, c.size)
-	for rank := range boards {
-		if local := l.links.Local(rank); local != nil {
-			boards[rank] = local.Board()
-		}
+func (c *communicator) deviceLane(g *gpu.GPU, l *lane) *gpu.Lane {
+	d := &gpu.Lane{
+		GPU: g, Rank: c.rank, Size: c.size, NoPeerAccess: c.cfg.NoPeerAccess, FirstCount: c.cfg.Tuning.CounterStart,
+		Log: c.log, Err: c.health.Err, Fail: c.health.Raise,
 	}
-	return boards
+	if c.cfg.Tuning.SlotBytes > 0 {
+		d.SlotBytes = c.memory.geometry.SlotBytes
+	}
+	for rank := range c.size {
+		d.Peers = append(d.Peers, l.devicePeer(rank))
+	}
+	return d
+}
+
+// openDevice binds the device that an option names. One thread may go on to drive several ranks of
+// this process, and those could not wait for each other in their first calls. So they set up now.
+func (c *communicator) openDevice() error {
+	sibling := func(rank int) bool { return rank != c.rank && c.member(rank).SameProcess }
+	if !slices.ContainsFunc(allRanks(c.size), sibling) {
+		return c.device.bindTo(c.cfg.Device)
+	}
+	v := c.vcis[0]
+	v.enqueue.Lock()
+	defer v.enqueue.Unlock()
+	if err := v.admitNow(); err != nil {
+		return err
+	}
+	v.devicePeer(c.rank).State().SetStatus(gpu.Expected)
+	if err := c.device.bindTo(c.cfg.Device); err != nil {
+		return err
+	}
+	queue, err := v.deviceQueue(c.device.gpu.Load())
+	if err == nil {
+		queue.Connect()
+	}
+	return err
+}
+
+func (v *vci) admitNow() error {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	return v.admit()
+}
+
+// deviceQueue gives the VCI's device side. It needs enqueue.
+func (v *vci) deviceQueue(g *gpu.GPU) (queue *device.Queue, err error) {
+	if queue = v.queue.Load(); queue == nil {
+		queue, err = device.NewQueue(v.c.deviceLane(g, &v.lane), &v.host)
+		v.queue.Store(queue)
+	}
+	return queue, err
+}
+
+// route checks a call's buffers and stream, and chooses its path. It needs enqueue.
+func (v *vci) route(request *call.Call, out *exec.Route) (*device.Queue, error) {
+	g, err := v.c.device.check(request)
+	if err != nil {
+		return nil, err
+	}
+	queue, err := v.deviceQueue(g)
+	if err == nil {
+		*out, err = queue.Route(request, v.issued.Load()+1)
+	}
+	return queue, err
 }
 
 // submitToStream queues a collective with device buffers and enqueues all that it needs.
-func (v *vci) submitToStream(request *call.Call, w *work.Work, out *device.Ticket) (seq uint64, err error) {
+func (v *vci) submitToStream(request *call.Call, w *work.Work, route *exec.Route) (seq uint64, err error) {
 	v.enqueue.Lock()
 	defer v.enqueue.Unlock()
-	queue, err := v.deviceQueue(request)
-	if err != nil {
+	if err = v.admitNow(); err != nil {
 		return 0, err
 	}
-	path, err := queue.Route(request, v.issued.Load()+1)
+	queue, err := v.route(request, route)
 	if err != nil {
 		return 0, v.c.about(request, err)
 	}
@@ -52,49 +109,25 @@ func (v *vci) submitToStream(request *call.Call, w *work.Work, out *device.Ticke
 		v.mu.Unlock()
 		return 0, err
 	}
-	*out = queue.Admit(request, path)
-	seq = v.push(request, *out, w)
+	queue.Admit(route)
+	seq = v.push(request, *route, w)
 	hash := v.hash
 	v.mu.Unlock()
-	if path == device.Staged {
-		v.c.driver.wake(napping) // before Enqueue, which may block until the first launches are served
+	if queue.NeedsHost(route) {
+		v.c.driver.wake(napping) // Enqueue may block until the first launches have been served.
 	}
-	if err = queue.Enqueue(request.Stream, *out, hash); err != nil {
+	if err = queue.Enqueue(route, seq, hash); err != nil {
 		return 0, v.c.health.FailAndReport(v.c.about(request, err))
 	}
 	v.c.driver.wake(asleep)
 	return seq, nil
 }
 
-// deviceQueue checks a call's buffers and gives the VCI's device side. It needs enqueue.
-func (v *vci) deviceQueue(request *call.Call) (*device.Queue, error) {
-	v.mu.Lock()
-	err := v.admit()
-	v.mu.Unlock()
-	if err != nil {
-		return nil, err
-	}
-	gpu, err := v.c.device.check(request)
-	if queue := v.queue.Load(); err != nil || queue != nil {
-		return queue, v.c.about(request, err)
-	}
-	var boards []device.Neighbour
-	if v.c.topology.Hosts() == 1 {
-		boards = v.c.boards(&v.lane)
-	}
-	queue, err := device.NewQueue(gpu, v.c.deviceSettings(), boards)
-	if err != nil {
-		return nil, v.c.about(request, err)
-	}
-	v.queue.Store(queue)
-	return queue, nil
-}
-
-func (v *vci) order(stream uintptr, seq uint64, ticket device.Ticket) error {
+func (v *vci) order(stream uintptr, seq uint64, route *exec.Route) error {
 	v.enqueue.Lock()
 	defer v.enqueue.Unlock()
-	if queue := v.queue.Load(); queue != nil && ticket.Path != 0 && v.c.health.Err() == nil {
-		return queue.Order(stream, ticket)
+	if queue := v.queue.Load(); queue != nil && route.OnStream() && v.c.health.Err() == nil {
+		return queue.Order(stream, route)
 	}
 	if seq <= v.finished.Load() || v.c.health.Err() == nil {
 		return v.outcome(seq)
@@ -102,32 +135,15 @@ func (v *vci) order(stream uintptr, seq uint64, ticket device.Ticket) error {
 	return v.c.health.Err()
 }
 
-func (v *vci) oddBlock(width int) error {
-	if sender, sent, expected, found := v.queue.Load().OddBlock(); found {
-		return host.SplitMismatch(sender, v.c.rank, sent, expected, width)
-	}
-	return nil
-}
-
-// finishedOnDevice reports whether the GPU has finished the oldest call by itself.
-func (v *vci) finishedOnDevice() bool {
-	op := v.oldest()
-	if op.ticket.Path != device.Direct || op.onHost {
-		return op.ticket.Path == device.Captured
-	}
-	finished, _ := v.queue.Load().Watch(op.ticket, op.seq)
-	return finished && v.oddBlock(1) == nil
-}
-
-// CheckDevice implements health.VCI. It finds what went wrong in a replayed graph, of which the
-// queue knows nothing.
+// CheckDevice implements health.VCI. It finds the failures that belong to no call in the queue.
 func (v *vci) CheckDevice() error {
-	queue := v.queue.Load()
-	if queue == nil || v.busy() {
+	if queue := v.queue.Load(); queue != nil && !v.busy() {
+		if err := queue.CheckReplays(); err != nil {
+			return err
+		}
+	}
+	if v.index > 0 {
 		return nil
 	}
-	if sender, sent, expected, found := queue.OddBlock(); found {
-		return fault.New(fault.ErrMismatch, "in a replayed all_to_all, rank %d sends %d bytes to rank %d, which expects %d", sender, sent, v.c.rank, expected)
-	}
-	return nil
+	return v.c.device.failure(v.c.rank)
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/gompi/gompi/internal/base/cpu"
 	"github.com/gompi/gompi/internal/data/call"
-	"github.com/gompi/gompi/internal/exec/device"
+	"github.com/gompi/gompi/internal/exec"
 	"github.com/gompi/gompi/internal/exec/host"
 	"github.com/gompi/gompi/internal/health"
 	"github.com/gompi/gompi/work"
@@ -48,7 +48,7 @@ func (v *View) TryPlain(p *call.Plain, patience time.Duration) (*work.Work, erro
 		if done {
 			return nil, nil
 		} else if seq != 0 {
-			return v.await(seq, device.Ticket{}, patience)
+			return v.await(seq, exec.Route{}, patience)
 		}
 	}
 	return v.tryChecked(p, patience)
@@ -88,14 +88,14 @@ func (v *vci) express(p *call.Plain) (seq uint64, done bool) {
 		out = in
 	}
 	hash := r.signature.Extend(v.hash)
-	cpu.Release64(&v.board.OnHost, issued+1)
+	cpu.Release64(v.host.Latest, issued+1)
 	taken, all := r.express.Run(in, out, hash, v.c.driver.pace.spins)
 	if !all {
 		return v.pushRest(p, taken), false
 	}
 	e := &v.history[(issued+1)%health.HistoryDepth]
 	e.Signature, e.Hash, v.hash, v.bytes = r.signature, hash, hash, v.bytes+r.bytes
-	v.paths[expressPath]++
+	v.paths[exec.Express]++
 	cpu.Release64(&v.finished, issued+1) // This goes first, so that the VCI never looks busy.
 	cpu.Release64(&v.issued, issued+1)
 	return 0, true
@@ -118,7 +118,7 @@ func (v *vci) leaveExpress(panicOnFault bool) {
 func (v *vci) cache(r *cachedCall, p *call.Plain) {
 	c := &v.scratch
 	p.Expand(c)
-	r.shape, r.usable = p.Shape, c.Check(v.c.rank, v.c.size) == nil && v.executor.Compile(&r.express, c)
+	r.shape, r.usable = p.Shape, c.Check(v.c.rank, v.c.size) == nil && v.host.Compile(&r.express, c)
 	r.signature, r.bytes, *c = c.Signature, uint64(c.Bytes()), call.Call{}
 }
 
@@ -127,8 +127,8 @@ func (v *vci) pushRest(p *call.Plain, taken int) (seq uint64) {
 	var c call.Call
 	p.Expand(&c)
 	_ = c.Check(v.c.rank, v.c.size) // Its shape has passed this before.
-	seq = v.push(&c, device.Ticket{}, nil)
-	v.pending.First().resumeStep = taken
+	seq = v.push(&c, exec.Route{Path: &v.host}, nil)
+	v.pending.First().ResumeStep = taken
 	return seq
 }
 

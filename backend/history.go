@@ -56,7 +56,7 @@ func (v *vci) find(seq uint64) (health.Call, bool) {
 		return v.history[seq%health.HistoryDepth], true
 	case seq > finished:
 		op := v.pending.Items()[seq-finished-1]
-		return health.Call{Signature: op.Signature, Hash: op.hash}, true
+		return health.Call{Signature: op.Signature, Hash: op.Hash}, true
 	}
 	return health.Call{}, false
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/gompi/gompi/internal/base/fault"
 	"github.com/gompi/gompi/internal/bootstrap/config"
 	"github.com/gompi/gompi/internal/bootstrap/control"
+	"github.com/gompi/gompi/internal/exec/device"
 	"github.com/gompi/gompi/internal/link"
 	"github.com/gompi/gompi/internal/link/shm"
 	"github.com/gompi/gompi/internal/planning/algo"
@@ -29,6 +30,9 @@ func (m *sharedMemory) init(r *roster, topology *algo.Topology, cfg config.Confi
 	m.roster, m.segments, m.segmentFD = r, make([]*shm.Segment, r.localRanks), -1
 	m.geometry = shm.NewGeometry(r.localRanks, topology.MaxLocal(), cfg.VCIs+1)
 	m.geometry.FirstCount = cfg.Tuning.CounterStart
+	if topology.Hosts() == 1 {
+		m.geometry.DeviceBytes = device.SharedBytes(r.size)
+	}
 	if cfg.Tuning.SlotBytes > 0 {
 		m.geometry.SlotBytes = min(m.geometry.SlotBytes, (cfg.Tuning.SlotBytes+15)&^15)
 	}

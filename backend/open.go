@@ -70,7 +70,7 @@ func (c *communicator) connect(ctx context.Context, parent *communicator) (err e
 	}
 	c.memory.closeDescriptor()
 	if c.cfg.Device >= 0 {
-		if err := c.device.bindTo(c.cfg.Device); err != nil {
+		if err := c.openDevice(); err != nil {
 			return err
 		}
 	}

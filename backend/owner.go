@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/gompi/gompi/internal/base/fault"
-	"github.com/gompi/gompi/internal/exec/device"
+	"github.com/gompi/gompi/internal/exec"
 	"github.com/gompi/gompi/internal/exec/p2p"
 	"github.com/gompi/gompi/internal/health"
 	"github.com/gompi/gompi/work"
@@ -46,9 +46,9 @@ func (o *owner) Reported() {
 
 type collective struct {
 	owner
-	vci    *vci
-	seq    uint64
-	ticket device.Ticket
+	vci   *vci
+	seq   uint64
+	route exec.Route
 }
 
 func (o *collective) Cancel(cause error) {
@@ -64,7 +64,7 @@ func (o *collective) Cancel(cause error) {
 	}
 }
 
-func (o *collective) Order(stream uintptr) error { return o.vci.order(stream, o.seq, o.ticket) }
+func (o *collective) Order(stream uintptr) error { return o.vci.order(stream, o.seq, &o.route) }
 
 type transfer struct {
 	owner
@@ -88,5 +88,8 @@ func (o *transfer) Order(stream uintptr) error {
 	} else if err != nil || !o.OnDevice() {
 		return err
 	}
-	return l.courier.Order(stream, o.Device)
+	if _, err := o.c.device.gpu.Load().Inspect(stream); err != nil {
+		return err
+	}
+	return l.order(stream, o.Transfer)
 }

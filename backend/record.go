@@ -5,25 +5,12 @@ import (
 	"slices"
 	"time"
 
+	"github.com/gompi/gompi/internal/exec"
 	"github.com/gompi/gompi/internal/observe/record"
 )
 
 // statusDepth is how many of a VCI's calls a status lists.
 const statusDepth = 16
-
-// path is a way that a collective can take. docs/architecture.md describes them.
-type path int
-
-const (
-	expressPath path = iota
-	hostPath
-	directPath
-	stagedPath
-	capturedPath
-	pathCount
-)
-
-var pathNames = [pathCount]string{"express", "host", "direct", "staged", "captured"}
 
 // record describes this rank, with up to depth of each VCI's latest calls.
 func (c *communicator) record(depth int) record.Rank {
@@ -72,7 +59,7 @@ func (v *vci) describe(r *record.Rank, depth int, now time.Time) {
 	d := record.VCI{Index: v.index, Issued: issued, Finished: finished, Paths: map[string]uint64{}}
 	for path, calls := range v.paths {
 		if calls > 0 {
-			d.Paths[pathNames[path]] = calls
+			d.Paths[exec.PathID(path).String()] = calls
 		}
 	}
 	if current, ok := v.find(finished + 1); ok {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/gompi/gompi/internal/base/fault"
 	"github.com/gompi/gompi/internal/data/call"
-	"github.com/gompi/gompi/internal/exec/device"
+	"github.com/gompi/gompi/internal/exec/device/sendrecv"
 	"github.com/gompi/gompi/internal/exec/p2p"
 	"github.com/gompi/gompi/internal/link"
 	"github.com/gompi/gompi/work"
@@ -17,9 +17,9 @@ import (
 // transferLane carries the sends and receives of all VCIs.
 type transferLane struct {
 	lane
-	c       *communicator
-	courier *device.Courier // guarded by enqueue
-	active  atomic.Bool     // p2p.Busy as of the last visit
+	c      *communicator
+	device *sendrecv.Transfers // enqueue guards it.
+	active atomic.Bool         // It is p2p.Busy as of the last visit.
 
 	// These are guarded by drive.
 	p2p          *p2p.Engine
@@ -56,7 +56,7 @@ func (l *transferLane) admit() error {
 }
 
 // submit posts a transfer, which finishes w if that is not nil.
-func (l *transferLane) submit(request *call.Call, vci int, w *work.Work, onDevice device.Transfer) (t *p2p.Transfer, err error) {
+func (l *transferLane) submit(request *call.Call, vci int, w *work.Work, onDevice sendrecv.Transfer) (t *p2p.Transfer, err error) {
 	l.drive.Lock()
 	defer l.c.driver.leave(&l.lane, debug.SetPanicOnFault(true))
 	defer l.noteActivity()
@@ -88,20 +88,20 @@ func (l *transferLane) submitToStream(request *call.Call, vci int, w *work.Work,
 	err := l.admit()
 	l.drive.Unlock()
 	if err == nil {
-		err = l.openCourier(request)
+		err = l.openDevice(request)
 	}
 	if err != nil {
 		return nil, err
 	}
-	onDevice, err := l.courier.Admit(request)
+	onDevice, err := l.device.Admit(request)
 	if err != nil {
 		return nil, l.c.about(request, err)
 	}
 	// From here on the launches must be enqueued whatever happens, since Close waits for them.
 	t, refusal := l.submit(request, vci, w, onDevice)
 	l.c.driver.wake(napping)
-	if err = l.courier.Enqueue(request.Stream, onDevice); err == nil && hold && refusal == nil {
-		err = l.courier.Order(request.Stream, onDevice)
+	if err = l.device.Enqueue(request.Stream, onDevice); err == nil && hold && refusal == nil {
+		err = l.order(request.Stream, t)
 	}
 	if err != nil {
 		return nil, l.c.health.FailAndReport(l.c.about(request, err))
@@ -109,17 +109,31 @@ func (l *transferLane) submitToStream(request *call.Call, vci int, w *work.Work,
 	return t, refusal
 }
 
-func (l *transferLane) openCourier(request *call.Call) error {
-	gpu, err := l.c.device.check(request)
-	if err != nil || l.courier != nil {
+// order makes a stream wait for a transfer. It needs enqueue. Where the caller has to wait instead,
+// other threads may post transfers meanwhile.
+func (l *transferLane) order(stream uintptr, t *p2p.Transfer) error {
+	if !l.device.WaitsOnHost() {
+		return l.device.Order(stream, t.Device)
+	}
+	l.enqueue.Unlock()
+	defer l.enqueue.Lock()
+	for !t.Done.Load() {
+		time.Sleep(shortestNap)
+	}
+	return nil
+}
+
+func (l *transferLane) openDevice(request *call.Call) error {
+	g, err := l.c.device.check(request)
+	if err != nil || l.device != nil {
 		return l.c.about(request, err)
 	}
-	if l.courier, err = device.NewCourier(gpu, l.c.deviceSettings(), l.c.boards(&l.lane), l.c.memory.geometry.SlotBytes); err != nil {
+	if l.device, err = sendrecv.New(l.c.deviceLane(g, &l.lane), l.c.memory.geometry.SlotBytes); err != nil {
 		return l.c.about(request, err)
 	}
 	l.drive.Lock()
 	defer l.drive.Unlock()
-	l.p2p.Courier = l.courier
+	l.p2p.Device = l.device
 	return l.admit()
 }
 

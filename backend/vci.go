@@ -12,6 +12,7 @@ import (
 	"github.com/gompi/gompi/internal/base/fifo"
 	"github.com/gompi/gompi/internal/bootstrap/config"
 	"github.com/gompi/gompi/internal/data/call"
+	"github.com/gompi/gompi/internal/exec"
 	"github.com/gompi/gompi/internal/exec/device"
 	"github.com/gompi/gompi/internal/exec/host"
 	"github.com/gompi/gompi/internal/health"
@@ -19,9 +20,6 @@ import (
 	"github.com/gompi/gompi/internal/planning/algo"
 	"github.com/gompi/gompi/work"
 )
-
-// directNap is how often the progress thread looks at calls that the GPU runs by itself.
-const directNap = time.Millisecond
 
 var orders = map[config.Order]algo.Order{config.OrderAuto: algo.DefaultOrder, config.OrderRank: algo.RankOrder, config.OrderAny: algo.AnyOrder}
 
@@ -37,9 +35,8 @@ type vci struct {
 	moves            atomic.Uint64 // Counts progress within calls, for the watchdog.
 
 	// The first call sets these under mu. From then on drive guards them.
-	executor *host.Executor
-	board    *device.Board
-	current  *operation
+	host    exec.HostPath
+	current *operation
 
 	// mu guards the rest.
 	mu          sync.Mutex
@@ -50,7 +47,7 @@ type vci struct {
 	history     *[health.HistoryDepth]health.Call // It is nil until the first call.
 	waitingFor  []int
 	bytes       uint64
-	paths       [pathCount]uint64 // How many calls have finished on each path.
+	paths       [exec.PathCount]uint64 // How many calls have finished on each path.
 	stall       stallState
 	cachedCalls [16]cachedCall
 	scratch     call.Call
@@ -58,27 +55,10 @@ type vci struct {
 
 // operation is an unfinished collective.
 type operation struct {
-	call.Call
-	seq, hash  uint64
-	ticket     device.Ticket
-	counts     []int // The memory of InCounts and OutCounts.
-	work       *work.Work
-	began      time.Time // Set only when tracing.
-	resumeStep int       // The express path ran the steps before this one.
-	onHost     bool      // The host executor has begun it.
-}
-
-// path is the way that a finished call took.
-func (op *operation) path() path {
-	switch {
-	case op.ticket.Path == 0:
-		return hostPath
-	case op.ticket.Path == device.Captured:
-		return capturedPath
-	case op.onHost:
-		return stagedPath
-	}
-	return directPath
+	exec.Collective
+	counts []int // The memory of InCounts and OutCounts.
+	work   *work.Work
+	began  time.Time // Set only when tracing.
 }
 
 func newVCI(c *communicator, index int) *vci {
@@ -101,8 +81,8 @@ func (v *vci) admit() error {
 	if err := v.c.memory.openLane(&v.lane); err != nil {
 		return err
 	}
-	v.board = device.BoardAt(v.links.Local(v.c.rank).Board())
-	v.executor = host.New(v.links, v.c.topology, orders[v.c.cfg.Order], v.c.memory.maxTile, func(s *call.Signature, p *host.Program) {
+	v.host.Latest = &v.devicePeer(v.c.rank).State().OnHost
+	v.host.Executor = host.New(v.links, v.c.topology, orders[v.c.cfg.Order], v.c.memory.maxTile, func(s *call.Signature, p *host.Program) {
 		v.c.log.Info("algorithm chosen", "vci", v.index, "first_for", s.String(), "algorithm", p.Plan.Algorithm, "tile", p.Tile)
 	})
 	v.history = new([health.HistoryDepth]health.Call)
@@ -110,7 +90,7 @@ func (v *vci) admit() error {
 }
 
 // push queues an admitted call, which finishes w if that is not nil. It needs mu.
-func (v *vci) push(c *call.Call, ticket device.Ticket, w *work.Work) (seq uint64) {
+func (v *vci) push(c *call.Call, route exec.Route, w *work.Work) (seq uint64) {
 	var op *operation
 	if last := len(v.spare) - 1; last >= 0 {
 		op, v.spare = v.spare[last], v.spare[:last]
@@ -118,7 +98,7 @@ func (v *vci) push(c *call.Call, ticket device.Ticket, w *work.Work) (seq uint64
 		op = new(operation)
 	}
 	seq, v.hash = v.issued.Load()+1, c.Extend(v.hash)
-	op.Call, op.seq, op.hash, op.ticket, op.work, op.resumeStep, op.onHost = *c, seq, v.hash, ticket, w, 0, false
+	op.Call, op.Seq, op.Hash, op.Route, op.work, op.ResumeStep, op.Begun = *c, seq, v.hash, route, w, 0, false
 	if c.Uneven {
 		op.counts = append(append(op.counts[:0], c.InCounts...), c.OutCounts...)
 		if c.InCounts != nil {
@@ -140,7 +120,7 @@ func (v *vci) push(c *call.Call, ticket device.Ticket, w *work.Work) (seq uint64
 func (v *vci) submit(c *call.Call, w *work.Work) (seq uint64, err error) {
 	v.mu.Lock()
 	if err = v.admit(); err == nil {
-		seq = v.push(c, device.Ticket{}, w)
+		seq = v.push(c, exec.Route{Path: &v.host}, w)
 	}
 	v.mu.Unlock()
 	return seq, err
@@ -176,44 +156,19 @@ func (v *vci) advance(bool) (moved, eager bool, err error) {
 			v.mu.Unlock()
 		}
 		op := v.current
-		stepped, finished, err := v.step(op)
+		stepped, finished, err := op.Path.Advance(&op.Collective)
 		if !finished {
 			if stepped {
 				v.moves.Add(1)
 			}
-			return stepped, op.onHost, v.explain(op, err)
+			return stepped, op.Begun, v.explain(op, err)
 		}
-		onHost := op.onHost
+		onHost := op.Begun
 		if v.retire(nil); onHost {
 			return true, true, nil
 		}
 	}
 	return false, false, nil
-}
-
-func (v *vci) step(op *operation) (moved, finished bool, err error) {
-	switch path := op.ticket.Path; {
-	case path == device.Captured:
-		return false, true, nil
-	case op.onHost:
-	case path == device.Direct:
-		finished, diverted := v.queue.Load().Watch(op.ticket, op.seq)
-		if err := v.oddBlock(op.Type.Size()); err != nil || !diverted {
-			return false, finished && err == nil, err
-		}
-		fallthrough
-	default:
-		op.onHost = true
-		v.board.OnHost.Store(op.seq)
-		v.executor.Begin(&op.Call, op.hash, op.resumeStep)
-		if path != 0 {
-			v.queue.Load().Stage(v.executor, &op.Call, op.ticket)
-		}
-	}
-	if op.ticket.Path != 0 {
-		return v.queue.Load().Advance(v.executor)
-	}
-	return v.executor.Advance()
 }
 
 // explain says in which call an error arose.
@@ -222,9 +177,9 @@ func (v *vci) explain(op *operation, err error) error {
 		return nil
 	}
 	if d, ok := errors.AsType[host.Disagreement](err); ok {
-		return health.Disagreement{Peer: d.Peer, VCI: v.index, Seq: op.seq}
+		return health.Disagreement{Peer: d.Peer, VCI: v.index, Seq: op.Seq}
 	}
-	return fault.New(fault.Class(err), "in call %d on VCI %d, %v: %s", op.seq, v.index, &op.Signature, fault.Text(err))
+	return fault.New(fault.Class(err), "in call %d on VCI %d, %v: %s", op.Seq, v.index, &op.Signature, fault.Text(err))
 }
 
 // retire ends the oldest call.
@@ -234,7 +189,7 @@ func (v *vci) retire(err error) {
 	w := op.work
 	if err == nil {
 		v.bytes += uint64(op.Bytes())
-		v.paths[op.path()]++
+		v.paths[op.Path.ID()]++
 	}
 	if v.c.trace != nil {
 		v.traceCall(op)
@@ -244,7 +199,7 @@ func (v *vci) retire(err error) {
 		v.current = v.pending.First()
 	}
 	v.spare = append(v.spare, op)
-	v.finished.Store(op.seq)
+	v.finished.Store(op.Seq)
 	v.mu.Unlock()
 	if w != nil {
 		work.Finish(w, work.Result{Err: err})
@@ -253,26 +208,24 @@ func (v *vci) retire(err error) {
 
 func (v *vci) traceCall(op *operation) {
 	algorithm := "direct CUDA"
-	if op.onHost {
-		algorithm = v.executor.Program.Plan.Algorithm
+	if op.Begun {
+		algorithm = v.host.Program.Plan.Algorithm
 	}
-	v.c.trace.Span(fmt.Sprint("VCI ", v.index), op.Kind.String(), op.began, time.Now(), op.seq, op.Bytes(), algorithm)
+	v.c.trace.Span(fmt.Sprint("VCI ", v.index), op.Kind.String(), op.began, time.Now(), op.Seq, op.Bytes(), algorithm)
 }
 
 func (v *vci) prepareSleep(w *link.Watch) {
 	op := v.current
-	switch {
-	case op == nil || !op.onHost:
-		w.Within(directNap)
+	if op == nil {
+		w.Within(0) // A call has just been queued.
 		return
-	case op.ticket.Path != 0:
-		if w.Within(0); !v.queue.Load().OnLinks() {
-			return
-		}
 	}
-	v.executor.Watch(w)
+	if !op.Path.PrepareSleep(&op.Collective, w) {
+		return
+	}
+	v.host.Watch(w)
 	v.mu.Lock()
-	v.waitingFor = v.executor.WaitingFor(v.waitingFor[:0])
+	v.waitingFor = v.host.WaitingFor(v.waitingFor[:0])
 	v.mu.Unlock()
 }
 
@@ -282,7 +235,7 @@ func (v *vci) fail(err error) {
 	v.mu.Unlock()
 	queue := v.queue.Load()
 	// Calls that the GPU finished in time are good, though nobody had looked yet.
-	for v.busy() && v.finishedOnDevice() {
+	for v.busy() && v.oldest().Path.FinishedAlone(&v.oldest().Collective) {
 		v.retire(nil)
 	}
 	if queue != nil {
@@ -290,7 +243,7 @@ func (v *vci) fail(err error) {
 	}
 	v.failedFrom.CompareAndSwap(0, v.finished.Load()+1)
 	for v.busy() {
-		v.c.health.NoteFailedCall(v.oldest().ticket.Path != 0)
+		v.c.health.NoteFailedCall(v.oldest().OnStream())
 		v.retire(err)
 	}
 }

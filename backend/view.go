@@ -9,7 +9,8 @@ import (
 	"github.com/gompi/gompi/internal/base/fault"
 	"github.com/gompi/gompi/internal/bootstrap/config"
 	"github.com/gompi/gompi/internal/data/call"
-	"github.com/gompi/gompi/internal/exec/device"
+	"github.com/gompi/gompi/internal/exec"
+	"github.com/gompi/gompi/internal/exec/device/sendrecv"
 	"github.com/gompi/gompi/internal/observe/record"
 	"github.com/gompi/gompi/internal/planning/plan"
 	"github.com/gompi/gompi/work"
@@ -120,29 +121,29 @@ func (v *View) try(c *call.Call, patience time.Duration) (*work.Work, error) {
 		return v.tryTransfer(c, patience)
 	}
 	var (
-		ticket device.Ticket
-		seq    uint64
-		err    error
+		route exec.Route
+		seq   uint64
+		err   error
 	)
 	if !c.OnDevice() {
 		seq, err = v.vci.submit(c, nil)
-	} else if seq, err = v.vci.submitToStream(c, nil, &ticket); !c.OnHost() {
+	} else if seq, err = v.vci.submitToStream(c, nil, &route); !c.OnHost() {
 		return nil, err
 	}
 	if err != nil {
 		return nil, err
 	}
-	return v.await(seq, ticket, patience)
+	return v.await(seq, route, patience)
 }
 
 // await drives a collective that was submitted without a Work, and makes one if it takes too long.
-func (v *View) await(seq uint64, ticket device.Ticket, patience time.Duration) (*work.Work, error) {
+func (v *View) await(seq uint64, route exec.Route, patience time.Duration) (*work.Work, error) {
 	finished := func() bool { return v.vci.finished.Load() >= seq }
 	impatient := v.c.driver.driveUntil(&v.vci.lane, patience, finished)
 	if finished() {
 		return nil, v.vci.outcome(seq)
 	}
-	owner := &collective{vci: v.vci, seq: seq, ticket: ticket}
+	owner := &collective{vci: v.vci, seq: seq, route: route}
 	owner.init(v.c, &v.vci.lane, owner).stalled.Store(!impatient)
 	v.vci.follow(seq, owner.work)
 	return owner.work, nil
@@ -154,7 +155,7 @@ func (v *View) tryTransfer(c *call.Call, patience time.Duration) (*work.Work, er
 		_, err := l.submitToStream(c, v.vci.index, nil, true)
 		return nil, err
 	}
-	t, err := l.submit(c, v.vci.index, nil, device.Transfer{})
+	t, err := l.submit(c, v.vci.index, nil, sendrecv.Transfer{})
 	if err != nil {
 		return nil, err
 	}
@@ -197,7 +198,7 @@ func (v *View) startCollective(c *call.Call) (_ *work.Work, err error) {
 	owner := &collective{vci: v.vci}
 	owner.init(v.c, &v.vci.lane, owner)
 	if c.OnDevice() {
-		owner.seq, err = v.vci.submitToStream(c, owner.work, &owner.ticket)
+		owner.seq, err = v.vci.submitToStream(c, owner.work, &owner.route)
 	} else {
 		owner.seq, err = v.vci.submit(c, owner.work)
 	}
@@ -210,7 +211,7 @@ func (v *View) startTransfer(c *call.Call) (_ *work.Work, err error) {
 	if c.OnDevice() {
 		owner.Transfer, err = l.submitToStream(c, v.vci.index, owner.work, false)
 	} else {
-		owner.Transfer, err = l.submit(c, v.vci.index, owner.work, device.Transfer{})
+		owner.Transfer, err = l.submit(c, v.vci.index, owner.work, sendrecv.Transfer{})
 	}
 	return owner.work, err
 }

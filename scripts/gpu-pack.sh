@@ -6,8 +6,8 @@ cd "$(dirname "$0")/.."
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 
-for package in internal/nvidia/cuda internal/nvidia/topo internal/data/reduce gpu cmd/gompi tests/conformance tests/streams tests/faults; do
-  go test -c -ldflags='-s -w' -o "$stage/${package##*/}.test" "./$package"
+for package in internal/nvidia/cuda internal/nvidia/topo internal/exec/device/{gpu,copier} internal/data/reduce gpu cmd/gompi tests/conformance tests/streams tests/faults; do
+  go test -c -ldflags='-s -w' -o "$stage/${package//\//-}.test" "./$package"
 done
 go build -ldflags='-s -w' -o "$stage" ./tests/chaos ./examples/stream
 rm -rf build/gpu

@@ -5,7 +5,7 @@ set -uo pipefail
 cd "$(dirname "$0")/.."
 source scripts/gpu-unpack.sh
 
-go_test() { (cd "$1" && "$programs/${1##*/}.test" -test.v "${@:2}"); }
+go_test() { (cd "$1" && "$programs/${1//\//-}.test" -test.v "${@:2}"); }
 
 # Two ranks send to each other at once, from device to device, on one host and then on two. Four
 # ranks then use shared memory and libfabric together. A wrong element gives an exit status of 1.
@@ -21,6 +21,7 @@ libfabric() (
 suite() {
   case $1 in
     driver) go_test internal/nvidia/cuda && go_test internal/nvidia/topo && go_test gpu ;;
+    executor) go_test internal/exec/device/gpu && go_test internal/exec/device/copier ;;
     # The kernels are compared with plain Go, and so is each instruction set that this CPU has.
     folds) go_test internal/data/reduce ;;
     conformance) go_test tests/conformance -test.run Device -test.skip Libfabric ;;
@@ -37,7 +38,7 @@ suite() {
 export -f suite go_test libfabric
 export programs PYTHON FI_PROVIDER=${FI_PROVIDER:-tcp}
 
-[ $# -gt 0 ] || set -- driver folds conformance streams faults chaos command libfabric arrays pytorch
+[ $# -gt 0 ] || set -- driver executor folds conformance streams faults chaos command libfabric arrays pytorch
 "$programs/site/bin/gompi" doctor >"$logs/tests.log" 2>&1 # which also has the driver compile the kernels
 for name in "$@"; do
   (

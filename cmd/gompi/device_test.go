@@ -23,7 +23,11 @@ func TestBenchOnDevices(t *testing.T) {
 }
 
 func TestDoctorWithGPUs(t *testing.T) {
-	facts := examine(t, cudatest.Environ(t)...)
+	env := cudatest.Environ(t)
+	if !cudatest.Real() {
+		env = append(env, "CUDA_VISIBLE_DEVICES=3,2,0", cudatest.NVLinkOnly)
+	}
+	facts := examine(t, env...)
 	contains(t, facts["driver"], "CUDA 1")
 	contains(t, facts["device 0"], "GPU-")
 	contains(t, facts["device memory"], "CUDA IPC")
@@ -31,5 +35,11 @@ func TestDoctorWithGPUs(t *testing.T) {
 	contains(t, facts["device, TCP"], "ok: ")
 	if !cudatest.Real() {
 		contains(t, facts["links of device 1"], "to 0: NVLink")
+		contains(t, facts["devices 0 and 1"], "GB/s at 16 MiB, by peer access, link NVLink")
+		for _, pair := range []string{"devices 0 and 2", "devices 1 and 2"} {
+			contains(t, facts[pair], "by pinned host memory, link PCIe across sockets; the GPUs have no peer access")
+		}
+	} else {
+		contains(t, facts["devices 0 and 0"]+facts["devices 0 and 1"], "GB/s at 16 MiB, by ")
 	}
 }

@@ -18,7 +18,8 @@ func doctorCommand() *cobra.Command {
 		Short: "Describe this host and try every path that data can take on it",
 		Long: `Print the CPU's features, the network interfaces, limits, the CUDA driver, the GPUs
 with their links, and libfabric's providers. Say which path a job would take, and why.
-Then run a small all_reduce between two processes on each path that is available.
+Then run a small all_reduce between two processes on each path that is available,
+and on each pair of GPUs, with its latency, its bandwidth and the path that it took.
 
 The exit code is 1 if a setting is malformed or a trial fails. Having no GPU is no failure,
 and neither is having no libfabric, unless GOMPI_TRANSPORT asks for it.`,

@@ -49,7 +49,7 @@ func TestStatusSaysWhoWaitsForWhom(t *testing.T) {
 		text = succeed(t, nil, args...)
 		return strings.Contains(text, "ranks 0-1: waiting") && strings.Contains(text, "rank 2: waiting")
 	})
-	contains(t, text, "done  1: broadcast", "now   2: all_reduce", fmt.Sprintf("rank 1 (pid %d): 1 operations, 4000 bytes", pids[1]),
+	contains(t, text, "paths 1 ", "done  1: broadcast", "now   2: all_reduce", fmt.Sprintf("rank 1 (pid %d): 1 operations, 4000 bytes", pids[1]),
 		"ranks 0-1: waiting for rank 2 in call 2 on VCI 0, which that rank has not made", "rank 2: waiting for rank 0 in recv")
 
 	var report stuck.Report

@@ -96,6 +96,17 @@ func checkLengths(t *testing.T, g *pg.Group, m *memory, edges []int) {
 	}
 }
 
+// checkSmallSums runs the all_reduce that GPUs have a kernel of its own for, on each of its types.
+func checkSmallSums(t *testing.T, g *pg.Group, m *memory) {
+	random := rand.New(rand.NewPCG(3, uint64(g.Size())))
+	for _, typ := range []pg.Type{pg.Float32, pg.BFloat16, pg.Float16} {
+		for _, length := range []int{1, 7, 200, 9001} {
+			op := []pg.Op{pg.Sum, pg.Avg}[random.IntN(2)]
+			check(t, g, m, vary(random, g.Size(), scenario{kind: pg.KindAllReduce, typ: typ, op: op, length: length}))
+		}
+	}
+}
+
 // checkOperators runs every operator on every type that has it.
 func checkOperators(t *testing.T, g *pg.Group, m *memory, length int) {
 	random := rand.New(rand.NewPCG(2, uint64(g.Size())))

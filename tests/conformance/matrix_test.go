@@ -19,6 +19,7 @@ import (
 const (
 	shareVariable = "GOMPI_TEST_SHARE_GPU"
 	shareGPU      = shareVariable + "=1"
+	noPeerAccess  = "GOMPI_P2P=off"
 	rankOrder     = "GOMPI_ORDER=rank"
 	// tiny makes small inputs take many rounds, and every counter wrap early on.
 	tiny = "GOMPI_TEST_TUNING=slot=1024,counter=4294967270"
@@ -56,8 +57,16 @@ func (s setting) run(t *testing.T, memoryOf func(t *testing.T, rank int) *memory
 		if s.ranks <= 8 || slices.Contains(s.env, rankOrder) {
 			checkOperators(t, g, m, 300)
 		}
+		if s.hosts == nil {
+			checkSmallSums(t, g, m)
+		}
 		checkTransfers(t, g, m, messages)
 		s.checkLinks(t, g)
+		if m.device != nil {
+			s.checkDevicePath(t, g, m)
+		} else if s.onHost != nil {
+			checkEachCollective(t, g, m)
+		}
 	})
 }
 
@@ -74,6 +83,33 @@ func (s setting) checkLinks(t *testing.T, g *pg.Group) {
 	if links := g.Status().Links; links["shm"] != local-1 || links[network] == 0 && local < s.ranks {
 		t.Errorf("with %d of %d ranks on this host, the links are %v", local, s.ranks, links)
 	}
+}
+
+// checkDevicePath fails a job whose collectives fall back to a slower path once it is set up.
+func (s setting) checkDevicePath(t *testing.T, g *pg.Group, m *memory) {
+	want := "direct"
+	switch {
+	case s.onHost != nil || s.hosts != nil:
+		want = "staged"
+	case slices.Contains(s.env, cudatest.NoPeerAccess), slices.Contains(s.env, cudatest.NVLinkOnly), slices.Contains(s.env, noPeerAccess):
+		want = "mapped"
+	}
+	if before, after := checkEachCollective(t, g, m); after[want]-before[want] != uint64(len(collectives)) {
+		t.Errorf("%d collectives should have taken the %s path, but the counts went from %v to %v", len(collectives), want, before, after)
+	}
+}
+
+// checkEachCollective gives the counts of calls by path, before and after one of each.
+func checkEachCollective(t *testing.T, g *pg.Group, m *memory) (before, after map[string]uint64) {
+	paths := func() map[string]uint64 {
+		must(t, pg.Barrier(t.Context(), g)) // It finishes after the calls before it.
+		return g.Status().VCIs[0].Paths
+	}
+	before = paths()
+	for _, kind := range collectives {
+		check(t, g, m, scenario{kind: kind, typ: pg.Float32, op: pg.Sum, length: 500, pieces: 1, exact: true})
+	}
+	return before, paths()
 }
 
 func apart(ranks int) (hosts []int) {
@@ -108,12 +144,18 @@ func TestHostMemory(t *testing.T) {
 
 func TestDeviceMemory(t *testing.T) {
 	settings := append(everyLink(), setting{ranks: 3, onHost: []int{1}}, setting{ranks: 3, hosts: []int{0, 0, 1}, onHost: []int{0}, tiny: true})
+	settings = append(settings,
+		setting{ranks: 2, env: []string{noPeerAccess}},
+		setting{ranks: 3, env: []string{noPeerAccess}, tiny: true},
+		setting{ranks: 2, env: []string{noPeerAccess}, onHost: []int{1}, tiny: true},
+	)
 	if !cudatest.Real() {
 		settings = append(settings,
 			setting{ranks: 2, env: []string{shareGPU}, onHost: []int{0}, tiny: true},
 			setting{ranks: 3, env: []string{shareGPU}, tiny: true},
 			setting{ranks: 2, env: []string{shareGPU, cudatest.MPS}},
-			setting{ranks: 2, env: []string{cudatest.NoPeerAccess}},
+			setting{ranks: 2, env: []string{cudatest.NoPeerAccess}, tiny: true},
+			setting{ranks: 3, env: []string{cudatest.NVLinkOnly}, tiny: true},
 		)
 	}
 	for _, s := range settings {

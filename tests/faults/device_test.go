@@ -63,6 +63,22 @@ func TestDeviceFailureAfterEnqueueIsRaisedEverywhere(t *testing.T) {
 	})
 }
 
+func TestDeviceAssertionIsRaisedEverywhere(t *testing.T) {
+	scenario{on: bothLinks, device: true}.run(t, func(r *rank) {
+		fail := cudatest.LoadAssert(r.T, r.device)
+		if r.warm(); r.id != 1 {
+			r.park()
+		}
+		if r.meet(); r.id == 1 {
+			r.must(fail(r.stream))
+		} else {
+			r.release()
+		}
+		r.expect(r.failure(r.g), pg.ErrCUDA, "rank 1's CUDA device", "CUDA_ERROR_ASSERT")
+		_ = r.inTime(r.g.Close)
+	})
+}
+
 func TestDeviceAbortReleasesTheStreams(t *testing.T) {
 	scenario{on: bothLinks, device: true}.run(t, func(r *rank) {
 		var works []*pg.Work

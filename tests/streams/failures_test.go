@@ -2,12 +2,16 @@ package streams
 
 import (
 	"errors"
+	"os"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/gompi/gompi/internal/exec/device/gpu"
 	"github.com/gompi/gompi/internal/nvidia/cuda"
 	"github.com/gompi/gompi/internal/nvidia/cuda/cudatest"
+	"github.com/gompi/gompi/internal/testkit/expect"
 	"github.com/gompi/gompi/internal/testkit/testjob"
 	"github.com/gompi/gompi/pg"
 )
@@ -81,6 +85,9 @@ func TestBufferOrStreamOfAnotherDeviceIsRefused(t *testing.T) {
 		r.warmUp(g, r.stream)
 		refused(other.alloc(1), r.stream)
 		refused(r.alloc(1), other.stream)
+		w, err := g.Start(pg.Call{Kind: pg.KindAllReduce, In: r.alloc(1).buffer(), Op: pg.Max, Stream: r.stream})
+		r.must(err)
+		expect.Error(t, w.Order(other.stream), pg.ErrArgument, "device 3", "device 1")
 		r.warmUp(g, r.stream)
 	})
 }
@@ -129,12 +136,28 @@ func TestFiftyStartUpsWithReservedVCIs(t *testing.T) {
 			r.allReduce([]*pg.Group{first, second}[round%2], 0, a, pg.Sum)
 			r.expect(r.stream, a, r.sum(5))
 			r.must(errors.Join(g.Close(), r.device.Free(a.address), r.device.DestroyStream(r.stream)))
+			// A workspace stays until the peer has unmapped it, which on a busy machine can be after Close.
+			for left := 1; left > 0; time.Sleep(time.Millisecond) {
+				left, err = gpu.FreeRetired()
+				r.must(err)
+			}
 			if now, known := cudatest.Live(); round == 0 {
 				before = now
 			} else if known && now != before {
 				t.Fatalf("after %d groups the process holds %+v, and after the first %+v", round+1, now, before)
 			}
 		}
+	})
+}
+
+// The simulated driver ends a process that frees what another has imported.
+func TestStagingOutlivesItsOwnersCloseWhileAPeerMapsIt(t *testing.T) {
+	onGPUs(t, testjob.Job{Ranks: 2}, func(r rank) {
+		r.warmUp(r.g, r.stream)
+		r.warmUp(r.g, r.stream)
+		r.exchange(1 << 18)
+		r.exchange(1 << 18)
+		r.lateAfter(2 * lateness)
 	})
 }
 
@@ -147,7 +170,11 @@ func TestStagingIsBounded(t *testing.T) {
 		r.allReduce(r.g, r.stream, a, pg.Sum)
 		r.expect(r.stream, a, r.sum(count))
 		// Of the host's 16 MiB, the slots in shared memory take a little over four.
-		if now, _ := cudatest.Live(); known && (now.DeviceBytes-before.DeviceBytes > 128<<20 || now.RegisteredBytes-before.RegisteredBytes > 11<<20) {
+		pinned := uint64(11 << 20)
+		if os.Getenv("GOMPI_P2P") == "off" {
+			pinned += 2 * 18 << 20 // Each rank also pins both ranks' workspaces in host memory.
+		}
+		if now, _ := cudatest.Live(); known && (now.DeviceBytes-before.DeviceBytes > 128<<20 || now.RegisteredBytes-before.RegisteredBytes > pinned) {
 			r.Errorf("from %+v to %+v", before, now)
 		}
 	})

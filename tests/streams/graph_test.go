@@ -2,7 +2,9 @@ package streams
 
 import (
 	"errors"
+	"slices"
 	"testing"
+	"time"
 
 	"github.com/gompi/gompi/internal/nvidia/cuda/cudatest"
 	"github.com/gompi/gompi/internal/testkit/testjob"
@@ -10,7 +12,13 @@ import (
 )
 
 func TestGraphsReplayBetweenEagerCallsAndOutliveTheGroup(t *testing.T) {
-	onGPUs(t, testjob.Job{Ranks: 3}, func(r rank) {
+	for name, job := range map[string]testjob.Job{"ipc": {Ranks: 3}, "mapped": {Ranks: 3, Env: []string{noPeerAccess}}} {
+		t.Run(name, func(t *testing.T) { replayBetweenEagerCalls(t, job) })
+	}
+}
+
+func replayBetweenEagerCalls(t *testing.T, job testjob.Job) {
+	onGPUs(t, job, func(r rank) {
 		arrays := []array{r.alloc(4), r.alloc(5 << 20)}
 		graph, err := cudatest.Capture(r.device, r.stream, func() error {
 			for _, a := range arrays {
@@ -30,8 +38,13 @@ func TestGraphsReplayBetweenEagerCallsAndOutliveTheGroup(t *testing.T) {
 			}
 		}
 		r.must(r.g.Close())
-		r.must(graph.Launch(r.stream)) // which finds the group closed, and must not hang or fault
-		r.must(errors.Join(r.device.Synchronize(r.stream), graph.Destroy()))
+		time.Sleep(lateness) // With all ranks here at once, a replay that ignored Close would succeed.
+		r.must(graph.Launch(r.stream))
+		got := make([]int32, arrays[0].count)
+		r.must(errors.Join(r.device.Download(r.stream, asBytes(got), arrays[0].address), graph.Destroy()))
+		if !slices.Equal(got, ramp(len(got), 9, 3)) {
+			r.Errorf("a replay after Close changed its buffer to %v", got)
+		}
 	})
 }
 

@@ -14,6 +14,8 @@ import (
 	"github.com/gompi/gompi/pg"
 )
 
+const noPeerAccess = "GOMPI_P2P=off"
+
 // rank is one process with a device and a stream.
 type rank struct {
 	*testing.T
@@ -34,9 +36,10 @@ func onGPUs(t *testing.T, job testjob.Job, body func(r rank)) {
 	})
 }
 
-// onEveryPath runs body on two ranks, once with CUDA IPC and once over TCP.
+// onEveryPath runs body on two ranks, with peer access, without it, and over TCP.
 func onEveryPath(t *testing.T, body func(r rank)) {
 	t.Run("ipc", func(t *testing.T) { onGPUs(t, testjob.Job{Ranks: 2}, body) })
+	t.Run("mapped", func(t *testing.T) { onGPUs(t, testjob.Job{Ranks: 2, Env: []string{noPeerAccess}}, body) })
 	t.Run("tcp", func(t *testing.T) { onGPUs(t, testjob.Job{Ranks: 2, Hosts: []int{0, 1}}, body) })
 }
 
@@ -131,6 +134,14 @@ func (r rank) warmUp(g *pg.Group, stream pg.Stream) {
 		r.allReduce(g, stream, a, pg.Sum)
 		r.expect(stream, a, r.sum(4))
 	}
+}
+
+// paths counts the calls of VCI 0 by their path, once the progress thread has seen so many finish.
+func (r rank) paths(calls int) map[string]uint64 {
+	for ; r.g.Status().VCIs[0].Finished < uint64(calls); time.Sleep(time.Millisecond) {
+		r.must(r.g.Err())
+	}
+	return r.g.Status().VCIs[0].Paths
 }
 
 // lateAfter holds rank 1 back until rank 0 has got here, and then for a while longer.

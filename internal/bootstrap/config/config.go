@@ -99,7 +99,7 @@ func (o Overrides) environment() func(string) string {
 func Default(rank, size int) Config {
 	return Config{
 		Rank: rank, Size: size, Transport: Auto, Order: OrderAuto, VCIs: DefaultVCIs, Timeout: DefaultTimeout,
-		Heartbeat: DefaultHeartbeat, Device: -1, Log: newLogger(slog.LevelError),
+		Heartbeat: DefaultHeartbeat, Device: -1, Log: newLogger(slog.LevelWarn),
 	}
 }
 

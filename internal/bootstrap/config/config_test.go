@@ -27,7 +27,7 @@ func TestDefaults(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got.Log.Enabled(t.Context(), slog.LevelWarn) || !got.Log.Enabled(t.Context(), slog.LevelError) {
+	if got.Log.Enabled(t.Context(), slog.LevelInfo) || !got.Log.Enabled(t.Context(), slog.LevelWarn) {
 		t.Error("the default log level is not error")
 	}
 	want := Default(1, 2)

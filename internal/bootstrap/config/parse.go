@@ -107,17 +107,17 @@ func (p *parser) address(v value) string {
 }
 
 func (p *parser) logger(v value) *slog.Logger {
-	switch choose(p, v, "error", "warn", "info", "debug", "off") {
+	switch choose(p, v, "warn", "error", "info", "debug", "off") {
 	case "off":
 		return slog.New(slog.DiscardHandler)
 	case "debug":
 		return newLogger(slog.LevelDebug)
 	case "info":
 		return newLogger(slog.LevelInfo)
-	case "warn":
-		return newLogger(slog.LevelWarn)
+	case "error":
+		return newLogger(slog.LevelError)
 	}
-	return newLogger(slog.LevelError)
+	return newLogger(slog.LevelWarn)
 }
 
 func (p *parser) tuning(v value) (t Tuning) {

@@ -3,12 +3,13 @@ package device
 import (
 	"errors"
 	"math"
-	"slices"
-	"sync"
 	"time"
 
 	"github.com/gompi/gompi/internal/base/fault"
 	"github.com/gompi/gompi/internal/data/call"
+	"github.com/gompi/gompi/internal/exec"
+	"github.com/gompi/gompi/internal/exec/device/gpu"
+	"github.com/gompi/gompi/internal/link"
 	"github.com/gompi/gompi/internal/nvidia/cuda"
 )
 
@@ -16,102 +17,90 @@ import (
 // which leaves it no other path.
 const captureWait = 10 * time.Second
 
-// captures is what a queue keeps for CUDA graphs.
-type captures struct {
-	holders *cuda.Holders
-	event   uintptr // follows the last captured call
-	current uint64  // the capture of the call being enqueued
-	last    uint64  // and of the one before
-	stream  uintptr
+// captured is the exec.Path of calls that go into a CUDA graph. They leave the VCI nothing to wait for.
+type captured struct{}
+
+func (captured) ID() exec.PathID                                 { return exec.Captured }
+func (captured) Advance(*exec.Collective) (bool, bool, error)    { return false, true, nil }
+func (captured) PrepareSleep(*exec.Collective, *link.Watch) bool { return false }
+func (captured) FinishedAlone(*exec.Collective) bool             { return true }
+
+// graphs is what a queue keeps for CUDA graphs.
+type graphs struct {
+	holders *cuda.Holders // It is nil until the first capture.
+	event   uintptr       // It follows the last captured call,
+	last    gpu.Stream    // which was on this stream.
 }
 
-func (q *Queue) routeCapture(c *call.Call, capture uint64) error {
-	q.awaitOffers(captureWait, math.MaxUint64)
-	err := q.mapAll()
+func (q *Queue) prepareCapture(c *call.Call) (err error) {
 	switch {
-	case err != nil:
 	case c.OnHost():
 		err = errors.New("one of its buffers is in host memory")
-	case !q.prepareDirect(c, true):
-		err = errors.New("its buffers have too many parts")
+	case q.direct == nil:
+		err = errNotDirect
+	default:
+		if err = q.direct.Connect(captureWait, math.MaxUint64); err == nil {
+			err = q.direct.Prepare(c, q.stream)
+		}
 	}
 	if err != nil {
 		return fault.Argumentf("%v cannot be captured in a CUDA graph: %w", c.Kind, err)
 	}
-	if q.captures.holders == nil {
-		if q.captures.event, err = q.gpu.NewEvent(); err != nil {
+	if q.graphs.holders == nil {
+		if q.graphs.event, err = q.lane.GPU.NewEvent(); err != nil {
 			return err
 		}
-		q.captures.holders = cuda.NewHolders()
+		q.graphs.holders = cuda.NewHolders()
 	}
-	q.captures.current = capture
 	return nil
 }
 
 // capture adds the prepared call to the graph, after the VCI's earlier calls in it.
-func (q *Queue) capture(stream uintptr) (err error) {
-	c := &q.captures
-	if c.current != c.last {
-		err = q.gpu.KeepForGraph(stream, c.holders)
-	} else if stream != c.stream {
-		err = q.gpu.WaitEvent(stream, c.event)
+func (q *Queue) capture(seq, hash uint64) (err error) {
+	g := q.lane.GPU
+	if q.stream.Capture != q.graphs.last.Capture {
+		err = g.KeepForGraph(q.stream.Handle, q.graphs.holders)
+	} else {
+		err = q.graphs.order(g, q.stream)
 	}
 	if err == nil {
-		err = q.launchDirect(stream, 0)
+		err = q.direct.Enqueue(q.stream.Handle, 0, seq, hash)
 	}
 	if err != nil {
 		return err
 	}
-	c.last, c.stream = c.current, stream
-	return q.gpu.Record(stream, c.event)
+	q.graphs.last = q.stream
+	return g.Record(q.stream.Handle, q.graphs.event)
 }
 
-func (q *Queue) orderCapture(stream uintptr) error {
-	capture, err := q.gpu.Capturing(stream)
-	if err != nil || capture != q.captures.last || stream == q.captures.stream {
-		return err
-	}
-	return q.gpu.WaitEvent(stream, q.captures.event)
-}
-
-func (c *captures) release(gpu *GPU) error {
-	if c.holders == nil {
+// order makes a stream wait for the last captured call, if it is part of the same capture.
+func (gs *graphs) order(g *gpu.GPU, stream gpu.Stream) error {
+	if stream.Capture != gs.last.Capture || stream.Handle == gs.last.Handle {
 		return nil
 	}
-	c.holders.Free()
-	return gpu.DestroyEvent(c.event)
+	return g.WaitEvent(stream.Handle, gs.event)
 }
 
-// orphans are closed queues whose memory a graph may still use. A replay of it does nothing.
-var orphans struct {
-	sync.Mutex
-	list []orphan
+func (gs *graphs) anyAlive() bool { return gs.holders != nil && gs.holders.Count() > 0 }
+
+func (gs *graphs) release(g *gpu.GPU) error {
+	if gs.holders == nil {
+		return nil
+	}
+	gs.holders.Free()
+	return g.DestroyEvent(gs.event)
 }
 
-type orphan struct {
-	queue *Queue
-	freed func()
-}
+// ReplayWait is zero unless a replayed call is waiting for a peer, and differs for each wait.
+func (q *Queue) ReplayWait() uint32 { return q.copier.Signals.ReplayWait.Load() }
 
-func adoptOrphan(q *Queue, freed func()) {
-	orphans.Lock()
-	defer orphans.Unlock()
-	orphans.list = append(orphans.list, orphan{q, freed})
-}
-
-// releaseOrphans frees those whose graphs are gone. The driver may not be called from the
-// destructor that says so, which is why this waits for the next Close.
-func releaseOrphans() {
-	orphans.Lock()
-	defer orphans.Unlock()
-	orphans.list = slices.DeleteFunc(orphans.list, func(o orphan) bool {
-		if o.queue.captures.holders.Count() > 0 {
-			return false
-		}
-		if err := o.queue.release(); err != nil {
-			o.queue.Log.Warn("cannot free the staging of a destroyed graph", "error", err)
-		}
-		o.freed()
-		return true
-	})
+// CheckReplays finds what went wrong in a replayed graph. The VCI must have no call in flight.
+func (q *Queue) CheckReplays() error {
+	if q.direct == nil {
+		return nil
+	}
+	if sender, sent, expected, found := q.direct.OddBlock(); found {
+		return fault.New(fault.ErrMismatch, "in a replayed all_to_all, rank %d sends %d bytes to rank %d, which expects %d", sender, sent, q.lane.Rank, expected)
+	}
+	return nil
 }

@@ -36,11 +36,11 @@ const (
 )
 
 // Operand is where the executor finds the call's input or output: the caller's host buffer, or a
-// window on a device buffer that holds each block's bytes from Base on.
+// ring through which a device buffer passes, and which holds Wrap bytes of each block.
 type Operand struct {
 	Memory *buffer.Buffer
 	Cuts   *call.Cuts
-	Base   int
+	Wrap   int
 }
 
 // Executor runs one call at a time on one VCI.
@@ -111,6 +111,9 @@ func (x *Executor) Begin(c *call.Call, hash uint64, resumeStep int) {
 
 // Rounds is the number of rounds of the current call.
 func (x *Executor) Rounds() int { return x.Layout.Rounds(x.Program.Tile) }
+
+// FinishedRounds is how many of the call's first rounds will touch their operands no more.
+func (x *Executor) FinishedRounds() int { return x.nextRound - len(x.rounds) }
 
 // Bind sets the memory for the rounds up to endRound.
 func (x *Executor) Bind(in, out Operand, endRound int) {

@@ -28,8 +28,11 @@ func (x *Executor) view(r *round, ref plan.Ref, size int) []byte {
 }
 
 func (x *Executor) offset(round int, ref plan.Ref) int {
-	operand := &x.operands[ref.Place]
-	return operand.Cuts.Offset(int(ref.Index)) + round*x.Program.Tile - operand.Base
+	operand, within := &x.operands[ref.Place], round*x.Program.Tile
+	if operand.Wrap > 0 {
+		within %= operand.Wrap
+	}
+	return operand.Cuts.Offset(int(ref.Index)) + within
 }
 
 // borrow gives a tile of private memory that lasts until the round's current step ends.

@@ -24,7 +24,7 @@ import (
 	"github.com/gompi/gompi/internal/base/fifo"
 	"github.com/gompi/gompi/internal/base/list"
 	"github.com/gompi/gompi/internal/data/call"
-	"github.com/gompi/gompi/internal/exec/device"
+	"github.com/gompi/gompi/internal/exec/device/sendrecv"
 	"github.com/gompi/gompi/internal/link"
 	"github.com/gompi/gompi/internal/link/linkset"
 	"github.com/gompi/gompi/internal/planning/plan"
@@ -69,7 +69,7 @@ type Transfer struct {
 	// An Awaited transfer can time out. Any other can only while someone waits for its Work.
 	Awaited bool
 	Began   time.Time // It is set only when tracing.
-	Device  device.Transfer
+	Device  sendrecv.Transfer
 
 	onDevice bool
 	id       uint32
@@ -92,8 +92,8 @@ type Transfer struct {
 
 // Engine is the lane's state. Only the thread that drives the lane may use it.
 type Engine struct {
-	// Courier is set before the first transfer with a device buffer is posted.
-	Courier *device.Courier
+	// Device is set before the first transfer with a device buffer is posted.
+	Device *sendrecv.Transfers
 	// Pending is the number of unfinished transfers.
 	Pending int
 
@@ -194,7 +194,7 @@ func (e *Engine) Advance(drain bool) (moved bool, err error) {
 		}
 	}
 	if e.onDevice > 0 {
-		e.Courier.Flush()
+		e.Device.Flush()
 	}
 	return e.moved, e.err
 }
@@ -251,8 +251,8 @@ func (e *Engine) finish(t *Transfer, err error) {
 	e.unfinished.Remove(&t.unfinished)
 	if t.onDevice && e.err == nil {
 		e.onDevice--
-		e.Courier.Finish(t.Device)
-		e.Courier.Flush()
+		e.Device.Finish(t.Device)
+		e.Device.Flush()
 	}
 	e.moved = true
 	e.finished(t)
@@ -268,8 +268,8 @@ func (e *Engine) fail(err error) {
 // Fail ends every transfer with err.
 func (e *Engine) Fail(err error) {
 	e.err = err
-	if e.Courier != nil {
-		e.Courier.Abort()
+	if e.Device != nil {
+		e.Device.Abort()
 	}
 	for t := range e.unfinished.All() {
 		e.finish(t, err)

@@ -4,7 +4,7 @@ import (
 	"github.com/gompi/gompi/internal/base/fault"
 	"github.com/gompi/gompi/internal/base/fifo"
 	"github.com/gompi/gompi/internal/data/call"
-	"github.com/gompi/gompi/internal/exec/device"
+	"github.com/gompi/gompi/internal/exec/device/sendrecv"
 	"github.com/gompi/gompi/internal/link"
 )
 
@@ -55,9 +55,9 @@ type frame struct {
 type copying struct {
 	transfer *Transfer
 	bytes    int
-	pool     *device.Pool // It is nil if no chunk of this rank's is held.
+	pool     *sendrecv.Pool // It is nil if no chunk of this rank's is held.
 	chunk    uint8
-	mark     device.Mark
+	mark     sendrecv.Mark
 }
 
 func (e *Engine) peer(rank int) *peer {

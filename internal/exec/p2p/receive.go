@@ -53,7 +53,7 @@ func (e *Engine) handle(p *peer, h *link.Header) bool {
 		e.fail(fault.New(fault.ErrPeerLost, "rank %d closed the group with no receive for rank %d's %s", p.rank, e.links.Rank, t))
 	case h.Kind == frameGiveBack && p.lent > 0:
 		p.lent--
-		e.Courier.Shared.Return(h.Slot)
+		e.Device.Shared.Return(h.Slot)
 	case h.Kind == frameCredit:
 		p.credit += int(h.Total)
 	case h.Kind == frameInvite:
@@ -87,7 +87,7 @@ func (e *Engine) data(p *peer, h *link.Header, m *message) bool {
 			return false
 		}
 	case h.Kind == frameShared:
-		e.stores.Push(copying{t, bytes, nil, h.Slot, e.Courier.Fetch(p.rank, h.Slot, &t.Out, m.arrived, bytes)})
+		e.stores.Push(copying{t, bytes, nil, h.Slot, e.Device.Fetch(p.rank, h.Slot, &t.Out, m.arrived, bytes)})
 	case t.onDevice:
 		if !e.readToDevice(p, t, m.arrived, bytes) {
 			return false
@@ -125,7 +125,7 @@ func readToHost(from *peer, t *Transfer, offset, bytes int) bool {
 }
 
 func (e *Engine) readToDevice(p *peer, t *Transfer, offset, bytes int) bool {
-	pool := &e.Courier.Incoming
+	pool := &e.Device.Incoming
 	if !p.hasChunk {
 		if p.chunk, p.hasChunk = pool.Take(); !p.hasChunk {
 			return false
@@ -135,7 +135,7 @@ func (e *Engine) readToDevice(p *peer, t *Transfer, offset, bytes int) bool {
 		return false
 	}
 	p.hasChunk = false
-	e.stores.Push(copying{t, bytes, pool, p.chunk, e.Courier.Store(p.chunk, &t.Out, offset, bytes)})
+	e.stores.Push(copying{t, bytes, pool, p.chunk, e.Device.Store(p.chunk, &t.Out, offset, bytes)})
 	return true
 }
 
@@ -149,7 +149,7 @@ func (e *Engine) advanceReceives() {
 			i++
 		}
 	}
-	for e.stores.Len() > 0 && e.Courier.Copied(e.stores.First().mark) {
+	for e.stores.Len() > 0 && e.Device.Copied(e.stores.First().mark) {
 		store := e.stores.Pop()
 		t := store.transfer
 		if store.pool != nil {
@@ -169,11 +169,11 @@ func (e *Engine) proceed(t *Transfer) bool {
 	m := t.message
 	p := e.peers[m.source]
 	switch {
-	case t.onDevice && !e.Courier.Ready(t.Device), m.buffered && m.arrived < m.total:
+	case t.onDevice && !e.Device.Ready(t.Device), m.buffered && m.arrived < m.total:
 		return false
 	case !m.eager:
 		h := link.Header{Kind: frameClear, ID: m.id}
-		if t.shared = t.onDevice && e.Courier.Maps(p.rank); t.shared {
+		if t.shared = t.onDevice && e.Device.Maps(p.rank); t.shared {
 			h.Kind = frameClearShared
 		}
 		p.replies.Push(h)
@@ -183,13 +183,13 @@ func (e *Engine) proceed(t *Transfer) bool {
 		return true
 	}
 	for m.buffered && t.loaded < m.total {
-		incoming := &e.Courier.Incoming
+		incoming := &e.Device.Incoming
 		chunk, ok := incoming.Take()
 		if !ok {
 			return false
 		}
 		bytes := copy(incoming.Bytes(chunk), m.data[t.loaded:])
-		e.stores.Push(copying{t, bytes, incoming, chunk, e.Courier.Store(chunk, &t.Out, t.loaded, bytes)})
+		e.stores.Push(copying{t, bytes, incoming, chunk, e.Device.Store(chunk, &t.Out, t.loaded, bytes)})
 		t.loaded += bytes
 	}
 	if m.total == 0 {

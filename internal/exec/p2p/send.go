@@ -97,12 +97,12 @@ func (e *Engine) stream(p *peer, t *Transfer) bool {
 
 // load copies from device memory into free chunks, and reports whether all has been posted.
 func (e *Engine) load(p *peer, t *Transfer) bool {
-	if !e.Courier.Ready(t.Device) {
+	if !e.Device.Ready(t.Device) {
 		return false
 	}
-	pool := &e.Courier.Outgoing
+	pool := &e.Device.Outgoing
 	if t.shared {
-		pool = &e.Courier.Shared
+		pool = &e.Device.Shared
 	}
 	for t.loaded < t.total {
 		chunk, ok := pool.Take()
@@ -110,7 +110,7 @@ func (e *Engine) load(p *peer, t *Transfer) bool {
 			return false
 		}
 		bytes := min(pool.ChunkBytes, t.total-t.loaded)
-		p.loads.Push(copying{t, bytes, pool, chunk, e.Courier.Load(pool, chunk, &t.In, t.loaded, bytes)})
+		p.loads.Push(copying{t, bytes, pool, chunk, e.Device.Load(pool, chunk, &t.In, t.loaded, bytes)})
 		t.loaded += bytes
 		e.moved = true
 	}
@@ -119,7 +119,7 @@ func (e *Engine) load(p *peer, t *Transfer) bool {
 
 // sendLoaded sends the chunks that have been filled.
 func (e *Engine) sendLoaded(p *peer) {
-	for frames := 0; p.loads.Len() > 0 && frames < 4*visitFrames && e.Courier.Copied(p.loads.First().mark); frames++ {
+	for frames := 0; p.loads.Len() > 0 && frames < 4*visitFrames && e.Device.Copied(p.loads.First().mark); frames++ {
 		load := p.loads.First()
 		h := link.Header{Kind: frameShared, ID: load.transfer.id, Total: uint64(load.bytes), Slot: load.chunk}
 		var payload []byte

@@ -14,9 +14,9 @@ import (
 const cycleBytes = 1 << 20
 
 type laneHeader struct {
-	asleep atomic.Uint32
-	_      [page - 4]byte
-	board  [page]byte
+	asleep     atomic.Uint32
+	_          [page - 4]byte
+	devicePage [page]byte
 }
 
 // Lane is one rank's links to all ranks of its host, itself included, on one lane.

@@ -50,8 +50,11 @@ type Link struct {
 
 var _ link.Link = (*Link)(nil)
 
-// Board is a page of the peer's that the device executor uses for notices between ranks.
-func (k *Link) Board() []byte { return k.header.board[:] }
+// DevicePage is a page in which the peer tells the ranks of its host about its GPU.
+func (k *Link) DevicePage() []byte { return k.header.devicePage[:] }
+
+// DeviceStaging is the peer's memory for GPUs that have no peer access. It has no pages yet.
+func (k *Link) DeviceStaging() []byte { return k.theirs[k.lane.geometry.deviceAt():] }
 
 // Bell wakes the peer's progress thread, even if it expects nothing on this lane.
 func (k *Link) Bell() Bell { return k.bell }

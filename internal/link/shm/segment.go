@@ -2,11 +2,12 @@
 //
 // Each rank owns one segment, a sparse memfd that its neighbours map. For every lane it holds
 //
-//	header     whether the owner sleeps, and a board for notices to its neighbours
+//	header     whether the owner sleeps, and a page about its GPU
 //	acks       for each reader, how many tiles it has released
 //	mailboxes  for each reader, a ring of headers; a small payload rides along
 //	slots      a pool for larger payloads, each written once for any number of readers
 //	handoffs   slots for one reader, which keeps them for its own tiles
+//	device     staging for GPUs that have no peer access
 //
 // A writer stamps a mailbox entry last, and a reader that sees the stamp sees the payload.
 package shm
@@ -41,6 +42,7 @@ const (
 type Geometry struct {
 	Ranks, Lanes     int
 	Slots, SlotBytes int
+	DeviceBytes      int // It is a whole number of pages.
 	// FirstCount is where the tile counters start. Tests put it just short of wrapping.
 	FirstCount uint32
 }
@@ -56,7 +58,8 @@ func NewGeometry(ranks, mostRanks, lanes int) Geometry {
 func (g *Geometry) mailboxesAt() int { return acksAt + roundUp(g.Ranks*cacheLine) }
 func (g *Geometry) slotsAt() int     { return g.mailboxesAt() + g.Ranks*mailboxBytes }
 func (g *Geometry) slotAt(i int) int { return g.slotsAt() + i*(g.SlotBytes+stagger) }
-func (g *Geometry) laneBytes() int   { return roundUp(g.slotAt(g.Slots + ownHandoffs)) }
+func (g *Geometry) deviceAt() int    { return roundUp(g.slotAt(g.Slots + ownHandoffs)) }
+func (g *Geometry) laneBytes() int   { return g.deviceAt() + g.DeviceBytes }
 
 func roundUp(bytes int) int { return (bytes + page - 1) &^ (page - 1) }
 

@@ -1,5 +1,5 @@
 // The part of the CUDA driver's ABI that gompi uses, so that building needs no toolkit.
-// Included after the real cuda.h, it declares only the two lists, which a test then compares.
+// Included after the real cuda.h, it declares only gompi's own names, which a test then compares.
 #pragma once
 
 #include <stddef.h>
@@ -13,6 +13,7 @@
   X(CUDA_ERROR_NO_DEVICE, 100)                     \
   X(CUDA_ERROR_UNSUPPORTED_PTX_VERSION, 222)       \
   X(CUDA_ERROR_ILLEGAL_STATE, 401)                 \
+  X(CUDA_ERROR_NOT_READY, 600)                     \
   X(CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED, 704)   \
   X(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, 901)    \
   X(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, 16)  \
@@ -31,6 +32,9 @@
   X(CU_JIT_ERROR_LOG_BUFFER, 5)                    \
   X(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)         \
   X(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, 0)    \
+  X(CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT, 1)      \
+  X(CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT, 2)         \
+  X(CU_DEV_RESOURCE_TYPE_SM, 1)                    \
   X(CU_STREAM_NON_BLOCKING, 1)                     \
   X(CU_STREAM_WAIT_VALUE_GEQ, 0)                   \
   X(CU_STREAM_WRITE_VALUE_DEFAULT, 0)              \
@@ -52,6 +56,7 @@
   X(cuDeviceGet, CUdevice *, int)                                                                \
   X(cuDeviceGetName, char *, int, CUdevice)                                                      \
   X(cuDeviceGetUuid_v2, CUuuid *, CUdevice)                                                      \
+  X(cuDeviceGetPCIBusId, char *, int, CUdevice)                                                  \
   X(cuDeviceTotalMem_v2, size_t *, CUdevice)                                                     \
   X(cuDeviceGetAttribute, int *, CUdevice_attribute, CUdevice)                                   \
   X(cuDevicePrimaryCtxRetain, CUcontext *, CUdevice)                                             \
@@ -81,6 +86,7 @@
   X(cuStreamCreateWithPriority, CUstream *, unsigned, int)                                       \
   X(cuStreamDestroy_v2, CUstream)                                                                \
   X(cuStreamSynchronize, CUstream)                                                               \
+  X(cuStreamQuery, CUstream)                                                                     \
   X(cuStreamGetCtx, CUstream, CUcontext *)                                                       \
   X(cuStreamWaitEvent, CUstream, CUevent, unsigned)                                              \
   X(cuStreamWaitValue32_v2, CUstream, CUdeviceptr, uint32_t, unsigned)                           \
@@ -94,6 +100,13 @@
   X(cuUserObjectCreate, CUuserObject *, void *, CUhostFn, unsigned, unsigned)                    \
   X(cuUserObjectRelease, CUuserObject, unsigned)                                                 \
   X(cuGraphRetainUserObject, CUgraph, CUuserObject, unsigned, unsigned)
+
+// This is the part of CUdevResource that gompi reads, with room for the rest to grow.
+typedef struct {
+  uint64_t head[12];
+  unsigned multiprocessors;
+  char rest[156];
+} context_resource;
 
 #ifndef CUDA_VERSION
 #define DEFINE_CONSTANT(name, value) name = value,

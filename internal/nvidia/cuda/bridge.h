@@ -15,8 +15,8 @@ typedef struct {
 
 typedef struct {
   CUuuid uuid;
-  char name[256];
-  int multiprocessors, mps, few_queues;
+  char name[256], pci[32];
+  int multiprocessors, mps, few_queues, launch_blocking;
   size_t memory;
 } device_info;
 
@@ -56,12 +56,14 @@ outcome device_unregister(uintptr_t context, char *memory);
 outcome device_load_module(uintptr_t context, char *ptx, char *log, size_t log_bytes);
 outcome device_load_function(uintptr_t context, uintptr_t module, char *name);
 outcome device_launch(uintptr_t context, uintptr_t stream, uintptr_t function, unsigned blocks,
-                      unsigned threads, char *params);
+                      unsigned threads, char *params, size_t bytes);
 
 outcome device_new_stream(uintptr_t context);
 outcome device_destroy_stream(uintptr_t context, uintptr_t stream);
 outcome device_synchronize(uintptr_t context, uintptr_t stream);
-outcome device_stream_ordinal(uintptr_t context, uintptr_t stream);
+// The value holds the ordinal, and above its 32 bits the multiprocessors, or 0 if it may use all.
+outcome device_stream_place(uintptr_t context, uintptr_t stream);
+outcome device_failure(uintptr_t context, uintptr_t stream);
 outcome device_new_event(uintptr_t context);
 outcome device_destroy_event(uintptr_t context, uintptr_t event);
 outcome device_record(uintptr_t context, uintptr_t stream, uintptr_t event);
@@ -80,7 +82,9 @@ outcome device_keep_for_graph(uintptr_t context, uintptr_t stream, uintptr_t ref
 #define DECLARE_POINTER(name, ...) CUresult (*name)(__VA_ARGS__);
 extern struct driver {
   DRIVER_CALLS(DECLARE_POINTER)
-  CUresult (*cuFuncLoad)(CUfunction);  // NULL before CUDA 12.4
+  // These two are NULL before CUDA 12.4.
+  CUresult (*cuFuncLoad)(CUfunction);
+  CUresult (*cuCtxGetDevResource)(CUcontext, context_resource *, int);
 } driver;
 
 static inline int note(outcome *out, const char *call, CUresult code) {

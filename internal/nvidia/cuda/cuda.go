@@ -1,4 +1,4 @@
-// Package cuda is gompi's only door to the CUDA driver, which it loads at run time.
+// Package cuda makes all of gompi's calls to the CUDA driver, which it loads at run time.
 //
 // The current context belongs to an OS thread and goroutines move between threads. So each method
 // of Device is a single cgo call that makes the device's primary context current, does its work and
@@ -10,19 +10,21 @@ package cuda
 
 // Info describes a device.
 type Info struct {
-	UUID            [16]byte // the same in every process, unlike the ordinal
+	UUID            [16]byte // It is the same in every process, unlike the ordinal.
 	Name            string
+	PCI             string // It is as in /sys/bus/pci/devices, or empty if the driver withholds it.
 	Multiprocessors int
-	MPS             bool // processes on this device run at the same time instead of taking turns
-	FewQueues       bool // CUDA_DEVICE_MAX_CONNECTIONS is low, so a parked stream may hold up all others
-	Memory          int  // in bytes
+	MPS             bool // Processes on this device run at the same time instead of taking turns.
+	FewQueues       bool // CUDA_DEVICE_MAX_CONNECTIONS is low, so a parked stream may hold up all others.
+	LaunchBlocking  bool // CUDA_LAUNCH_BLOCKING is set, so a launch returns only when its kernel has ended.
+	Memory          int  // It is in bytes.
 }
 
 // Location says what an address points to. For host memory, pinned or not, it is zero.
 type Location struct {
-	Device  bool // device or managed memory
+	Device  bool // The address is in device or managed memory.
 	Ordinal int
-	Start   uintptr // of the allocation, or of the reserved range that it is mapped into
+	Start   uintptr // The allocation begins here, or the reserved range that it is mapped into.
 	Size    int
 }
 
@@ -32,7 +34,7 @@ type Device struct {
 	Info    Info
 
 	context uintptr
-	private uintptr // the stream of Zero
+	private uintptr // Zero and Failure use this stream.
 }
 
 // Kernel is a loaded function of one device.

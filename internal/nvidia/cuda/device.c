@@ -2,8 +2,10 @@
 
 // Operations in a device's context. Each leaves the thread as it found it.
 #define BRIDGE_IMPLEMENTATION
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "bridge.h"
 
@@ -139,10 +141,12 @@ outcome device_load_function(uintptr_t context, uintptr_t module, char *name) {
 }
 
 outcome device_launch(uintptr_t context, uintptr_t stream, uintptr_t function, unsigned blocks,
-                      unsigned threads, char *params) {
+                      unsigned threads, char *params, size_t bytes) {
   ENTER(context, ENQUEUE);
-  void *arguments[] = {params};
-  CALL(cuLaunchKernel, (CUfunction)function, blocks, 1, 1, threads, 1, 1, 0, (CUstream)stream, arguments, NULL);
+  void *whole[] = {params};
+  void *part[] = {(void *)CU_LAUNCH_PARAM_BUFFER_POINTER_AS_INT, params, (void *)CU_LAUNCH_PARAM_BUFFER_SIZE_AS_INT, &bytes, NULL};
+  CALL(cuLaunchKernel, (CUfunction)function, blocks, 1, 1, threads, 1, 1, 0, (CUstream)stream, bytes ? NULL : whole,
+       bytes ? part : NULL);
   return out;
 }
 
@@ -175,10 +179,44 @@ static outcome context_ordinal(CUcontext context) {
   return out;
 }
 
-outcome device_stream_ordinal(uintptr_t context, uintptr_t stream) {
+outcome device_stream_place(uintptr_t context, uintptr_t stream) {
   ENTER(context, MANAGE);
   CUcontext owner;
-  return CALL(cuStreamGetCtx, (CUstream)stream, &owner) ? context_ordinal(owner) : out;
+  if (!CALL(cuStreamGetCtx, (CUstream)stream, &owner)) return out;
+  out = context_ordinal(owner);
+  // A green context has only some of its device's multiprocessors.
+  if (owner != (CUcontext)context && driver.cuCtxGetDevResource) {
+    context_resource resource = {0};
+    if (driver.cuCtxGetDevResource(owner, &resource, CU_DEV_RESOURCE_TYPE_SM) == CUDA_SUCCESS)
+      out.value |= (uint64_t)resource.multiprocessors << 32;
+  }
+  return out;
+}
+
+// device_failure is called in the background, so it must be kept out of a driver that exit() is
+// tearing down. A handler that was registered after the driver's own runs before it.
+static atomic_int exiting, querying;
+
+static void stop_querying(void) {
+  exiting = 1;
+  for (int milliseconds = 0; querying && milliseconds < 100; milliseconds++) usleep(1000);
+}
+
+static void register_stop(void) { atexit(stop_querying); }
+
+static outcome query(uintptr_t context, uintptr_t stream) {
+  ENTER(context, MANAGE);
+  CALL(cuStreamQuery, (CUstream)stream);
+  return out;
+}
+
+outcome device_failure(uintptr_t context, uintptr_t stream) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, register_stop);
+  querying++;
+  outcome out = exiting ? (outcome){0} : query(context, stream);
+  querying--;
+  return out.code == CUDA_ERROR_NOT_READY || out.code == CUDA_ERROR_DEINITIALIZED ? (outcome){0} : out;
 }
 
 outcome device_new_event(uintptr_t context) {

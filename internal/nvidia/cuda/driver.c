@@ -26,6 +26,7 @@ static void bind_calls(void *library) {
   if (!(driver.name = dlsym(library, #name)) && !missing) missing = #name;
   DRIVER_CALLS(BIND)
   driver.cuFuncLoad = dlsym(library, "cuFuncLoad");
+  driver.cuCtxGetDevResource = dlsym(library, "cuCtxGetDevResource");
   missing_call = missing;
   bound = driver.cuPointerGetAttributes != NULL;
 }
@@ -132,9 +133,12 @@ outcome driver_describe(int ordinal, device_info *info) {
   CALL(cuDeviceGetAttribute, &info->multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, device);
   // Older drivers do not know this attribute. Assuming no MPS is always correct, only slower.
   if (driver.cuDeviceGetAttribute(&info->mps, CU_DEVICE_ATTRIBUTE_MPS_ENABLED, device)) info->mps = 0;
-  // No attribute tells. Go's copy of the environment would miss what Python has set since.
+  if (driver.cuDeviceGetPCIBusId(info->pci, sizeof info->pci - 1, device)) info->pci[0] = 0;
+  // No attribute tells of these settings. Go's copy of the environment would miss what Python has set since.
   const char *queues = getenv("CUDA_DEVICE_MAX_CONNECTIONS");
   info->few_queues = queues && atoi(queues) > 0 && atoi(queues) < 8;
+  const char *blocking = getenv("CUDA_LAUNCH_BLOCKING");
+  info->launch_blocking = blocking && atoi(blocking) != 0;
   return out;
 }
 

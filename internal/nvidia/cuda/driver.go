@@ -70,9 +70,11 @@ func Describe(ordinal int) (Info, error) {
 	return Info{
 		UUID:            *(*[16]byte)(unsafe.Pointer(&info.uuid)),
 		Name:            C.GoString(&info.name[0]),
+		PCI:             strings.ToLower(C.GoString(&info.pci[0])),
 		Multiprocessors: int(info.multiprocessors),
 		MPS:             info.mps != 0,
 		FewQueues:       info.few_queues != 0,
+		LaunchBlocking:  info.launch_blocking != 0,
 		Memory:          int(info.memory),
 	}, nil
 }

@@ -26,7 +26,7 @@ func (d *Device) Kernel(ptx []byte, names ...string) ([]Kernel, error) {
 			parts = append(parts, text)
 		}
 		if module.code == C.CUDA_ERROR_UNSUPPORTED_PTX_VERSION {
-			parts = append(parts, "install a driver for CUDA 12.4 or later")
+			parts = append(parts, "install a driver for CUDA 12 or later")
 		}
 		return nil, fault.New(fault.ErrCUDA, "cannot load kernels on CUDA device %d: %s", d.Ordinal, strings.Join(parts, "; "))
 	}
@@ -43,5 +43,10 @@ func (d *Device) Kernel(ptx []byte, names ...string) ([]Kernel, error) {
 
 // Launch enqueues k. Its one parameter is the struct at params, copied before Launch returns.
 func (d *Device) Launch(k Kernel, blocks, threads int, stream uintptr, params unsafe.Pointer) error {
-	return check(C.device_launch(handle(d.context), handle(stream), handle(k.function), C.uint(blocks), C.uint(threads), (*C.char)(params)))
+	return d.LaunchPart(k, blocks, threads, stream, params, 0)
+}
+
+// LaunchPart is Launch for a kernel that reads only the first bytes of its parameter, or with 0 all.
+func (d *Device) LaunchPart(k Kernel, blocks, threads int, stream uintptr, params unsafe.Pointer, bytes int) error {
+	return check(C.device_launch(handle(d.context), handle(stream), handle(k.function), C.uint(blocks), C.uint(threads), (*C.char)(params), C.size_t(bytes)))
 }

@@ -129,7 +129,7 @@ func TestPeersInOneProcess(t *testing.T) {
 	if at, err := cuda.Locate(far); err != nil || at.Ordinal != 1 {
 		t.Errorf("Locate gave %+v, %v", at, err)
 	}
-	if ordinal, err := first.StreamOrdinal(newStream(t, second)); err != nil || ordinal != 1 {
-		t.Errorf("StreamOrdinal gave %d, %v", ordinal, err)
+	if ordinal, _, err := first.StreamPlace(newStream(t, second)); err != nil || ordinal != 1 {
+		t.Errorf("StreamPlace gave %d, %v", ordinal, err)
 	}
 }

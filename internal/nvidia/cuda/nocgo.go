@@ -32,13 +32,15 @@ func (*Device) EnablePeer(*Device) error                { return errNoCgo }
 func (*Device) Register([]byte) (uintptr, error)        { return 0, errNoCgo }
 func (*Device) Unregister([]byte) error                 { return errNoCgo }
 
-func (*Device) Kernel([]byte, ...string) ([]Kernel, error)             { return nil, errNoCgo }
-func (*Device) Launch(Kernel, int, int, uintptr, unsafe.Pointer) error { return errNoCgo }
+func (*Device) Kernel([]byte, ...string) ([]Kernel, error)                      { return nil, errNoCgo }
+func (*Device) Launch(Kernel, int, int, uintptr, unsafe.Pointer) error          { return errNoCgo }
+func (*Device) LaunchPart(Kernel, int, int, uintptr, unsafe.Pointer, int) error { return errNoCgo }
 
 func (*Device) NewStream() (uintptr, error)             { return 0, errNoCgo }
 func (*Device) DestroyStream(uintptr) error             { return errNoCgo }
 func (*Device) Synchronize(uintptr) error               { return errNoCgo }
-func (*Device) StreamOrdinal(uintptr) (int, error)      { return 0, errNoCgo }
+func (*Device) StreamPlace(uintptr) (int, int, error)   { return 0, 0, errNoCgo }
+func (*Device) Failure() error                          { return errNoCgo }
 func (*Device) NewEvent() (uintptr, error)              { return 0, errNoCgo }
 func (*Device) DestroyEvent(uintptr) error              { return errNoCgo }
 func (*Device) Record(_, _ uintptr) error               { return errNoCgo }

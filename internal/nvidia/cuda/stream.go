@@ -10,6 +10,8 @@ package cuda
 */
 import "C"
 
+import "cmp"
+
 // NewStream makes a stream of the highest priority that never waits for the default stream.
 func (d *Device) NewStream() (uintptr, error) {
 	return value[uintptr](C.device_new_stream(handle(d.context)))
@@ -25,13 +27,21 @@ func (d *Device) Synchronize(stream uintptr) error {
 	return check(C.device_synchronize(handle(d.context), handle(stream)))
 }
 
-// StreamOrdinal gives the device that a stream belongs to. A default stream belongs to d.
-func (d *Device) StreamOrdinal(stream uintptr) (int, error) {
-	const lastDefault = 2 // CU_STREAM_PER_THREAD
+// StreamPlace gives the device that a stream belongs to, and how many of its multiprocessors the
+// stream's kernels can use if that device is d. A default stream belongs to d.
+func (d *Device) StreamPlace(stream uintptr) (ordinal, multiprocessors int, err error) {
+	const lastDefault = 2 // This is CU_STREAM_PER_THREAD.
 	if stream <= lastDefault {
-		return d.Ordinal, nil
+		return d.Ordinal, d.Info.Multiprocessors, nil
 	}
-	return value[int](C.device_stream_ordinal(handle(d.context), handle(stream)))
+	both, err := value[uint64](C.device_stream_place(handle(d.context), handle(stream)))
+	return int(uint32(both)), cmp.Or(int(both>>32), d.Info.Multiprocessors), err
+}
+
+// Failure gives the error of a kernel that has faulted or failed an assertion, after which the
+// device runs nothing more for this process. It may wait for another thread's call to the driver.
+func (d *Device) Failure() error {
+	return check(C.device_failure(handle(d.context), handle(d.private)))
 }
 
 // NewEvent makes an event that keeps no time.

@@ -76,7 +76,7 @@ func TestHotCallsDoNotAllocate(t *testing.T) {
 	allocations := testing.AllocsPerRun(49, func() {
 		params := inPlace(p, 1, 1)
 		_, captureErr := d.Capturing(stream)
-		_, ordinalErr := d.StreamOrdinal(stream)
+		_, _, ordinalErr := d.StreamPlace(stream)
 		_, locateErr := cuda.Locate(p)
 		cuda.IsDeviceMemory(p)
 		must(t, errors.Join(captureErr, ordinalErr, locateErr, d.Launch(kernels[0], 1, 32, stream, unsafe.Pointer(&params)),
@@ -131,8 +131,8 @@ func TestSetUpDoesNotSpoilACapture(t *testing.T) {
 		if at, err := cuda.Locate(p); err != nil || !at.Device {
 			t.Errorf("Locate gave %+v, %v", at, err)
 		}
-		if ordinal, err := d.StreamOrdinal(stream); err != nil || ordinal != 0 {
-			t.Errorf("StreamOrdinal gave %d, %v", ordinal, err)
+		if ordinal, _, err := d.StreamPlace(stream); err != nil || ordinal != 0 {
+			t.Errorf("StreamPlace gave %d, %v", ordinal, err)
 		}
 		return cudatest.LoadAdd(t, d)(stream, inPlace(p, 1, 9))
 	})

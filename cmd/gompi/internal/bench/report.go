@@ -16,6 +16,8 @@ type Report struct {
 	Rows   []Row    `json:"rows"`
 	// Wrong counts the wrong elements of all rows.
 	Wrong int `json:"wrong"`
+	// Paths counts this rank's collectives by the path that they took.
+	Paths map[string]uint64 `json:"paths,omitempty"`
 
 	pattern *pattern // nil for a collective
 	table   io.Writer

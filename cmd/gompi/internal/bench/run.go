@@ -56,6 +56,7 @@ func Run(ctx context.Context, g *pg.Group, o *Options, table io.Writer) (_ *Repo
 		return nil, err
 	}
 	r.report.finish()
+	r.report.Paths = g.Status().VCIs[0].Paths
 	return r.report, nil
 }
 

@@ -2,7 +2,6 @@ package doctor
 
 import (
 	"bytes"
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -37,6 +36,9 @@ func Examine(ctx context.Context, self string, show func(Section)) {
 		show(section)
 		show(paths(cfg, devices))
 		show(trials(ctx, self, len(devices) > 0, providers))
+	}
+	if valid && len(devices) > 0 {
+		show(pairs(ctx, self, devices))
 	}
 }
 
@@ -76,7 +78,7 @@ func paths(cfg config.Config, devices []cuda.Info) Section {
 		host += "; " + network + " to ranks with another GOMPI_HOST_ID"
 	}
 	if len(devices) > 0 {
-		device = devicePath(devices)
+		device = devicePath(devices, cfg.NoPeerAccess)
 	}
 	if cfg.Transport.SeparatesRanks() {
 		host = fmt.Sprintf("%s, since GOMPI_TRANSPORT is %s", network, cfg.Transport)
@@ -128,31 +130,40 @@ func trials(ctx context.Context, self string, haveGPU bool, providers []string) 
 	return s
 }
 
-// trial runs a real job, in processes of its own so that a crash or a hang is a finding too.
 func trial(ctx context.Context, self, memory string, env []string) (string, error) {
+	report, _, err := runBench(ctx, self, slices.Concat(env, []string{"GOMPI_LOG=off"}), memory, "-b", "8", "-e", "1M", "-f", "131072")
+	var times []string
+	for _, row := range report.Rows {
+		times = append(times, fmt.Sprintf("%d bytes in %.1f µs", row.Size, row.InPlace.Micros))
+	}
+	return list(times), err
+}
+
+// runBench runs a checked all_reduce between two ranks, and gives its log too. The ranks are
+// processes of their own, so that a crash or a hang is a finding like any other.
+func runBench(ctx context.Context, self string, env []string, args ...string) (report bench.Report, log string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, trialTimeout)
 	defer cancel()
-	cmd := exec.CommandContext(ctx, self, "bench", "all_reduce", memory, "-n", "2", "-b", "8", "-e", "1M", "-f", "131072", "--json")
-	cmd.Env = slices.Concat(os.Environ(), env, []string{"GOMPI_INTERFACE=", "GOMPI_TRACE=", "GOMPI_LOG=off"})
+	cmd := exec.CommandContext(ctx, self, append([]string{"bench", "all_reduce", "-n", "2", "--json"}, args...)...)
+	cmd.Env = slices.Concat(os.Environ(), []string{"GOMPI_INTERFACE=", "GOMPI_TRACE="}, env)
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM}
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
 	stdout, err := cmd.Output()
 	if ctx.Err() != nil {
-		return "", fmt.Errorf("no result within %v", trialTimeout)
+		return report, "", fmt.Errorf("no result within %v", trialTimeout)
 	}
 	if err != nil {
-		first, _, _ := strings.Cut(stderr.String(), "\n")
-		return "", errors.New(cmp.Or(first, err.Error()))
+		for line := range strings.Lines(stderr.String()) {
+			if !strings.Contains(line, "level=WARN") {
+				return report, "", errors.New(strings.TrimSpace(line))
+			}
+		}
+		return report, "", err
 	}
-	var report bench.Report
 	if err := json.Unmarshal(stdout, &report); err != nil {
-		return "", fmt.Errorf("unreadable result: %w", err)
+		return report, "", fmt.Errorf("unreadable result: %w", err)
 	}
-	var times []string
-	for _, row := range report.Rows {
-		times = append(times, fmt.Sprintf("%d bytes in %.1f µs", row.Size, row.InPlace.Micros))
-	}
-	return list(times), nil
+	return report, stderr.String(), nil
 }

@@ -61,11 +61,14 @@ func describe(c topo.Connection) string {
 }
 
 // devicePath says how device data would travel between two ranks of one host.
-func devicePath(devices []cuda.Info) string {
+func devicePath(devices []cuda.Info, noPeerAccess bool) string {
+	if noPeerAccess {
+		return "pinned host memory, since GOMPI_P2P is off"
+	}
 	for a, from := range devices {
 		for b, to := range devices[:a] {
 			if !topo.Link(from.UUID, to.UUID).PeerAccess {
-				return fmt.Sprintf("pinned host memory if it spans devices such as %d and %d, which have no known peer access; else CUDA IPC", b, a)
+				return fmt.Sprintf("pinned host memory between devices such as %d and %d, which have no known peer access; else CUDA IPC", b, a)
 			}
 		}
 	}

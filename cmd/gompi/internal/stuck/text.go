@@ -2,6 +2,8 @@ package stuck
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/gompi/gompi/internal/observe/record"
@@ -36,6 +38,13 @@ func describe(r record.Rank, last int) []string {
 	lines := []string{fmt.Sprintf("  rank %d (pid %d): %d operations, %d bytes", r.Rank, r.PID, r.Operations, r.Bytes)}
 	add := func(format string, args ...any) { lines = append(lines, "    "+fmt.Sprintf(format, args...)) }
 	for _, v := range r.VCIs {
+		var paths []string
+		for _, path := range slices.Sorted(maps.Keys(v.Paths)) {
+			paths = append(paths, fmt.Sprint(v.Paths[path], " ", path))
+		}
+		if len(paths) > 0 {
+			add("VCI %d  paths %s", v.Index, strings.Join(paths, ", "))
+		}
 		for _, c := range v.Last {
 			if c.Seq <= v.Finished && v.Finished-c.Seq < uint64(last) {
 				add("VCI %d  done  %d: %s", v.Index, c.Seq, c.Text)

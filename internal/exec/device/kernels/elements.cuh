@@ -53,7 +53,7 @@ template <class F, class Bits> struct Float {
     if (op != MIN && op != MAX) return op == PRODUCT ? a * b : a + b;
     if (a != a || b != b) return nan();
     const Bits x = reinterpret<Bits>(a), y = reinterpret<Bits>(b);
-    if (a == b) return reinterpret<F>(op == MIN ? x | y : x & y);  // -0 is below +0
+    if (a == b) return reinterpret<F>(op == MIN ? x | y : x & y);  // This puts -0 below +0.
     return (a < b) == (op == MIN) ? a : b;
   }
 };

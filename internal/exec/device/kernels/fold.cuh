@@ -1,4 +1,4 @@
-// One move: fold some sources in order, or copy one, to one or two destinations. The whole grid
+// A move folds some sources in order, or copies one, to one or two destinations. The whole grid
 // shares the bytes, 16 to a thread at a time.
 #pragma once
 #include "elements.cuh"
@@ -7,12 +7,12 @@ constexpr u32 MAX_RANKS = 16;
 
 struct Move {
   u64 source[MAX_RANKS];
-  u64 destination[2];  // the second may be 0
+  u64 destination[2];  // The second may be 0.
   u64 bytes;
   double scale;
   u32 sources, divisor;
   u8 op;
-  bool aligned;  // every address is a multiple of 16
+  bool aligned;  // Every address is a multiple of 16.
 };
 
 // Share is the packs that one thread handles: every stride bytes from first on.
@@ -27,18 +27,20 @@ __device__ __forceinline__ Share share_of(u32 block, u32 blocks) {
 __device__ __forceinline__ u32 pack_bytes(u64 left) { return left < 16 ? (u32)left : 16; }
 
 __device__ __noinline__ void copy_bytes(u64 to, u64 also, u64 from, u64 bytes, Share share) {
-  constexpr u32 BURST = 4;  // loads in flight
+  constexpr u32 BURST = 4;  // So many loads are in flight at once.
   u64 offset = share.first;
-  if ((to | also | from) % 16 == 0) {
-    for (; offset + (BURST - 1) * share.stride + 16 <= bytes; offset += BURST * share.stride) {
-      Pack packs[BURST];
+  while ((to | also | from) % 16 == 0 && offset + 16 <= bytes) {
+    Pack packs[BURST];
 #pragma unroll
-      for (u32 i = 0; i < BURST; i++) packs[i] = load_pack(from + offset + i * share.stride);
+    for (u32 i = 0; i < BURST; i++) {
+      if (offset + i * share.stride + 16 <= bytes) packs[i] = load_pack(from + offset + i * share.stride);
+    }
 #pragma unroll
-      for (u32 i = 0; i < BURST; i++) {
-        store_pack(to + offset + i * share.stride, packs[i]);
-        if (also) store_pack(also + offset + i * share.stride, packs[i]);
-      }
+    for (u32 i = 0; i < BURST; i++) {
+      if (offset + 16 > bytes) break;
+      store_pack(to + offset, packs[i]);
+      if (also) store_pack(also + offset, packs[i]);
+      offset += share.stride;
     }
   }
   for (; offset < bytes; offset += share.stride) {
@@ -94,28 +96,35 @@ template <class T> __device__ __noinline__ void fold_any(const Move& move, Share
   }
 }
 
-// fold_gradients is the path that training takes: aligned sums of floats, with four loads in
-// flight. It leaves the rest to fold_any.
-template <class T> __device__ __noinline__ void fold_gradients(const Move& move, Share share) {
+// fold_floats handles what models do, which is aligned sums of floats, and leaves the rest to
+// fold_any. It goes through the pairs of a pack and a source in bursts, and issues all of a burst's
+// loads before it waits for any. So up to 8 peers' links are in use at once.
+template <class T> __device__ __noinline__ void fold_floats(const Move& move, Share share) {
+  constexpr u32 BURST = 8;
   const bool scales = move.op == PREMUL_SUM;
-  if (move.aligned && move.sources > 1 && (move.op == SUM || move.op == AVG || scales)) {
-    for (; share.first + share.stride + 16 <= move.bytes; share.first += 2 * share.stride) {
-      const u64 near = share.first, far = near + share.stride;
-      Accumulator<T> near_sum = {}, far_sum = {};
-#pragma unroll 1
-      for (u32 s = 0; s < move.sources; s += 2) {
-        const bool pair = s + 1 < move.sources;
-        const Pack a = load_pack(move.source[s] + near), b = load_pack(move.source[s] + far);
-        Pack c = {}, d = {};
-        if (pair) c = load_pack(move.source[s + 1] + near), d = load_pack(move.source[s + 1] + far);
-        near_sum.take(a, s == 0, SUM, scales, move.scale);
-        far_sum.take(b, s == 0, SUM, scales, move.scale);
-        if (pair) near_sum.take(c, false, SUM, scales, move.scale), far_sum.take(d, false, SUM, scales, move.scale);
+  if (move.aligned && (move.op == SUM || move.op == AVG || scales)) {
+    const u32 end = move.bytes & ~15ull, stride = share.stride, sources = move.sources;  // A tile is far below 4 GiB.
+    u32 offset = share.first;
+    Accumulator<T> sum = {};
+    for (u32 source = 0; offset < end;) {
+      Pack packs[BURST];
+#pragma unroll
+      for (u32 i = 0, s = source, o = offset; i < BURST; i++) {
+        if (o < end) packs[i] = load_pack(move.source[s] + o);
+        if (++s == sources) s = 0, o += stride;
       }
-      const Pack a = near_sum.result(move.divisor), b = far_sum.result(move.divisor);
-      store_pack(move.destination[0] + near, a), store_pack(move.destination[0] + far, b);
-      if (move.destination[1]) store_pack(move.destination[1] + near, a), store_pack(move.destination[1] + far, b);
+#pragma unroll
+      for (u32 i = 0; i < BURST; i++) {
+        if (offset >= end) break;
+        sum.take(packs[i], source == 0, SUM, scales, move.scale);
+        if (++source < sources) continue;
+        const Pack result = sum.result(move.divisor);
+        store_pack(move.destination[0] + offset, result);
+        if (move.destination[1]) store_pack(move.destination[1] + offset, result);
+        source = 0, offset += stride;
+      }
     }
+    share.first = offset;
   }
   if (share.first < move.bytes) fold_any<T>(move, share);
 }
@@ -123,9 +132,9 @@ template <class T> __device__ __noinline__ void fold_gradients(const Move& move,
 __device__ __forceinline__ void fold(u8 type, const Move& move, Share share) {
   if (move.op != PRODUCT) type = type == COMPLEX64 ? (u8)FLOAT32 : type == COMPLEX128 ? (u8)FLOAT64 : type;
   switch (type) {
-    case FLOAT32: return fold_gradients<Float32>(move, share);
-    case BFLOAT16: return fold_gradients<BFloat16>(move, share);
-    case FLOAT16: return fold_gradients<Float16>(move, share);
+    case FLOAT32: return fold_floats<Float32>(move, share);
+    case BFLOAT16: return fold_floats<BFloat16>(move, share);
+    case FLOAT16: return fold_floats<Float16>(move, share);
     case FLOAT64: return fold_any<Float64>(move, share);
     case BOOL: return fold_any<Bool>(move, share);
     case INT8: return fold_any<Integer<signed char, u32>>(move, share);

@@ -1,10 +1,11 @@
 """Compile CUDA C++ to PTX: generate.py [SOURCE.cu], by default the kernels.cu beside this script.
 
 The PTX is written beside the source. The compiler is pinned, so that the output is the same
-everywhere and no newer than the oldest driver that gompi supports.
+everywhere.
 """
 
 import ctypes
+import re
 import sys
 from importlib import metadata
 from pathlib import Path
@@ -13,6 +14,9 @@ PACKAGE = "nvidia-cuda-nvrtc-cu12"
 VERSION = "12.4.127"
 # Fused multiply-add would round differently from the CPU's folds.
 OPTIONS = [b"--gpu-architecture=compute_70", b"--fmad=false", b"--std=c++17"]
+# The compiler always declares its own version of PTX, which older drivers refuse. For compute_70 it
+# uses nothing that is newer than this version, which every driver for CUDA 12 accepts.
+PTX_VERSION = "7.8"
 
 
 def load_nvrtc() -> ctypes.CDLL:
@@ -59,7 +63,7 @@ def compile_to_ptx(source: Path) -> str:
     sys.stderr.write(fetch(nvrtc, program, "ProgramLog"))
     if failed:
         sys.exit(f"{source} does not compile")
-    return fetch(nvrtc, program, "PTX")
+    return re.sub(r"(?m)^\.version .*$", f".version {PTX_VERSION}", fetch(nvrtc, program, "PTX"))
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-// Loads, stores and fences. Addresses are integers, so that the simulated driver can check each
+// Loads and stores. Addresses are integers, so that the simulated driver can check each
 // access. Every load is volatile: staging is rewritten by other processors, and a cached line
 // would be stale.
 #pragma once
@@ -16,11 +16,17 @@ struct alignas(16) Pack {
 #ifdef GOMPI_SIMULATED
 
 template <class T> T* at(u64 address) { return (T*)simulated_at(address, sizeof(T)); }
+// As on a GPU, each half of a pack is loaded and stored as a whole.
 inline Pack load_pack(u64 address) {
-  asm volatile("" ::: "memory");
-  return *at<Pack>(address);
+  const volatile u64* halves = (volatile u64*)&at<Pack>(address)->word[0];
+  const u64 low = halves[0], high = halves[1];
+  return {{(u32)low, (u32)(low >> 32), (u32)high, (u32)(high >> 32)}};
 }
 inline void store_pack(u64 address, const Pack& pack) { *at<Pack>(address) = pack; }
+inline void store_volatile(u64 address, const Pack& pack) {
+  volatile u64* halves = (volatile u64*)&at<Pack>(address)->word[0];
+  halves[0] = (u64)pack.word[1] << 32 | pack.word[0], halves[1] = (u64)pack.word[3] << 32 | pack.word[2];
+}
 
 #else
 
@@ -37,6 +43,13 @@ __device__ __forceinline__ Pack load_pack(u64 address) {
 
 __device__ __forceinline__ void store_pack(u64 address, const Pack& pack) {
   asm volatile("st.global.v4.u32 [%0], {%1,%2,%3,%4};" ::"l"(address), "r"(pack.word[0]), "r"(pack.word[1]),
+               "r"(pack.word[2]), "r"(pack.word[3])
+               : "memory");
+}
+
+// store_volatile is for a pack that another processor polls, with no fence after the store.
+__device__ __forceinline__ void store_volatile(u64 address, const Pack& pack) {
+  asm volatile("st.volatile.global.v4.u32 [%0], {%1,%2,%3,%4};" ::"l"(address), "r"(pack.word[0]), "r"(pack.word[1]),
                "r"(pack.word[2]), "r"(pack.word[3])
                : "memory");
 }

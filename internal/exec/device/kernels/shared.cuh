@@ -1,74 +1,85 @@
-// The memory that kernels share with the host and with each other. abi.go is its twin.
+// The memory that kernels share with the host and with each other. abi.go declares it for Go.
 #pragma once
 #include "fold.cuh"
 
-constexpr u32 COMMANDS = 1024, COPY_BLOCKS = 16;
+constexpr u32 COMMANDS = 1024, COPY_BLOCKS = 16, PROBES = 64;
 
-// Command is a copy that the host wants. With no bytes, it sends launches up to through home.
+// Command is a copy that the host asks for. One with no bytes stops the launches up to last_launch.
 struct Command {
   u64 to, from, bytes;
-  u32 through, padding;
+  u32 last_launch, padding;
 };
 
-// Signals is pinned host memory, one for each lane of a rank. Launches are numbered by tickets.
+// Signals is pinned host memory. A rank has one for each lane, and numbers the lane's launches.
 struct Signals {
-  // The host writes these.
+  // The host writes these fields.
   u32 aborted;
-  u32 released;  // launches up to this ticket may take commands
-  u32 posted;    // commands so far
+  u32 released;  // The launches up to this one may take commands.
+  u32 posted;    // The host has written so many commands.
   u32 padding0[13];
-  // Kernels write these.
-  u32 executed[COPY_BLOCKS];  // commands so far, by block
-  u32 done;                   // the last ticket that finished
-  u32 replay_waits;           // nonzero, and new each time, while a replayed call waits long
-  u32 odd_sender;             // 1 + a rank whose block of an all_to_all has the wrong length
-  u32 padding1;
+  // Kernels write these fields.
+  u32 executed[COPY_BLOCKS];  // Each block has executed so many commands.
+  u32 done;                   // The launches up to this one have finished.
+  u32 replay_wait;            // It is nonzero, and new each time, while a replayed call waits long.
+  u32 odd_sender;             // It is 1 + a rank whose block of an all_to_all has the wrong length.
+  u32 probe;                  // It holds the latest ProbeResult.
   u64 odd_sent, odd_expected;
-  u32 padding2[8];
+  u32 padding1[8];
   Command commands[COMMANDS];
 };
 static_assert(sizeof(Signals) == 192 + 32 * COMMANDS, "abi.go has another layout");
 
-// State is device memory, at the start of an area whose rest is two halves of staging.
+// State begins a workspace, which is the memory that a rank's kernels share with its peers'.
 struct State {
-  // Peers write these, by the parity of the barrier and their rank.
-  u64 arrived[2][MAX_RANKS];  // barrier number and the call's key
-  u64 sends[2][MAX_RANKS];    // bytes of an uneven all_to_all
-  u32 needs[2][MAX_RANKS];    // its rounds
-  // The owner's kernels write these.
-  u32 barriers;   // passed by all earlier calls
-  u32 finishers;  // blocks that are through the current stage
-  u32 through;    // tickets up to this one have nothing left to do
-  u32 head;       // the next command
-  u32 leavers;    // blocks that have stopped taking commands
-  u32 rounds;     // of the current uneven all_to_all
-  // Block 0 passes on what it reads in Signals. Reads of one line of host memory queue up at about
-  // a microsecond each, so no other block makes any.
-  u32 dead;       // the group is aborted
-  u32 checked;    // the last ticket that looked for an abort before it began
-  u32 diverted;   // the last ticket that the host took over
-  u32 relayed;    // commands so far
+  // Peers write these fields, at the parity of the barrier and their own rank.
+  u64 arrived[2][MAX_RANKS];  // It holds the barrier's number and the call's key.
+  u64 sends[2][MAX_RANKS];    // The peer sends so many bytes in an uneven all_to_all.
+  u32 needs[2][MAX_RANKS];    // The peer needs so many rounds for it.
+  // The owner's kernels write these fields.
+  u32 barriers;         // All earlier calls together have passed so many.
+  u32 finished_blocks;  // So many blocks have finished the current stage.
+  u32 last_launch;      // The launches up to this one have nothing left to do.
+  u32 next_command;
+  u32 stopped_blocks;  // So many blocks have stopped taking commands.
+  u32 rounds;          // The current uneven all_to_all has so many.
+  // Reads of one line of host memory queue up at about a microsecond each. So only block 0 reads
+  // Signals, and it forwards what it finds through these fields.
+  u32 aborted;
+  u32 checked;    // This launch has looked for an abort before it began.
+  u32 fell_back;  // The host has taken over the call that ends with this launch.
+  u32 forwarded;  // So many commands have been copied from Signals.
+  // See probe.cuh for these two.
+  u64 identity;
+  u64 probes[PROBES];
   Command commands[COMMANDS];
 };
-static_assert(sizeof(State) == 680 + 32 * COMMANDS, "abi.go has another layout");
-constexpr u64 STAGING_AT = 36864;
+constexpr u64 STATE_BYTES = 36864;
+static_assert(sizeof(State) == 1200 + 32 * COMMANDS && sizeof(State) <= STATE_BYTES, "abi.go has another layout");
 
-// Orders is the host's part of Signals, in one read.
-struct Orders {
+// HostSignals is the part of Signals that the host writes, which one load can fetch.
+struct HostSignals {
   u32 aborted, released, posted, padding;
 };
 
-__device__ __forceinline__ Orders read_orders(u64 signals) { return reinterpret<Orders>(load_pack(signals)); }
+__device__ __forceinline__ HostSignals read_host(u64 signals) { return reinterpret<HostSignals>(load_pack(signals)); }
+
+__device__ __forceinline__ void fence(bool system) { system ? __threadfence_system() : __threadfence(); }
+
+// counts_last runs in one thread of each block, and is true in the one that calls it last.
+__device__ __forceinline__ bool counts_last(volatile State* state) {
+  if (gridDim.x == 1) return true;
+  if (atomicAdd((u32*)&state->finished_blocks, 1u) != gridDim.x - 1) return false;
+  state->finished_blocks = 0;
+  return true;
+}
 
 // last_block is true in thread 0 of the block that calls it last. All that the grid wrote before
-// is then visible on this GPU, and with everywhere, beyond it.
-__device__ __forceinline__ bool last_block(volatile State* state, bool everywhere) {
+// is then visible on this GPU, and with system, to every other processor too.
+__device__ __forceinline__ bool last_block(volatile State* state, bool system) {
   __syncthreads();
   if (threadIdx.x != 0) return false;
-  everywhere ? __threadfence_system() : __threadfence();
-  if (gridDim.x == 1) return true;
-  if (atomicAdd((u32*)&state->finishers, 1u) != gridDim.x - 1) return false;
-  state->finishers = 0;
-  everywhere ? __threadfence_system() : __threadfence();
+  fence(system);
+  if (!counts_last(state)) return false;
+  if (gridDim.x > 1) fence(system);
   return true;
 }

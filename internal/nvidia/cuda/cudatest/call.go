@@ -16,6 +16,26 @@ static int call(const char *name, uint64_t *words, unsigned by_address) {
   for (int i = 0; i < 4; i++) a[i] = by_address >> i & 1 ? (uintptr_t)&words[i] : words[i];
   return function ? function(a[0], a[1], a[2], a[3]) : -1;
 }
+
+// Resources are passed as opaque room, which is larger than any driver's struct.
+static int green_stream(int device, uint64_t *stream) {
+  typedef int (*function)(void *, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);
+  uint64_t all[64] = {0}, part[64] = {0}, description, context;
+  unsigned parts = 1;
+  int code = 0;
+#define STEP(name, a, b, c, d, e, f) \
+  if (!code) code = dlsym(RTLD_DEFAULT, name) ? ((function)dlsym(RTLD_DEFAULT, name))((void *)(uintptr_t)(a), (uintptr_t)(b), (uintptr_t)(c), d, e, f) : -1
+  if (dlsym(RTLD_DEFAULT, "simulated_green_stream")) {
+    STEP("simulated_green_stream", stream, 1, 0, 0, 0, 0);
+    return code;
+  }
+  STEP("cuDeviceGetDevResource", device, all, 1, 0, 0, 0);
+  STEP("cuDevSmResourceSplitByCount", part, &parts, all, 0, 0, 1);
+  STEP("cuDevResourceGenerateDesc", &description, part, 1, 0, 0, 0);
+  STEP("cuGreenCtxCreate", &context, description, device, 1, 0, 0);
+  STEP("cuGreenCtxStreamCreate", stream, context, 1, 0, 0, 0);
+  return code;
+}
 */
 import "C"
 
@@ -35,6 +55,14 @@ func loadLibrary(path string) error {
 		return errors.New(C.GoString(why))
 	}
 	return nil
+}
+
+func greenStream(ordinal int) (uintptr, error) {
+	var stream C.uint64_t
+	if code := C.green_stream(C.int(ordinal), &stream); code != 0 {
+		return 0, fmt.Errorf("cannot make a green context: %w", Code(code))
+	}
+	return uintptr(stream), nil
 }
 
 // Call calls a driver function in the thread's current context, after Load. It takes up to four

@@ -16,8 +16,10 @@ import (
 
 // Settings of the simulated machine, for the environment of a child process.
 const (
-	NoPeerAccess = "SIMULATED_CUDA_PEER_ACCESS=0"
-	MPS          = "SIMULATED_CUDA_MPS=1"
+	NoPeerAccess     = "SIMULATED_CUDA_PEER_ACCESS=0"
+	NVLinkOnly       = "SIMULATED_CUDA_PEER_ACCESS=nvlink"
+	BrokenPeerAccess = "SIMULATED_CUDA_PEER_ACCESS=broken"
+	MPS              = "SIMULATED_CUDA_MPS=1"
 )
 
 // Real reports whether tests run on a real GPU.

@@ -1,4 +1,4 @@
-// A kernel for tests: to[i] = from[i] + addend, on 32-bit words.
+// Kernels for tests. probe_add computes to[i] = from[i] + addend on 32-bit words.
 struct AddParams {
   unsigned long long to, from;
   unsigned count, addend;
@@ -17,4 +17,6 @@ extern "C" __global__ void probe_add(AddParams p) {
     *word_at(p.to + 4ull * i) = *word_at(p.from + 4ull * i) + p.addend;
 }
 
-#define GOMPI_KERNELS(X) X(probe_add, AddParams)
+extern "C" __global__ void probe_assert(AddParams p) { assert(p.count > 0); }
+
+#define GOMPI_KERNELS(X) X(probe_add, AddParams) X(probe_assert, AddParams)

@@ -54,7 +54,7 @@ func Hold(t testing.TB, d *cuda.Device, stream uintptr) (release func()) {
 
 //go:generate python3 ../../../exec/device/kernels/generate.py probe.cu
 
-// ProbePTX has the kernel probe_add, which takes AddParams.
+// ProbePTX has the kernels probe_add and probe_assert, which take AddParams.
 //
 //go:embed probe.ptx
 var ProbePTX []byte
@@ -74,6 +74,24 @@ func LoadAdd(t testing.TB, d *cuda.Device) func(stream uintptr, p AddParams) err
 	return func(stream uintptr, p AddParams) error {
 		return d.Launch(kernels[0], 4, 64, stream, unsafe.Pointer(&p))
 	}
+}
+
+// LoadAssert gives a function that enqueues a kernel whose assertion fails.
+func LoadAssert(t testing.TB, d *cuda.Device) func(stream uintptr) error {
+	t.Helper()
+	kernels, err := d.Kernel(ProbePTX, "probe_assert")
+	must(t, err)
+	return func(stream uintptr) error { return d.Launch(kernels[0], 1, 1, stream, unsafe.Pointer(new(AddParams))) }
+}
+
+// GreenStream makes a stream in a green context that has as few multiprocessors as can be.
+func GreenStream(t testing.TB, d *cuda.Device) (stream uintptr) {
+	t.Helper()
+	must(t, WithDevice(d.Ordinal, func() (err error) {
+		stream, err = greenStream(d.Ordinal)
+		return err
+	}))
+	return stream
 }
 
 // Graph is an instantiated CUDA graph.

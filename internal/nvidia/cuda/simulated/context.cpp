@@ -112,6 +112,17 @@ CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {
   return CUDA_SUCCESS;
 }
 
+CUresult cuDeviceGetPCIBusId(char *id, int length, CUdevice device) {
+  TRY(check_device(device));
+  snprintf(id, length, "FFFF:%02X:00.0", contexts[device].gpu);  // No real host has this domain.
+  return CUDA_SUCCESS;
+}
+
+EXPORT CUresult cuCtxGetDevResource(CUcontext context, context_resource *resource, int type) {
+  resource->multiprocessors = context->multiprocessors ? context->multiprocessors : gpu_multiprocessors;
+  return type == CU_DEV_RESOURCE_TYPE_SM ? CUresult{CUDA_SUCCESS} : CUDA_ERROR_INVALID_VALUE;
+}
+
 CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device) {
   *bytes = gpu_memory;
   return check_device(device);
@@ -176,6 +187,8 @@ CUresult cuCtxGetDevice(CUdevice *device) {
 CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned) {
   Call call(__func__);
   TRY(forbid_during_capture());
-  if (peer == call.context || !has_peer_access()) return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
+  if (peer == call.context || !has_peer_access(peer->gpu, call.context->gpu)) return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
+  drain(call, call.context);
+  drain(call, peer);
   return call.context->peers[peer->ordinal].exchange(true) ? CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED : CUDA_SUCCESS;
 }

@@ -31,7 +31,7 @@ DRIVER_CALLS(DECLARE_CALL)
   X(CUDA_ERROR_INVALID_PTX, 218)                      \
   X(CUDA_ERROR_INVALID_HANDLE, 400)                   \
   X(CUDA_ERROR_NOT_FOUND, 500)                        \
-  X(CUDA_ERROR_NOT_READY, 600)                        \
+  X(CUDA_ERROR_ASSERT, 710)                           \
   X(CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED, 712)   \
   X(CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED, 713)       \
   X(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, 900)       \
@@ -64,6 +64,8 @@ struct CUctx_st {
   std::atomic<bool> peers[gpu_count];  // by ordinal
   int drains;                          // threads in drain
   std::shared_ptr<Stream> legacy;
+  std::atomic<CUresult> failure;  // A kernel has failed, and nothing more runs.
+  int multiprocessors;            // It is set only in a green context.
 };
 
 // A point in a stream, reached when everything before it has run.
@@ -78,6 +80,7 @@ using Clock = std::vector<size_t>;
 
 struct Stream : std::enable_shared_from_this<Stream> {
   Context *context;
+  Context *green = nullptr;
   bool blocking, started = false, destroyed = false;
   std::deque<Operation> queue;
   uint64_t enqueued = 0, completed = 0;
@@ -96,6 +99,9 @@ struct CUevent_st {
   std::shared_ptr<Capture> capture;  // with clock, in place of mark, if recorded in a capture
   Clock clock;
 };
+
+// A kernel throws this to end itself once its context has failed.
+struct ContextFailed {};
 
 // One call from the application that needs a current context.
 struct Call {
@@ -117,7 +123,7 @@ char *translate(const Context *user, CUdeviceptr address, size_t bytes, const ch
 std::shared_ptr<Stream> find_stream(Call &call, CUstream handle);
 CUresult enqueue(Call &call, Stream &stream, Operation operation, std::vector<Mark> after = {});
 CUresult synchronize(Call &call, Stream &stream);
-void drain(Call &call);  // waits for the context's streams, and meanwhile admits nothing to them
+void drain(Call &call, Context *context);  // It waits for the streams, and meanwhile admits nothing to them.
 
 // graph.cpp
 CUresult forbid_during_capture();

@@ -44,7 +44,16 @@ void *simulated_at(unsigned long long address, unsigned long long bytes) {
   return translate(running_on, address, bytes, running_kernel);
 }
 
-void simulated_sleep(unsigned nanoseconds) { usleep(std::max(nanoseconds / 1000, 50u)); }
+void simulated_sleep(unsigned nanoseconds) {
+  if (running_on->failure) throw ContextFailed{};
+  usleep(std::max(nanoseconds / 1000, 50u));
+}
+
+void simulated_assert(bool condition) {
+  if (condition) return;
+  running_on->failure = CUDA_ERROR_ASSERT;
+  throw ContextFailed{};
+}
 
 // Kernels are compiled with -fsanitize=alignment, which calls this where a GPU would fault.
 struct SourcePosition {
@@ -67,7 +76,11 @@ CUresult cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count,
              reinterpret_cast<size_t>(given[CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]), "ptxas: no .target directive");
     return CUDA_ERROR_INVALID_PTX;
   }
-  drain(call);
+  // The oldest driver for CUDA 12 knows PTX up to version 8.0.
+  int major = 0, minor = 0;
+  if (size_t at = ptx.find(".version "); at != ptx.npos) sscanf(ptx.c_str() + at, ".version %d.%d", &major, &minor);
+  if (major * 10 + minor > 80) return CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
+  drain(call, call.context);
   *module = new CUmod_st{call.context, std::move(ptx)};
   return CUDA_SUCCESS;
 }
@@ -89,7 +102,7 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
 static void load_function(Call &call, CUfunction function) {
   if (!function) die("%s on no kernel", call.name);
   call.require_owner(function->context, "a kernel");
-  if (!function->loaded) drain(call);
+  if (!function->loaded) drain(call, call.context);
   function->loaded = true;
 }
 
@@ -106,22 +119,35 @@ CUresult cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfuncti
 }
 
 CUresult cuLaunchKernel(CUfunction function, unsigned blocks, unsigned, unsigned, unsigned threads, unsigned, unsigned,
-                        unsigned, CUstream handle, void **arguments, void **) {
+                        unsigned, CUstream handle, void **arguments, void **extra) {
   Call call(__func__);
   if (!blocks || blocks > INT32_MAX || !threads || threads > max_threads) return CUDA_ERROR_INVALID_VALUE;
   auto stream = find_stream(call, handle);
   load_function(call, function);
+  // gompi's blocks wait for each other, and a multiprocessor holds at most two of them.
+  const unsigned room = 2 * (stream->green ? stream->green->multiprocessors : gpu_multiprocessors);
+  if (function->name.rfind("gompi_", 0) == 0 && blocks > room)
+    die("%s has %u blocks, but only %u can be resident", function->name.c_str(), blocks, room);
   blocks = std::min(blocks, concurrent_blocks);
-  std::string params(static_cast<const char *>(arguments[0]), function->kernel.params_bytes);
-  return enqueue(call, *stream, [function, blocks, params = std::move(params)] {
+  std::string params(function->kernel.params_bytes, 0x5a);
+  const size_t given = extra ? *static_cast<size_t *>(extra[3]) : params.size();
+  if (given > params.size()) return CUDA_ERROR_INVALID_VALUE;
+  memcpy(params.data(), extra ? extra[1] : arguments[0], given);
+  TRY(enqueue(call, *stream, [function, blocks, params = std::move(params)] {
     auto run_block = [&](unsigned block) {
       running_on = function->context;
       running_kernel = function->name.c_str();
-      function->kernel.run(params.data(), block, blocks);
+      try {
+        function->kernel.run(params.data(), block, blocks);
+      } catch (ContextFailed) {
+      }
     };
     std::vector<std::thread> others;
     for (unsigned block = 1; block < blocks; block++) others.emplace_back(run_block, block);
     run_block(0);
     for (std::thread &other : others) other.join();
-  });
+  }));
+  if (stream->capture || !variable_is("CUDA_LAUNCH_BLOCKING", "1")) return CUDA_SUCCESS;
+  progress.wait(call.lock, [end = stream->end()] { return end.reached(); });
+  return call.context->failure;
 }

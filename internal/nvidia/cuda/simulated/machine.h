@@ -31,5 +31,9 @@ inline bool variable_is(const char *name, const char *value) {
   return set && !strcmp(set, value);
 }
 
-inline bool has_peer_access() { return !variable_is("SIMULATED_CUDA_PEER_ACCESS", "0"); }
+inline bool has_peer_access(int a, int b) {
+  if (variable_is("SIMULATED_CUDA_PEER_ACCESS", "nvlink")) return a / 2 == b / 2;
+  return !variable_is("SIMULATED_CUDA_PEER_ACCESS", "0");
+}
+inline bool peer_access_is_broken() { return variable_is("SIMULATED_CUDA_PEER_ACCESS", "broken"); }
 inline bool has_mps() { return variable_is("SIMULATED_CUDA_MPS", "1"); }

@@ -1,6 +1,7 @@
 // Device addresses lie in an arena that the host can neither read nor write. Each region of it
 // stands for bytes mapped elsewhere: a memfd, or host memory that was registered.
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -76,9 +77,11 @@ CUdeviceptr add_region(Region region) {
 
 CUresult remove_region(Call &call, CUdeviceptr start, Kind kind) {
   TRY(forbid_during_capture());
-  drain(call);
+  drain(call, call.context);
+  if (kind != imported) TRY(call.context->failure);  // A failed context no longer uses its imports.
   const Region *found = region_at(start);
   if (!found || found->start != start || found->kind != kind) return CUDA_ERROR_INVALID_VALUE;
+  if (kind == allocated && flock(found->fd, LOCK_EX | LOCK_NB)) die("%s on memory that another process has imported", call.name);
   if (kind != registered) {
     call.require_owner(found->owner, "memory");
     munmap(found->bytes, found->size);
@@ -90,8 +93,8 @@ CUresult remove_region(Call &call, CUdeviceptr start, Kind kind) {
   return CUDA_SUCCESS;
 }
 
-char *map_file(int fd, size_t size) {
-  void *bytes = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+char *map_file(int fd, size_t size, int flags = MAP_SHARED) {
+  void *bytes = mmap(nullptr, size, PROT_READ | PROT_WRITE, flags, fd, 0);
   return bytes == MAP_FAILED ? nullptr : static_cast<char *>(bytes);
 }
 
@@ -188,11 +191,14 @@ CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *address, CUipcMemHandle handle, unsi
   std::string path = "/proc/" + std::to_string(ipc.pid) + "/fd/" + std::to_string(ipc.fd);
   struct stat status;
   if (stat(path.c_str(), &status) || status.st_ino != ipc.inode) return CUDA_ERROR_INVALID_HANDLE;
-  if (ipc.gpu != call.context->gpu && !(has_peer_access() && flags & CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS))
+  if (ipc.gpu != call.context->gpu && !(has_peer_access(ipc.gpu, call.context->gpu) && flags & CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS))
     return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
   int fd = open(path.c_str(), O_RDWR | O_CLOEXEC);
   if (fd < 0) return CUDA_ERROR_INVALID_HANDLE;
-  char *bytes = map_file(fd, ipc.size);
+  // The lock lasts as long as the mapping, and tells the exporter that the memory is in use.
+  flock(fd, LOCK_SH);
+  const bool broken = ipc.gpu != call.context->gpu && peer_access_is_broken();
+  char *bytes = map_file(fd, ipc.size, broken ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED);
   close(fd);
   if (!bytes) return CUDA_ERROR_OUT_OF_MEMORY;
   *address = add_region({imported, call.context, bytes, ipc.size});

@@ -52,7 +52,7 @@ EXPORT int nvmlDeviceGetPciInfo_v3(Device device, PciInfo *info) {
 }
 
 EXPORT int nvmlDeviceGetP2PStatus(Device a, Device b, int index, int *status) {
-  *status = has_peer_access() && (index != p2p_index_nvlink || same_socket(a, b)) ? p2p_ok : p2p_not_supported;
+  *status = has_peer_access(*a, *b) && (index != p2p_index_nvlink || same_socket(a, b)) ? p2p_ok : p2p_not_supported;
   return success;
 }
 

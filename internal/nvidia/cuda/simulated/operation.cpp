@@ -63,7 +63,7 @@ CUresult cuStreamWaitValue32_v2(CUstream handle, CUdeviceptr address, uint32_t v
   if (address % sizeof value || flags != CU_STREAM_WAIT_VALUE_GEQ) return CUDA_ERROR_INVALID_VALUE;
   return enqueue_on(__func__, handle, [=] {
     // Each pause is an eighth of the wait so far: short waits end promptly and long ones cost little.
-    for (uint64_t waited = 0;;) {
+    for (uint64_t waited = 0; !running_on->failure;) {
       if (static_cast<int32_t>(__atomic_load_n(word_at(address, "a wait"), __ATOMIC_SEQ_CST) - value) >= 0) return;
       uint64_t microseconds = std::clamp<uint64_t>(waited / 8, 20, 10000);
       usleep(microseconds);

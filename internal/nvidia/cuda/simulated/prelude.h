@@ -18,6 +18,8 @@ inline thread_local SimulatedIndex blockIdx, gridDim;
 // Gives the bytes behind a device address, or ends the process if this device may not touch them.
 void *simulated_at(unsigned long long address, unsigned long long bytes);
 void simulated_sleep(unsigned nanoseconds);
+void simulated_assert(bool condition);
+#define assert(condition) simulated_assert(condition)
 
 inline void __syncthreads() { __atomic_signal_fence(__ATOMIC_SEQ_CST); }
 inline void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }

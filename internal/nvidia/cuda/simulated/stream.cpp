@@ -49,7 +49,8 @@ void run_stream(std::shared_ptr<Stream> stream) {
     Operation operation = std::move(stream->queue.front());
     stream->queue.pop_front();
     lock.unlock();
-    if (operation) std::exchange(operation, nullptr)();
+    if (operation && !stream->context->failure) operation();
+    operation = nullptr;
     lock.lock();
     stream->completed++;
     progress.notify_all();
@@ -81,6 +82,7 @@ std::shared_ptr<Stream> find_stream(Call &call, CUstream handle) {
 }
 
 CUresult enqueue(Call &call, Stream &stream, Operation operation, std::vector<Mark> after) {
+  TRY(call.context->failure);
   if (stream.capture) return capture_operation(stream, std::move(operation));
   progress.wait(call.lock, [&] { return !call.context->drains && stream.enqueued - stream.completed < queue_limit; });
   add_implicit_waits(stream, after);
@@ -104,7 +106,7 @@ CUresult synchronize(Call &call, Stream &stream) {
   std::vector<Mark> marks{stream.end()};
   if (&stream == call.context->legacy.get()) add_implicit_waits(stream, marks);
   wait_for(call.lock, marks);
-  return CUDA_SUCCESS;
+  return call.context->failure;
 }
 
 static std::vector<Mark> ends_of_streams(const Context *context) {
@@ -114,10 +116,10 @@ static std::vector<Mark> ends_of_streams(const Context *context) {
   return marks;
 }
 
-void drain(Call &call) {
-  call.context->drains++;
-  wait_for(call.lock, ends_of_streams(call.context));
-  call.context->drains--;
+void drain(Call &call, Context *context) {
+  context->drains++;
+  wait_for(call.lock, ends_of_streams(context));
+  context->drains--;
   progress.notify_all();
 }
 
@@ -144,6 +146,14 @@ EXPORT CUresult cuStreamCreate(CUstream *handle, unsigned flags) {
 
 CUresult cuStreamCreateWithPriority(CUstream *handle, unsigned flags, int) { return cuStreamCreate(handle, flags); }
 
+EXPORT CUresult simulated_green_stream(CUstream *handle, int multiprocessors) {
+  TRY(cuStreamCreate(handle, CU_STREAM_NON_BLOCKING));
+  Call call(__func__);
+  Context *green = find_stream(call, *handle)->green = new Context{call.context->ordinal, call.context->gpu};
+  green->multiprocessors = multiprocessors;
+  return CUDA_SUCCESS;
+}
+
 CUresult cuStreamDestroy_v2(CUstream handle) {
   Call call(__func__);
   if (reinterpret_cast<uintptr_t>(handle) <= per_thread_handle) return CUDA_ERROR_INVALID_HANDLE;
@@ -157,7 +167,8 @@ CUresult cuStreamDestroy_v2(CUstream handle) {
 
 CUresult cuStreamGetCtx(CUstream handle, CUcontext *context) {
   Call call(__func__);
-  *context = find_any_stream(call, handle)->context;
+  auto stream = find_any_stream(call, handle);
+  *context = stream->green ? stream->green : stream->context;
   return CUDA_SUCCESS;
 }
 
@@ -166,11 +177,12 @@ CUresult cuStreamSynchronize(CUstream handle) {
   return synchronize(call, *find_stream(call, handle));
 }
 
-EXPORT CUresult cuStreamQuery(CUstream handle) {
+CUresult cuStreamQuery(CUstream handle) {
   Call call(__func__);
   auto stream = find_stream(call, handle);
   if (stream->capture) return spoil_capture(*stream, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
   TRY(forbid_during_capture());
+  TRY(call.context->failure);
   return stream->end().reached() ? CUresult{CUDA_SUCCESS} : CUDA_ERROR_NOT_READY;
 }
 

@@ -14,4 +14,6 @@ DRIVER_CONSTANTS(SAME_VALUE)
   _Static_assert(__builtin_types_compatible_p(__typeof__(name), CUresult(__VA_ARGS__)), #name);
 DRIVER_CALLS(SAME_TYPE)
 
+_Static_assert(offsetof(CUdevResource, sm.smCount) == offsetof(context_resource, multiprocessors), "smCount");
+_Static_assert(sizeof(CUdevResource) <= sizeof(context_resource), "CUdevResource");
 _Static_assert(sizeof(CUuuid) == 16 && sizeof(CUipcMemHandle) == 64 && sizeof(CUdeviceptr) == 8, "layouts");

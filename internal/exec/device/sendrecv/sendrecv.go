@@ -1,0 +1,214 @@
+// Package sendrecv is the device side of sends and receives. Package p2p matches the messages.
+//
+// The host matches messages in any order, so their copies cannot be put on a stream in advance. One
+// copier on a stream of gompi's own serves all transfers instead. Each transfer has two flags in
+// pinned memory: the caller's stream sets one when the buffer is ready, and waits for the other,
+// which the host sets when the transfer has finished.
+//
+// Two of CUDA's settings change how the copier is launched:
+//   - With few hardware queues, launches in reserve would hold up the caller's streams, and with them
+//     the other half of an exchange. A running kernel does not. So one launch starts at once and polls
+//     for as long as any transfer is in flight.
+//   - With CUDA_LAUNCH_BLOCKING, a launch in reserve would hold up the caller itself. So a goroutine
+//     makes a launch for each batch of copies, and no stream is ever parked: callers wait on the host.
+package sendrecv
+
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/base/fifo"
+	"github.com/gompi/gompi/internal/data/call"
+	"github.com/gompi/gompi/internal/exec/device/copier"
+	"github.com/gompi/gompi/internal/exec/device/gpu"
+	"github.com/gompi/gompi/internal/exec/device/kernels"
+)
+
+const (
+	// MaxTransfers is the most sends and receives on device buffers that can be in flight.
+	MaxTransfers = 4096
+	// queuedLaunches is where transfers stop bringing launches of their own, so that posting one
+	// never blocks on a full stream.
+	queuedLaunches = 320
+	launchBytes    = 2 << 20
+)
+
+// Transfers is the device side of the send/recv lane.
+type Transfers struct {
+	// The pools belong to the thread that drives the lane.
+	Outgoing, Incoming, Shared Pool
+
+	lane      *gpu.Lane
+	workspace *gpu.Workspace
+	copier    *copier.Copier
+	stream    gpu.Stream
+	flags     *[MaxTransfers]flags
+	senders   senders
+
+	mu     sync.Mutex // It is never held across a call of the driver.
+	free   []int32    // These flags are not in use.
+	serial uint32
+	// lastLaunches has the last launch of each transfer that brought any.
+	lastLaunches fifo.Queue[uint32]
+}
+
+type flags struct{ ready, done atomic.Uint32 }
+
+// Transfer is the device side of one send or receive.
+type Transfer struct {
+	index      int32
+	serial     uint32
+	lastLaunch uint32
+	launches   int
+}
+
+// New takes the lane's device and pinned memory. It calls the driver.
+func New(l *gpu.Lane, tile int) (_ *Transfers, err error) {
+	ts := &Transfers{lane: l, serial: l.FirstCount, stream: gpu.Stream{Multiprocessors: l.GPU.Info.Multiprocessors}}
+	const flagBytes = int(unsafe.Sizeof(*ts.flags))
+	if ts.workspace, err = l.NewWorkspace(kernels.StateBytes + sharedChunks*sharedChunkBytes); err != nil {
+		return nil, err
+	}
+	if ts.copier, err = copier.New(l, ts.workspace.Address, flagBytes+2*pinnedPoolBytes); err == nil {
+		ts.stream.Handle, err = l.GPU.NewStream()
+	}
+	if err != nil {
+		return nil, errors.Join(err, ts.copier.Close(), ts.workspace.Release())
+	}
+	ts.flags = (*[MaxTransfers]flags)(unsafe.Pointer(&ts.copier.Extra().Bytes[0]))
+	ts.makePools(ts.copier.Extra().From(flagBytes), tile)
+	ts.senders = senders{mappings: l.NewMappings(ts.copier.Pinned), addresses: make([]atomic.Uintptr, l.Size), settled: make([]bool, l.Size)}
+	for index := range int32(MaxTransfers) {
+		ts.free = append(ts.free, index)
+	}
+	l.Export(ts.workspace)
+	return ts, nil
+}
+
+// WaitsOnHost reports whether a caller must wait for a transfer itself, instead of calling Order.
+func (ts *Transfers) WaitsOnHost() bool { return ts.lane.GPU.Info.LaunchBlocking }
+
+// Admit checks a send or receive and reserves what it needs. An error leaves all as it was. It calls
+// the driver.
+func (ts *Transfers) Admit(request *call.Call) (Transfer, error) {
+	stream, err := ts.lane.GPU.Inspect(request.Stream)
+	if err == nil && stream.Capture != 0 {
+		err = fault.Argumentf("%v cannot be captured in a CUDA graph, since the host matches messages", request.Kind)
+	}
+	if err != nil {
+		return Transfer{}, err
+	}
+	ts.mapSenders(request.Peer)
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	if len(ts.free) == 0 {
+		return Transfer{}, fault.Argumentf("%d sends and receives on device buffers are in flight, which is the limit", MaxTransfers)
+	}
+	ts.serial++
+	t := Transfer{index: ts.free[len(ts.free)-1], serial: ts.serial, launches: ts.launchesFor(request.Bytes())}
+	ts.free = ts.free[:len(ts.free)-1]
+	ts.flags[t.index].ready.Store(t.serial - 1)
+	ts.flags[t.index].done.Store(t.serial - 1)
+	if t.launches > 0 {
+		t.lastLaunch = ts.copier.Reserve(t.launches)
+		ts.lastLaunches.Push(t.lastLaunch)
+	}
+	return t, nil
+}
+
+// launchesFor is how many launches a transfer brings. It needs mu.
+func (ts *Transfers) launchesFor(bytes int) (launches int) {
+	if ts.WaitsOnHost() {
+		return 0
+	}
+	if !ts.lane.GPU.Info.FewQueues {
+		launches = min(2+bytes/launchBytes, copier.MostLaunches/4, queuedLaunches-ts.copier.Unfinished())
+	}
+	if launches <= 0 && ts.lastLaunches.Len() == 0 {
+		return 1
+	}
+	return max(launches, 0)
+}
+
+// Enqueue puts an admitted transfer after what is on the stream. It calls the driver.
+func (ts *Transfers) Enqueue(stream uintptr, t Transfer) error {
+	gpu.AwaitPeerAccess()
+	if err := ts.lane.GPU.WriteValue(stream, ts.flagAddress(t), t.serial); err != nil {
+		return err
+	}
+	if ts.lane.GPU.Info.FewQueues && t.launches > 0 {
+		return ts.copier.EnqueueNow(ts.stream, t.lastLaunch)
+	}
+	return ts.copier.Enqueue(ts.stream, t.lastLaunch, t.launches)
+}
+
+// Order makes a stream, which must be of this rank's device, wait for a transfer. It calls the driver.
+func (ts *Transfers) Order(stream uintptr, t Transfer) error {
+	return ts.lane.GPU.WaitValue(stream, ts.flagAddress(t)+unsafe.Offsetof(ts.flags[0].done), t.serial)
+}
+
+func (ts *Transfers) flagAddress(t Transfer) uintptr {
+	return ts.copier.Extra().Address + uintptr(t.index)*unsafe.Sizeof(flags{})
+}
+
+// Ready reports whether the caller's stream has reached the transfer.
+func (ts *Transfers) Ready(t Transfer) bool { return ts.flags[t.index].ready.Load() == t.serial }
+
+// Finish releases the streams that wait for a transfer, which must have been Ready.
+func (ts *Transfers) Finish(t Transfer) {
+	ts.flags[t.index].done.Store(t.serial)
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	ts.free = append(ts.free, t.index)
+	if ts.lastLaunches.Len() > MaxTransfers-len(ts.free) {
+		ts.copier.Stop(ts.lastLaunches.Pop())
+	}
+}
+
+// Flush gets the posted copies going. It must be called again while any are outstanding.
+func (ts *Transfers) Flush() {
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	switch {
+	case ts.lastLaunches.Len() > 0:
+		ts.copier.Flush(ts.lastLaunches.First())
+	case ts.WaitsOnHost() && ts.copier.HasBatch():
+		launch := ts.copier.Reserve(1)
+		ts.copier.Stop(launch)
+		go func() {
+			if err := ts.copier.EnqueueNow(ts.stream, launch); err != nil {
+				ts.lane.Fail(fault.New(fault.ErrCUDA, "rank %d cannot copy a message: %s", ts.lane.Rank, fault.Text(err)))
+			}
+		}()
+	default:
+		ts.copier.Publish()
+	}
+}
+
+// Abort stops the copier and releases every stream that waits, or will wait, for a transfer.
+func (ts *Transfers) Abort() {
+	ts.copier.Abort()
+	ts.mu.Lock()
+	serial := ts.serial
+	ts.mu.Unlock()
+	_ = ts.copier.AwaitIdle(copier.AbortWait) // The copier must let go of the buffers first.
+	for index := range ts.flags {
+		ts.flags[index].done.Store(serial + 1<<30)
+	}
+}
+
+// Close frees the lane's memory, or leaves it to gpu.FreeRetired. freed is called once the lane's
+// shared memory is no longer needed. It calls the driver.
+func (ts *Transfers) Close(patience time.Duration, freed func()) error {
+	ts.Abort()
+	if err := ts.copier.AwaitIdle(patience); err != nil {
+		return err
+	}
+	err := errors.Join(ts.senders.mappings.Close(), ts.lane.GPU.DestroyStream(ts.stream.Handle), ts.copier.Close())
+	ts.lane.Retire(ts.workspace, freed)
+	return ts.lane.GPU.UnlessFailed(err)
+}
