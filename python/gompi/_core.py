@@ -22,9 +22,7 @@ from gompi import _arguments, _in_flight, _library
 from gompi._errors import ArgumentError, ClosedError, Error, ForkedError
 from gompi._library import PENDING, check, error
 
-# The enums of gompi.h.
-BARRIER, ALL_REDUCE, REDUCE, BROADCAST, ALL_GATHER, REDUCE_SCATTER = range(1, 7)
-ALL_TO_ALL, GATHER, SCATTER, SEND, RECV = range(7, 12)
+# The enums of gompi.h, but for the operations, which are in _table.
 SUM, PRODUCT, MIN, MAX, AVG, PREMUL_SUM, BAND, BOR, BXOR = range(1, 10)
 BOOL, INT8, UINT8, INT16, UINT16, INT32, UINT32, INT64, UINT64 = range(1, 10)
 FLOAT16, BFLOAT16, FLOAT32, FLOAT64, COMPLEX64, COMPLEX128 = range(10, 16)

@@ -12,10 +12,11 @@ import struct
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from gompi import _arguments, _core, _library
+from gompi import _arguments, _core, _library, _table
 from gompi._order import CopyBacks
 from gompi._protocols import BUFFER_TYPES, prefers_buffer
-from gompi._submit import NAMES, OPS
+from gompi._submit import OPS
+from gompi._table import OPERATIONS
 from gompi._work import Work
 
 _IN, _OUT, _OP, _RANK, _TAG, _EXTRA = range(6)  # These match enum role.
@@ -34,7 +35,7 @@ def fast_methods(
 ) -> dict[str, Callable[..., Any]]:
     """Gives the replacement of each method that nobody has wrapped or overridden, by name."""
     made = {}
-    for kind, name in enumerate(NAMES[1:], 1):
+    for kind, (name, *_) in OPERATIONS.items():
         function = getattr(type(operations), name)
         if getattr(function, "__globals__", {}).get("__name__") != "gompi._operations":
             continue
@@ -74,4 +75,4 @@ def _settle(kind: int, copy_backs: CopyBacks, result: int, mode: int, keep: obje
     work = _core.settle(result, mode, keep)
     if mode == _core.START:
         return Work(work, None, copy_backs)
-    return work.source() if kind == _core.RECV else None
+    return work.source() if kind == _table.RECV else None

@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable, Sequence
 from typing import Generic, Literal, TypeVar, cast
 
-from gompi import _core
+from gompi import _core, _table
 from gompi._fast_path import fast_methods
 from gompi._order import CopyBacks
 from gompi._submit import Submitter
@@ -36,13 +36,13 @@ class Operations(Generic[Result, Received]):
 
     def barrier(self) -> Result:
         """Finishes once every rank has called it."""
-        return self._submit(_core.BARRIER, None, 0, 0, None, None)
+        return self._submit(_table.BARRIER, None, 0, 0, None, None)
 
     def all_reduce(
         self, array: Array, op: Op = "sum", *, out: Array = None, scale: float | None = None
     ) -> Result:
         """Gives every rank the reduction of all ranks' arrays, in out or else in place."""
-        return self._submit(_core.ALL_REDUCE, op, 0, 0, array, out, scale=scale)
+        return self._submit(_table.ALL_REDUCE, op, 0, 0, array, out, scale=scale)
 
     def reduce(
         self,
@@ -54,23 +54,23 @@ class Operations(Generic[Result, Received]):
         scale: float | None = None,
     ) -> Result:
         """Gives the root the reduction, in out or else in place. Other ranks write nothing."""
-        return self._submit(_core.REDUCE, op, root, 0, array, out, scale=scale)
+        return self._submit(_table.REDUCE, op, root, 0, array, out, scale=scale)
 
     def broadcast(self, array: Array, *, root: int = 0, out: Array = None) -> Result:
         """Copies the root's array to every rank, into out or else in place."""
-        return self._submit(_core.BROADCAST, None, root, 0, array, out)
+        return self._submit(_table.BROADCAST, None, root, 0, array, out)
 
     def all_gather(
         self, array: Array, out: Array, *, counts: Sequence[int] | None = None
     ) -> Result:
         """Fills out with every rank's array, in rank order. array may be its own block of out."""
-        return self._submit(_core.ALL_GATHER, None, 0, 0, array, out, out_counts=counts)
+        return self._submit(_table.ALL_GATHER, None, 0, 0, array, out, out_counts=counts)
 
     def gather(
         self, array: Array, out: Array = None, *, root: int = 0, counts: Sequence[int] | None = None
     ) -> Result:
         """Fills the root's out with every rank's array. All ranks give the same counts."""
-        return self._submit(_core.GATHER, None, root, 0, array, out, out_counts=counts)
+        return self._submit(_table.GATHER, None, root, 0, array, out, out_counts=counts)
 
     def reduce_scatter(
         self,
@@ -82,14 +82,14 @@ class Operations(Generic[Result, Received]):
         scale: float | None = None,
     ) -> Result:
         """Reduces, and gives block i of the result to rank i. out may be its own block of array."""
-        kind = _core.REDUCE_SCATTER
+        kind = _table.REDUCE_SCATTER
         return self._submit(kind, op, 0, 0, array, out, scale=scale, in_counts=counts)
 
     def scatter(
         self, array: Array, out: Array, *, root: int = 0, counts: Sequence[int] | None = None
     ) -> Result:
         """Gives block i of the root's array to rank i. Other ranks may pass None for array."""
-        return self._submit(_core.SCATTER, None, root, 0, array, out, in_counts=counts)
+        return self._submit(_table.SCATTER, None, root, 0, array, out, in_counts=counts)
 
     def all_to_all(
         self,
@@ -103,13 +103,13 @@ class Operations(Generic[Result, Received]):
 
         counts cuts array and out_counts cuts out; give both or neither.
         """
-        kind = _core.ALL_TO_ALL
+        kind = _table.ALL_TO_ALL
         return self._submit(kind, None, 0, 0, array, out, in_counts=counts, out_counts=out_counts)
 
     def send(self, array: Array, peer: int, *, tag: int = 0) -> Result:
         """Sends to a peer. Messages with the same tag arrive in order."""
-        return self._submit(_core.SEND, None, peer, tag, array, None)
+        return self._submit(_table.SEND, None, peer, tag, array, None)
 
     def recv(self, out: Array, peer: int = ANY_RANK, *, tag: int = 0) -> Received:
         """Receives into the start of out. The blocking form gives the sender's rank."""
-        return cast("Received", self._submit(_core.RECV, None, peer, tag, None, out))
+        return cast("Received", self._submit(_table.RECV, None, peer, tag, None, out))

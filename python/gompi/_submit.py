@@ -6,21 +6,16 @@ from collections.abc import Sequence
 from typing import Any
 
 from gompi import _arguments, _core
-from gompi._core import (
-    ALL_REDUCE,
-    ALL_TO_ALL,
-    BARRIER,
-    BROADCAST,
-    GATHER,
-    RECV,
-    REDUCE,
-    SCATTER,
-    SEND,
-)
 from gompi._errors import ArgumentError
 from gompi._operand import Operand
 from gompi._order import CopyBacks, HostCollective, await_writers
 from gompi._streams import follow
+from gompi._table import (
+    ALL_TO_ALL,
+    BROADCAST,
+    OPERATIONS,
+    RECV,
+)
 from gompi._view import View
 from gompi._work import Work
 
@@ -34,11 +29,6 @@ OPS = {
     "bor": _core.BOR,
     "bxor": _core.BXOR,
 }
-NAMES = (
-    *("", "barrier", "all_reduce", "reduce", "broadcast", "all_gather", "reduce_scatter"),
-    *("all_to_all", "gather", "scatter", "send", "recv"),
-)
-_REDUCTIONS = ALL_REDUCE, REDUCE, _core.REDUCE_SCATTER
 
 
 class Submitter:
@@ -54,7 +44,9 @@ class Submitter:
     ) -> None:
         self._group, self._mode, self._copy_backs = group, mode, copy_backs
         self._stream = stream  # Only a reserved VCI has one.
-        self._prefixes = [f"gompi: {name} on rank {group.rank}: " for name in NAMES]
+        self._prefixes = {
+            kind: f"gompi: {o.name} on rank {group.rank}: " for kind, o in OPERATIONS.items()
+        }
 
     def submit(
         self,
@@ -69,8 +61,9 @@ class Submitter:
         in_counts: Sequence[int] | None = None,
         out_counts: Sequence[int] | None = None,
     ) -> Any:
-        prefix, transfer = self._prefixes[kind], kind in (SEND, RECV)
-        operator = self._operator(kind, op, scale) if kind in _REDUCTIONS else 0
+        operation = OPERATIONS[kind]
+        prefix, transfer = self._prefixes[kind], operation.transfer
+        operator = self._operator(kind, op, scale) if operation.reduces else 0
         rank = _arguments.integer("peer" if transfer else "root", rank, prefix=prefix)
         tag = _arguments.integer("tag", tag, prefix=prefix)
         scale = 1.0 if scale is None else _arguments.real("scale", scale, prefix=prefix)
@@ -176,23 +169,18 @@ class Submitter:
         self, kind: int, reduced: bool, root: int, array: Any, out: Any
     ) -> tuple[Operand, Operand, Operand]:
         """The input, the output, and whichever of them gets the result."""
-        in_place = out is None and kind in (ALL_REDUCE, REDUCE, BROADCAST, ALL_TO_ALL)
-        uses_array = kind not in (BARRIER, RECV)
-        uses_out = kind not in (BARRIER, SEND) and not in_place
-        if self._group.rank == root:
-            overwritten = in_place and kind != BROADCAST
-        else:
-            overwritten = in_place and kind != REDUCE
-            if kind in (REDUCE, GATHER):
-                out, uses_out = None, False
-            elif kind == SCATTER or (kind == BROADCAST and not in_place):
-                array, uses_array = None, False
+        operation, is_root = OPERATIONS[kind], self._group.rank == root
+        in_place = out is None and operation.in_place
+        uses_array = in_place or operation.needs_in[is_root]
+        uses_out = operation.needs_out[is_root] and not in_place
+        overwritten = in_place and operation.writes_in_place[is_root]
+        array, out = array if uses_array else None, out if uses_out else None
         if kind == BROADCAST and array is None and out is not None:
             uses_array = False  # The root then sends out.
         if (uses_array and array is None) or (uses_out and out is None):
             name = "array" if uses_array and array is None else "out"
             raise self._error(kind, f"{name} is missing: this rank needs an array there, not None")
-        prepare = _leave_unordered if kind in (SEND, RECV) else self._follow_earlier_collectives
+        prepare = _leave_unordered if operation.transfer else self._follow_earlier_collectives
         name = "array"
         try:
             source = Operand(array, prepare, written=overwritten, reduced=reduced)

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 
 class Operation(NamedTuple):
-    """The pairs say whether a buffer is needed on a rank that is not the root, and on the root."""
+    """The pairs hold what is so on a rank that is not the root, and on the root."""
 
     name: str
     needs_in: tuple[bool, bool]
     needs_out: tuple[bool, bool]
+    writes_in_place: tuple[bool, bool]
     in_place: bool
     reduces: bool
     transfer: bool
@@ -28,15 +29,103 @@ SEND = 10
 RECV = 11
 
 OPERATIONS = {
-    BARRIER: Operation("barrier", (False, False), (False, False), True, False, False),
-    ALL_REDUCE: Operation("all_reduce", (True, True), (True, True), True, True, False),
-    REDUCE: Operation("reduce", (True, True), (False, True), True, True, False),
-    BROADCAST: Operation("broadcast", (False, True), (True, True), True, False, False),
-    ALL_GATHER: Operation("all_gather", (True, True), (True, True), False, False, False),
-    REDUCE_SCATTER: Operation("reduce_scatter", (True, True), (True, True), False, True, False),
-    ALL_TO_ALL: Operation("all_to_all", (True, True), (True, True), True, False, False),
-    GATHER: Operation("gather", (True, True), (False, True), False, False, False),
-    SCATTER: Operation("scatter", (False, True), (True, True), False, False, False),
-    SEND: Operation("send", (True, True), (False, False), False, False, True),
-    RECV: Operation("recv", (False, False), (True, True), False, False, True),
+    BARRIER: Operation(
+        name="barrier",
+        needs_in=(False, False),
+        needs_out=(False, False),
+        writes_in_place=(False, False),
+        in_place=False,
+        reduces=False,
+        transfer=False,
+    ),
+    ALL_REDUCE: Operation(
+        name="all_reduce",
+        needs_in=(True, True),
+        needs_out=(True, True),
+        writes_in_place=(True, True),
+        in_place=True,
+        reduces=True,
+        transfer=False,
+    ),
+    REDUCE: Operation(
+        name="reduce",
+        needs_in=(True, True),
+        needs_out=(False, True),
+        writes_in_place=(False, True),
+        in_place=True,
+        reduces=True,
+        transfer=False,
+    ),
+    BROADCAST: Operation(
+        name="broadcast",
+        needs_in=(False, True),
+        needs_out=(True, True),
+        writes_in_place=(True, False),
+        in_place=True,
+        reduces=False,
+        transfer=False,
+    ),
+    ALL_GATHER: Operation(
+        name="all_gather",
+        needs_in=(True, True),
+        needs_out=(True, True),
+        writes_in_place=(True, True),
+        in_place=False,
+        reduces=False,
+        transfer=False,
+    ),
+    REDUCE_SCATTER: Operation(
+        name="reduce_scatter",
+        needs_in=(True, True),
+        needs_out=(True, True),
+        writes_in_place=(True, True),
+        in_place=False,
+        reduces=True,
+        transfer=False,
+    ),
+    ALL_TO_ALL: Operation(
+        name="all_to_all",
+        needs_in=(True, True),
+        needs_out=(True, True),
+        writes_in_place=(True, True),
+        in_place=True,
+        reduces=False,
+        transfer=False,
+    ),
+    GATHER: Operation(
+        name="gather",
+        needs_in=(True, True),
+        needs_out=(False, True),
+        writes_in_place=(False, True),
+        in_place=False,
+        reduces=False,
+        transfer=False,
+    ),
+    SCATTER: Operation(
+        name="scatter",
+        needs_in=(False, True),
+        needs_out=(True, True),
+        writes_in_place=(True, False),
+        in_place=False,
+        reduces=False,
+        transfer=False,
+    ),
+    SEND: Operation(
+        name="send",
+        needs_in=(True, True),
+        needs_out=(False, False),
+        writes_in_place=(False, False),
+        in_place=False,
+        reduces=False,
+        transfer=True,
+    ),
+    RECV: Operation(
+        name="recv",
+        needs_in=(False, False),
+        needs_out=(True, True),
+        writes_in_place=(True, True),
+        in_place=False,
+        reduces=False,
+        transfer=True,
+    ),
 }

@@ -61,6 +61,10 @@ func program(ctx context.Context, mode string) error {
 		}
 		_, _ = io.Copy(io.Discard, os.Stdin)
 		g.Abort()
+	case "large":
+		if err := sumLarge(ctx, g); err != nil {
+			return err
+		}
 	case "many groups":
 		if err := makeGroups(ctx, g); err != nil {
 			return err

@@ -92,4 +92,4 @@ func (o *Operation) Needs(root bool) (in, out bool) {
 }
 
 // InPlace reports whether one buffer can serve as both, so that the caller need not give Out.
-func (o *Operation) InPlace() bool { return o.In == o.Out }
+func (o *Operation) InPlace() bool { return o.In == o.Out && o.In != None }

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gompi._core import ALL_GATHER, ALL_REDUCE, REDUCE_SCATTER
 from gompi._errors import ArgumentError
+from gompi._table import ALL_GATHER, ALL_REDUCE, REDUCE_SCATTER
 from gompi._torch import compat
 from gompi._torch.arguments import find_wrappers, is_async, operator_of
 from gompi._torch.dispatch import dispatchable

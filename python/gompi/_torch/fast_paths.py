@@ -15,16 +15,8 @@ from torch import Tensor
 from torch.distributed import ReduceOp
 from torch.distributed.distributed_c10d import AllreduceOptions
 
-from gompi._core import (
-    ALL_GATHER,
-    ALL_REDUCE,
-    ALL_TO_ALL,
-    BLOCK,
-    BROADCAST,
-    PREMUL_SUM,
-    REDUCE,
-    REDUCE_SCATTER,
-)
+from gompi._core import BLOCK, PREMUL_SUM
+from gompi._table import ALL_GATHER, ALL_REDUCE, ALL_TO_ALL, BROADCAST, REDUCE, REDUCE_SCATTER
 from gompi._torch import compat
 from gompi._torch.arguments import one, operator_of, root_of
 from gompi._torch.coalesced import Coalesced

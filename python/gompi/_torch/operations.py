@@ -8,9 +8,9 @@ from typing import Any
 
 from torch import Tensor
 
-from gompi import _core
-from gompi._core import ALL_GATHER, ALL_REDUCE, ALL_TO_ALL, BROADCAST, REDUCE, REDUCE_SCATTER
+from gompi import _core, _table
 from gompi._errors import ArgumentError, TimedOutError
+from gompi._table import ALL_GATHER, ALL_REDUCE, ALL_TO_ALL, BROADCAST, REDUCE, REDUCE_SCATTER
 from gompi._torch import compat, monitor, sparse
 from gompi._torch.arguments import find_wrappers, is_async, one, operator_of, root_of
 from gompi._torch.dispatch import Dispatching, dispatchable
@@ -72,19 +72,19 @@ class Operations(Dispatching):
     def gather(self, outputs: Any, inputs: Any, opts: Any = None, *, root: int = 0) -> Work:
         mine, root = one(inputs), root_of(opts, root)
         blocks = self._even_blocks("gather", outputs, mine) if self._is(root) else None
-        return self._run(_core.GATHER, mine, blocks, is_async(opts), 0, root, outputs=blocks or [])
+        return self._run(_table.GATHER, mine, blocks, is_async(opts), 0, root, outputs=blocks or [])
 
     @dispatchable
     def gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Work:
         root = root_of(opts, 0)
         out = output if self._is(root) else None
-        return self._run(_core.GATHER, input, out, is_async(opts), 0, root, outputs=[output])
+        return self._run(_table.GATHER, input, out, is_async(opts), 0, root, outputs=[output])
 
     @dispatchable
     def scatter(self, outputs: Any, inputs: Any, opts: Any = None, *, root: int = 0) -> Work:
         mine, root = one(outputs), root_of(opts, root)
         blocks = self._even_blocks("scatter", inputs, mine) if self._is(root) else None
-        return self._run(_core.SCATTER, blocks, mine, is_async(opts), 0, root)
+        return self._run(_table.SCATTER, blocks, mine, is_async(opts), 0, root)
 
     @dispatchable
     def alltoall(self, outputs: Any, inputs: Any, opts: Any = None) -> Work:
@@ -116,9 +116,9 @@ class Operations(Dispatching):
         timeout = opts if isinstance(opts, timedelta) else getattr(opts, "timeout", timeout)
         try:
             if timeout is None or timeout <= timedelta(0) or is_async(opts):
-                return self._run(_core.BARRIER, None, None, is_async(opts))
+                return self._run(_table.BARRIER, None, None, is_async(opts))
             with self._runner.timeout.outlasting(timeout.total_seconds()):
-                self._run(_core.BARRIER, None, None, True).wait(timeout)
+                self._run(_table.BARRIER, None, None, True).wait(timeout)
             self._runner.finish_copies()
         except TimedOutError as error:
             remedy = (
@@ -133,17 +133,17 @@ class Operations(Dispatching):
 
     @dispatchable
     def send(self, tensors: Any, dstRank: int, tag: int = 0) -> Work:
-        return self._transfer(_core.SEND, one(tensors), dstRank, tag)
+        return self._transfer(_table.SEND, one(tensors), dstRank, tag)
 
     @dispatchable
     def recv(self, tensors: Any, srcRank: int, tag: int = 0) -> Work:
         if srcRank < 0:  # The core would read it as any rank.
             raise ArgumentError(f"gompi: cannot receive from rank {srcRank}; for any, pass None")
-        return self._transfer(_core.RECV, one(tensors), srcRank, tag)
+        return self._transfer(_table.RECV, one(tensors), srcRank, tag)
 
     @dispatchable
     def recv_anysource(self, tensors: Any, tag: int = 0) -> Work:
-        return self._transfer(_core.RECV, one(tensors), _core.ANY_RANK, tag)
+        return self._transfer(_table.RECV, one(tensors), _core.ANY_RANK, tag)
 
     def _is(self, root: int) -> bool:
         return self._runner.rank == root

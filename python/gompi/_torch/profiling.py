@@ -8,15 +8,10 @@ from typing import Any
 from torch import Tensor
 
 from gompi import _core
+from gompi._table import OPERATIONS
 from gompi._torch import compat
 
-_NAMES = {
-    getattr(_core, name): "gompi:" + name.lower()
-    for name in (
-        *("BARRIER", "ALL_REDUCE", "REDUCE", "BROADCAST", "ALL_GATHER", "REDUCE_SCATTER"),
-        *("ALL_TO_ALL", "GATHER", "SCATTER", "SEND", "RECV"),
-    )
-}
+_NAMES = {kind: "gompi:" + operation.name for kind, operation in OPERATIONS.items()}
 
 
 def recorded(

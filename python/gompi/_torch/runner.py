@@ -17,8 +17,9 @@ import torch
 from torch import Tensor
 
 from gompi import _core, _in_flight, _library
-from gompi._core import ALL_REDUCE, BLOCK, START
+from gompi._core import BLOCK, START
 from gompi._errors import ArgumentError, Error
+from gompi._table import ALL_REDUCE
 from gompi._torch import compat, overlap, streams
 from gompi._torch.compat import dispatch_modes, profiler, raw_stream
 from gompi._torch.device_work import StreamWork

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from gompi import _core
+from gompi import _core, _table
 from gompi._errors import ArgumentError, MismatchError
 from gompi._torch.runner import Runner
 from gompi._torch.work import Work
@@ -34,7 +34,7 @@ def _is_inexact(tensor: Tensor) -> bool:
 def _entries_of_each_rank(runner: Runner, mine: Tensor) -> list[int]:
     header = torch.tensor([mine.indices().size(1), mine.sparse_dim(), *mine.shape], device="cpu")
     headers = header.new_empty(runner.size, len(header))
-    runner.collective(_core.ALL_GATHER, header, headers, False)
+    runner.collective(_table.ALL_GATHER, header, headers, False)
     rows: list[list[int]] = headers.tolist()
     for rank, row in enumerate(rows):
         if row[1:] != rows[0][1:]:
@@ -49,5 +49,5 @@ def _concatenate(runner: Runner, rows: Tensor, entries: list[int]) -> Tensor:
     """Gives the rows of all ranks, in rank order."""
     gathered = rows.new_empty((sum(entries), *rows.shape[1:]))
     counts = [count * rows.shape[1:].numel() for count in entries]
-    runner.collective(_core.ALL_GATHER, rows, gathered, False, out_counts=counts)
+    runner.collective(_table.ALL_GATHER, rows, gathered, False, out_counts=counts)
     return gathered

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
-from gompi import _core
+from gompi import _core, _table
 from gompi._core import NONE
 from gompi._errors import ArgumentError
 from gompi._torch import profiling
@@ -30,7 +30,7 @@ def describe(
 ) -> Submit:
     """Enters a call's tensors in staging, and gives the function that submits the call."""
     if op == _core.PREMUL_SUM and source is not None and isinstance(details["scale"], Tensor):
-        if out is None and (kind != _core.REDUCE or group.rank == root):
+        if out is None and use_of_source(group.rank, kind, root)[1]:
             out = source
         details = details.copy()
         source, op = staging.premultiplied(source, details.pop("scale")), _core.SUM
@@ -53,11 +53,8 @@ def describe(
 
 def use_of_source(rank: int, kind: int, root: int) -> tuple[bool, bool]:
     """Whether a call with no separate output reads its source, and whether it writes it."""
-    if kind == _core.BROADCAST:
-        return rank == root, rank != root
-    if kind in (_core.REDUCE, _core.GATHER):
-        return True, rank == root
-    return True, True
+    operation = _table.OPERATIONS[kind]
+    return operation.needs_in[rank == root], operation.writes_in_place[rank == root]
 
 
 def listed(tensors: Tensors | None) -> list[Tensor]:

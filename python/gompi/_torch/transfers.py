@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 
 from gompi import _core
-from gompi._core import NONE, SEND, START
+from gompi._core import NONE, START
 from gompi._errors import ArgumentError
+from gompi._table import SEND
 from gompi._torch import compat, messages, profiling, strided_copy
 from gompi._torch.compat import profiler, raw_stream
 from gompi._torch.device_work import DeviceTransfer

@@ -10,7 +10,7 @@ import pytest
 from ranks import run
 
 import gompi
-from gompi._submit import NAMES
+from gompi._table import OPERATIONS
 
 ANYWHERE = [object(), "one", "1", 1j, {0: 1}.items(), datetime.timedelta(1)]
 NOT_A_NUMBER = [*ANYWHERE, b"1", [0], np.ones(2)]
@@ -53,7 +53,11 @@ def wrong_values():
     with gompi.init() as g:
         work = g.start.barrier()
         for function in (
-            *(getattr(form, name) for form in (g, g.start) for name in NAMES[1:]),
+            *(
+                getattr(form, name)
+                for form in (g, g.start)
+                for name in [operation.name for operation in OPERATIONS.values()]
+            ),
             *(g.set_timeout, g.reserve, g.new_group, g.split, g.shrink),
             *(work.wait, work.order, gompi.init),
         ):

@@ -11,12 +11,13 @@ import pytest
 from ranks import run
 
 import gompi
-from gompi._submit import NAMES, Submitter
+from gompi._submit import Submitter
+from gompi._table import OPERATIONS
 
 
 def described():
     with gompi.init() as g:
-        for name in NAMES[1:]:
+        for name in [operation.name for operation in OPERATIONS.values()]:
             method, fast = getattr(type(g), name), getattr(g, name)
             _, *declared = inspect.signature(method).parameters.values()
             shown = list(inspect.signature(fast).parameters.values())

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ranks import ROOT, run_command
 
-from gompi import _core, _errors, _library
+from gompi import _core, _errors, _library, _table
 
 AROUND_THE_CALL = r"""
 #include <gompi.h>
@@ -58,5 +58,5 @@ def test_python_has_the_numbers_of_the_header():
     numbers = {name: int(n) for name, n in re.findall(r"GOMPI_(\w+) = (\d+)", header)}
     codes = {name: n for name, n in numbers.items() if name.startswith("ERR_")}
     assert _errors.BY_CODE.keys() == set(codes.values()) - {codes["ERR_INTERNAL"]}
-    known = {"OK": 0, **codes, **vars(_library), **vars(_core)}
+    known = {"OK": 0, **codes, **vars(_library), **vars(_core), **vars(_table)}
     assert {name: known[name] for name in numbers} == numbers

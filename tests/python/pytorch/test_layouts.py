@@ -20,7 +20,7 @@ from pytorch.harness import (
 )
 from ranks import await_mark, mark
 
-from gompi._core import BROADCAST
+from gompi._table import BROADCAST
 from gompi._torch.tensors import TYPES
 
 pytestmark = pytest.mark.every_torch

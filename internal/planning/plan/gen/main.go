@@ -17,11 +17,12 @@ from typing import NamedTuple
 
 
 class Operation(NamedTuple):
-    """The pairs say whether a buffer is needed on a rank that is not the root, and on the root."""
+    """The pairs hold what is so on a rank that is not the root, and on the root."""
 
     name: str
     needs_in: tuple[bool, bool]
     needs_out: tuple[bool, bool]
+    writes_in_place: tuple[bool, bool]
     in_place: bool
     reduces: bool
     transfer: bool
@@ -37,8 +38,14 @@ func main() {
 		otherIn, otherOut := o.Needs(false)
 		rootIn, rootOut := o.Needs(true)
 		fmt.Fprintf(&constants, "%s = %d\n", name, kind)
-		fmt.Fprintf(&rows, "    %s: Operation(%q, (%s, %s), (%s, %s), %s, %s, %s),\n", name, o.Name,
-			python[otherIn], python[rootIn], python[otherOut], python[rootOut], python[o.InPlace()], python[o.Reduces], python[o.Transfer])
+		fmt.Fprintf(&rows, "    %s: Operation(\n        name=%q,\n", name, o.Name)
+		pair := func(field string, other, root bool) {
+			fmt.Fprintf(&rows, "        %s=(%s, %s),\n", field, python[other], python[root])
+		}
+		pair("needs_in", otherIn, rootIn)
+		pair("needs_out", otherOut, rootOut)
+		pair("writes_in_place", otherOut, rootOut && !o.InOnRoot) // The root of a broadcast only reads.
+		fmt.Fprintf(&rows, "        in_place=%s,\n        reduces=%s,\n        transfer=%s,\n    ),\n", python[o.InPlace()], python[o.Reduces], python[o.Transfer])
 	}
 	module := preamble + constants.String() + "\nOPERATIONS = {\n" + rows.String() + "}\n"
 	if err := os.WriteFile(os.Args[1], []byte(module), 0o644); err != nil {
