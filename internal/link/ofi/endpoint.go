@@ -64,6 +64,10 @@ func openEndpoint(o link.Options, device *libfabric.Device) (*endpoint, error) {
 func (e *endpoint) poll() bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	return e.pollLocked()
+}
+
+func (e *endpoint) pollLocked() bool {
 	if e.err != nil {
 		return false
 	}

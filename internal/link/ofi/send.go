@@ -41,6 +41,8 @@ func (l *Link) Send(h *link.Header, payload []byte) bool {
 	s.unflushed++
 	e.unflushed.Add(1)
 	l.transmit(b, len(payload))
+	// A send often completes at once. Left unflushed, it would wake the progress thread for nothing.
+	e.pollLocked()
 	return true
 }
 
