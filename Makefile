@@ -33,7 +33,7 @@ FULL_SIZE := $(GO_TEST) -p 1 ./internal/planning/algo ./tests/conformance ./test
 test-go: $(VENV)/.tools
 	GOMPI_TEST_PYTHON=$(abspath $(VENV))/bin/python $(GO_TEST) $(RACE) -short ./...
 	$(FULL_SIZE) -run 'UpTo64Ranks|At1024Ranks|(Host|Device)Memory$$|Staging|Windows'
-	CGO_ENABLED=0 $(GO_TEST) ./pg
+	CGO_ENABLED=0 $(GO_TEST) ./pg ./internal/link/ofi/libfabric
 
 test-large: ## 4,096 simulated ranks, and messages of 1 to 4 GiB
 	$(FULL_SIZE) -run 'At4096Ranks|FourGiB|Gigabyte'
