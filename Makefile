@@ -5,7 +5,7 @@ OLDEST_VENV ?= .venv-oldest
 # How packages get into an environment, whose interpreter is $(1).
 INSTALL ?= $(1) -m pip install --quiet
 
-TOOLS := pytest expecttest build hatchling matplotlib mpi4py nvidia-cuda-nvrtc-cu12==12.4.127
+TOOLS := pytest expecttest build hatchling matplotlib mpi4py nvidia-cuda-nvrtc-cu11==11.8.89
 LIBRARY := python/gompi/libgompi.so
 # `make lint` vets.
 GO_TEST := go test -vet=off

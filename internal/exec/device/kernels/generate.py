@@ -1,22 +1,18 @@
 """Compile CUDA C++ to PTX: generate.py [SOURCE.cu], by default the kernels.cu beside this script.
 
 The PTX is written beside the source. The compiler is pinned, so that the output is the same
-everywhere.
+everywhere. It writes PTX 7.8, which every driver for CUDA 12 accepts.
 """
 
 import ctypes
-import re
 import sys
 from importlib import metadata
 from pathlib import Path
 
-PACKAGE = "nvidia-cuda-nvrtc-cu12"
-VERSION = "12.4.127"
+PACKAGE = "nvidia-cuda-nvrtc-cu11"
+VERSION = "11.8.89"
 # Fused multiply-add would round differently from the CPU's folds.
 OPTIONS = [b"--gpu-architecture=compute_70", b"--fmad=false", b"--std=c++17"]
-# The compiler always declares its own version of PTX, which older drivers refuse. For compute_70 it
-# uses nothing that is newer than this version, which every driver for CUDA 12 accepts.
-PTX_VERSION = "7.8"
 
 
 def load_nvrtc() -> ctypes.CDLL:
@@ -25,8 +21,8 @@ def load_nvrtc() -> ctypes.CDLL:
         if package.version == VERSION:
             folder = Path(str(package.locate_file("nvidia/cuda_nvrtc/lib")))
             # NVRTC asks for its built-ins by name, and finds them only if they are loaded.
-            ctypes.CDLL(str(folder / "libnvrtc-builtins.so.12.4"))
-            return ctypes.CDLL(str(folder / "libnvrtc.so.12"))
+            ctypes.CDLL(str(folder / "libnvrtc-builtins.so.11.8"))
+            return ctypes.CDLL(str(folder / "libnvrtc.so.11.2"))
     sys.exit(f"generating PTX needs NVRTC: {sys.executable} -m pip install {PACKAGE}=={VERSION}")
 
 
@@ -63,7 +59,7 @@ def compile_to_ptx(source: Path) -> str:
     sys.stderr.write(fetch(nvrtc, program, "ProgramLog"))
     if failed:
         sys.exit(f"{source} does not compile")
-    return re.sub(r"(?m)^\.version .*$", f".version {PTX_VERSION}", fetch(nvrtc, program, "PTX"))
+    return fetch(nvrtc, program, "PTX")
 
 
 def main() -> None:
