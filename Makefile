@@ -16,7 +16,7 @@ RACE := -race -buildmode=default
 # go-nvml wraps functions that its own header marks as deprecated.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
-.PHONY: help demo test test-go test-large test-libfabric test-verbs race-build test-python test-oldest test-upstream lint lint-go lint-python generate chaos bench bench-network bench-libfabric gpu-test gpu-bench wheel library clean
+.PHONY: help demo test test-go test-large test-membership test-libfabric test-verbs race-build test-python test-oldest test-upstream lint lint-go lint-python generate chaos bench bench-network bench-libfabric gpu-test gpu-bench wheel library clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 16
@@ -81,6 +81,9 @@ lint-python: $(VENV)/.linters
 
 generate: $(VENV)/.tools ## rebuild the protobuf code, the assembly and the PTX
 	go generate ./...
+
+test-membership: ## a million simulated schedules of faults, and the bugs that they must find
+	go test ./internal/membership -timeout 0 -schedules 1000000 -plant
 
 chaos: ## 1,000 jobs with random faults, then a million collectives
 	go run ./tests/chaos -jobs 1000

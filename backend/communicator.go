@@ -78,7 +78,7 @@ func newCommunicator(node *mesh.Node, cfg config.Config, id mesh.GroupID, member
 	c.transfers = newTransferLane(c, cfg.VCIs)
 	c.driver.init(c)
 	c.health.Init(health.Config{
-		Rank: c.rank, Size: c.size, JobRanks: c.jobRanks, Member: c.member, Heartbeat: cfg.Heartbeat, Log: c.log,
+		Rank: c.rank, Size: c.size, JobRanks: c.jobRanks, Node: node, Members: members, Heartbeat: cfg.Heartbeat, Log: c.log,
 		Group: monitored{c}, VCIs: watched, Connector: c.connections.connector, Tasks: c.tasks,
 	})
 	return c

@@ -19,8 +19,9 @@ import (
 // connections asks for a group's connections and hands out those that are made: control channels
 // to the health monitor, and the others to the lanes' transports. It is a control.Handler.
 type connections struct {
-	c         *communicator
-	connector *control.Connector
+	c          *communicator
+	connector  *control.Connector
+	neighbours []int
 	// complete is closed once every neighbour has a control channel.
 	complete chan struct{}
 
@@ -29,7 +30,8 @@ type connections struct {
 }
 
 func newConnections(c *communicator) *connections {
-	cs := &connections{c: c, complete: make(chan struct{}), missing: control.Neighbours(c.hosts, c.rank)}
+	cs := &connections{c: c, complete: make(chan struct{}), neighbours: control.Neighbours(c.hosts, c.rank)}
+	cs.missing = slices.Clone(cs.neighbours)
 	cs.connector = control.NewConnector(c.node, c.id, c.members, cs)
 	if len(cs.missing) == 0 {
 		close(cs.complete)
@@ -81,6 +83,8 @@ func (cs *connections) Connected(peer int, purpose mesh.Purpose, conn net.Conn) 
 	var err error
 	if purpose.Kind == control.ForChannel {
 		err = cs.addNeighbour(peer, control.NewChannel(conn))
+	} else if purpose.Kind == control.ForWatch {
+		cs.c.health.AddWatch(peer, purpose.Flow, control.NewChannel(conn))
 	} else if l := cs.laneFor(peer, purpose); l != nil {
 		err = cs.addLink(peer, int(purpose.Flow), l, conn)
 	} else {
@@ -102,7 +106,11 @@ func (cs *connections) laneFor(peer int, purpose mesh.Purpose) *lane {
 // Refused implements control.Handler.
 func (cs *connections) Refused(peer int, purpose mesh.Purpose, err error) {
 	c := cs.c
-	if purpose.Flow > 0 {
+	if purpose.Kind == control.ForWatch {
+		if errors.Is(err, mesh.ErrUnreachable) {
+			c.health.CutOff(peer)
+		}
+	} else if purpose.Flow > 0 {
 		c.log.Warn("a link has fewer flows than it could use", "peer", peer, "cause", err)
 	} else if purpose.Kind == control.ForChannel || !errors.Is(err, fault.ErrPeerLost) {
 		c.health.Raise(err)
@@ -146,10 +154,19 @@ func (cs *connections) addLink(peer, flow int, l *lane, conn net.Conn) error {
 	if err != nil {
 		return fault.New(fault.Class(err), "rank %d cannot set up its %s link to rank %d: %s", c.rank, c.network.Name, peer, fault.Text(err))
 	}
+	cs.watch(peer, flow)
 	if flow == 0 {
 		l.links.Connected(peer, remote, roundTrip)
 	}
 	c.log.Info("connected", "network", c.network.Name, "peer", peer, "lane", l.index, "flow", flow)
 	c.driver.bell.Ring()
 	return nil
+}
+
+// watch makes sure that some channel goes the way of a flow, and so shows a cut of it on any transport.
+func (cs *connections) watch(peer, flow int) {
+	through := cs.c.node.Interface(cs.c.members[peer], uint8(flow))
+	if through > 0 || !slices.Contains(cs.neighbours, peer) {
+		cs.connector.Connect(peer, mesh.Purpose{Kind: control.ForWatch, Flow: through})
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/gompi/gompi/internal/exec/p2p"
+	"github.com/gompi/gompi/internal/link"
 	"github.com/gompi/gompi/internal/observe/record"
 )
 
@@ -35,4 +36,16 @@ func (m monitored) Tick() (idle bool) {
 	}
 	// A replayed CUDA graph can wait without any thread of gompi's hearing of it.
 	return m.c.driver.tick() && m.c.device.gpu.Load() == nil
+}
+
+func (m monitored) Sockets(peer int, through uint8, visit func(fd int)) {
+	for _, l := range m.c.driver.lanes {
+		if transport, ok := l.links.Transport.(link.OverTCP); ok {
+			transport.Sockets(peer, func(flow, fd int) {
+				if m.c.node.Interface(m.c.members[peer], uint8(flow)) == through {
+					visit(fd)
+				}
+			})
+		}
+	}
 }

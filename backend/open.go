@@ -20,7 +20,7 @@ const explainTime = 600 * time.Millisecond
 // Open makes the group of all ranks of a job. It takes over the caller's reference to node.
 func Open(ctx context.Context, node *mesh.Node, cfg config.Config) (*View, error) {
 	c := newCommunicator(node, cfg, digest(node.Job()), allRanks(node.Size()))
-	c.family = newFamily(node, c.id, new(control.ClosedGroups))
+	c.family = newFamily(c, new(control.ClosedGroups))
 	return c.open(ctx, nil)
 }
 

@@ -3,28 +3,22 @@ package backend
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
-	"sync"
-	"time"
-
-	"golang.org/x/sync/errgroup"
 
 	"github.com/gompi/gompi/internal/base/fault"
-	"github.com/gompi/gompi/internal/bootstrap/mesh"
 	"github.com/gompi/gompi/internal/data/call"
 	"github.com/gompi/gompi/internal/health"
+	"github.com/gompi/gompi/internal/health/agreement"
+	"github.com/gompi/gompi/internal/membership"
 	"github.com/gompi/gompi/internal/planning/plan"
 )
 
-// longestProbePause is the longest pause between looks for deaths while a shrunken group forms.
-const longestProbePause = 2 * time.Second
+var errOverdue = errors.New("the timeout has passed")
 
-// Shrink makes a group of the ranks that are still there.
-//
-// Each rank finds the dead for itself, and the group's name follows from who is left. A rank that
-// has missed a death waits in a group that never forms, until it too finds it. Deaths are final,
-// so all arrive at the same group.
-func (v *View) Shrink(ctx context.Context, exclude []int) (*View, error) {
+// Shrink makes the largest group of ranks that all reach each other, if it has at least least of them.
+// Package membership says how the ranks agree on it.
+func (v *View) Shrink(ctx context.Context, least int, exclude []int) (*View, error) {
 	c := v.c
 	if err := c.checkRanks(exclude); err != nil {
 		return nil, err
@@ -32,100 +26,99 @@ func (v *View) Shrink(ctx context.Context, exclude []int) (*View, error) {
 	if v.freed.Load() {
 		return nil, v.Err()
 	}
-	if c.tasks.Context().Err() != nil {
-		return nil, c.refusal()
-	}
 	if slices.Contains(exclude, c.rank) {
 		return nil, fault.Argumentf("rank %d is excluded, and so takes no part in the shrink", c.rank)
 	}
-	c.health.NoteReported()
-	ranks := slices.DeleteFunc(allRanks(c.size), func(rank int) bool { return slices.Contains(exclude, rank) })
-	for ranks = c.probe(ctx, ranks); ; {
-		group, err := c.regroup(ctx, ranks)
-		if err == nil || ctx.Err() != nil || c.tasks.Context().Err() != nil || errors.Is(err, fault.ErrTimeout) {
-			return group, err
-		}
-		left := c.probe(ctx, ranks)
-		if len(left) == len(ranks) {
-			time.Sleep(health.Grace) // The sockets of a rank that is dying may not have closed yet.
-			left = c.probe(ctx, ranks)
-		}
-		if len(left) == len(ranks) {
-			return nil, err
-		}
-		ranks = left
+	if least < 1 {
+		return nil, fault.Argumentf("the least size of a shrunken group is %d, but must be 1 or more", least)
 	}
+	release, err := c.hold()
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	c.health.NoteReported()
+
+	timeout := c.currentTimeout()
+	bounded, cancel := context.WithTimeoutCause(ctx, timeout, errOverdue)
+	defer cancel()
+	defer context.AfterFunc(c.tasks.Context(), cancel)()
+	result, err := c.family.agreement.Run(bounded, c.terms(least, exclude), c.toFamily(c.health.Lost()), c.regroup)
+	absent := "the other ranks"
+	if len(result.Waiting) > 0 {
+		absent = health.NameRanks(c.fromFamily(membership.SetOf(result.Waiting...)))
+	}
+	switch {
+	case result.Group != nil:
+		return result.Group.(proposed).View, nil
+	case err == nil:
+		err = c.whyNoGroup(result)
+	case errors.Is(err, errOverdue):
+		err = fault.New(fault.ErrTimeout, "rank %d timed out after %v shrinking the group: %s never arrived", c.rank, timeout, absent)
+	case ctx.Err() != nil:
+		err = fault.New(fault.ErrAborted, "rank %d gave up shrinking the group while it waited for %s: %w", c.rank, absent, context.Cause(ctx))
+	case c.tasks.Context().Err() != nil:
+		return nil, c.refusal()
+	default:
+		return nil, err
+	}
+	return nil, fault.Renumbered(err, c.jobRanks)
 }
 
-// regroup tries to make a group of exactly these ranks, and gives up if one of them goes.
-func (c *communicator) regroup(ctx context.Context, ranks []int) (*View, error) {
-	child, err := c.derive(c.family.nextName(c.family.id, c.inJob(ranks)), ranks, c.family)
+func (c *communicator) terms(least int, exclude []int) membership.Terms {
+	staying := slices.DeleteFunc(allRanks(c.size), func(rank int) bool { return slices.Contains(exclude, rank) })
+	terms := membership.Terms{Candidates: c.toFamily(staying), Suspects: c.toFamily(c.health.TakeSuspects()), Least: least}
+	// A group that still works may be shrunk again, with those that are excluded now.
+	if c.health.Err() != nil {
+		terms.Excluded = c.toFamily(exclude)
+	}
+	return terms
+}
+
+func (c *communicator) whyNoGroup(result agreement.Result) error {
+	members := health.NameRanks(c.fromFamily(result.Members))
+	if result.Least > 0 {
+		return fault.New(fault.ErrPeerLost, "rank %d cannot shrink the group: the least size is %d, but the most ranks that all reach each other are %d (%s)",
+			c.rank, result.Least, result.Members.Len(), members)
+	}
+	why := "they could not reach it when they agreed"
+	if slices.Contains(c.fromFamily(result.Excluded), c.rank) {
+		why = "they excluded it"
+	} else if cut := c.fromFamily(result.CutFrom); len(cut) > 0 {
+		why = fmt.Sprintf("it was cut off from %s", health.NameRanks(cut))
+	}
+	return fault.New(fault.ErrPeerLost, "rank %d is left out of the shrunken group (%s), because %s", c.rank, members, why)
+}
+
+// proposed is a group that the agreement may yet give up. It implements agreement.Group.
+type proposed struct{ *View }
+
+// fail ends the group with an error that makes a member which already has it shrink again.
+func (p proposed) fail() {
+	p.c.health.Abort(fault.New(fault.ErrPeerLost, "rank %d has left the group while it was being made, after another fault", p.c.rank))
+}
+
+func (p proposed) Discard() {
+	p.fail()
+	_ = p.Close()
+}
+
+// regroup makes the group that the ranks have voted for. It is an agreement.Form.
+func (c *communicator) regroup(ctx context.Context, proposal membership.Proposal) (agreement.Group, error) {
+	child, err := c.derive(digest(c.family.id, proposal.Name), c.fromFamily(proposal.Members), c.family)
 	if err != nil {
 		return nil, err
 	}
-	attempt, giveUp := context.WithCancel(ctx)
-	var watcher sync.WaitGroup
-	watcher.Go(func() {
-		defer giveUp()
-		for pause := health.Grace; ; pause = min(2*pause, longestProbePause) {
-			select {
-			case <-attempt.Done():
-				return
-			case <-c.tasks.Context().Done():
-				return
-			case <-time.After(pause):
-			}
-			if len(c.probe(attempt, ranks)) < len(ranks) {
-				return
-			}
-		}
-	})
-	group, err := child.open(attempt, nil)
-	giveUp()
-	watcher.Wait()
+	view, err := child.open(ctx, nil)
 	if err != nil {
 		return nil, err
 	}
+	group := proposed{view}
+	defer context.AfterFunc(ctx, group.fail)()
 	// Opening involves only the neighbours.
-	if err = group.Do(ctx, &call.Call{Signature: call.Signature{Kind: plan.Barrier}}); err != nil {
-		group.Abort("")
-		_ = group.Close()
+	if err = view.Do(context.Background(), &call.Call{Signature: call.Signature{Kind: plan.Barrier}}); err != nil {
+		group.Discard()
 		return nil, err
 	}
 	return group, nil
-}
-
-// probe gives those of ranks that still have a group of the family, or are too slow to say.
-func (c *communicator) probe(ctx context.Context, ranks []int) []int {
-	gone := make([]bool, c.size)
-	for _, rank := range c.health.Lost() {
-		gone[rank] = rank != c.rank
-	}
-	var probing errgroup.Group
-	probing.SetLimit(health.AskAtOnce)
-	for _, rank := range ranks {
-		if rank != c.rank && !gone[rank] {
-			probing.Go(func() error {
-				gone[rank] = c.isGone(ctx, rank)
-				return nil
-			})
-		}
-	}
-	_ = probing.Wait()
-	return slices.DeleteFunc(slices.Clone(ranks), func(rank int) bool { return gone[rank] })
-}
-
-func (c *communicator) isGone(ctx context.Context, rank int) bool {
-	patience := health.AskTime
-	if c.localIndex[rank] < 0 {
-		patience = 2 * c.cfg.Heartbeat // Dial gives up on a host that is down within this.
-	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	conn, err := c.node.Dial(ctx, c.members[rank], c.family.id, mesh.Purpose{})
-	if err == nil {
-		_ = conn.Close()
-	}
-	deadline, _ := ctx.Deadline()
-	return ctx.Err() == nil && time.Now().Before(deadline) && errors.Is(err, fault.ErrPeerLost)
 }

@@ -44,7 +44,7 @@ func (c *communicator) derive(id mesh.GroupID, ranks []int, f *family) (child *c
 		if child = newCommunicator(c.node, cfg, id, c.inJob(ranks)); f != nil {
 			child.family = f.join()
 		} else {
-			child.family = newFamily(c.node, id, c.family.closedGroups)
+			child.family = newFamily(child, c.family.closedGroups)
 		}
 	})
 	if child == nil {

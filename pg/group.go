@@ -100,9 +100,16 @@ func (g *Group) Split(ctx context.Context, color, key int) (*Group, error) {
 }
 
 // Shrink makes a working group of the ranks of g that are still alive, less those in exclude,
-// in their old order. All of them call it, with the same exclude, before they close g.
+// in their old order. All of them call it, with the same exclude, before they close g. If some
+// cannot reach each other, the group is the largest in which all can, and the rest get ErrPeerLost.
 func (g *Group) Shrink(ctx context.Context, exclude ...int) (*Group, error) {
-	return wrap(g.view.Shrink(ctx, exclude))
+	return g.ShrinkAtLeast(ctx, 1, exclude...)
+}
+
+// ShrinkAtLeast is Shrink, but fails with ErrPeerLost if fewer than size ranks are left. If size is
+// more than half of the job, a network that splits leaves a group on at most one side.
+func (g *Group) ShrinkAtLeast(ctx context.Context, size int, exclude ...int) (*Group, error) {
+	return wrap(g.view.Shrink(ctx, size, exclude))
 }
 
 // Ranks gives, for each rank of g, its rank in the group that Init returned, or the number that

@@ -111,13 +111,13 @@ func (m *Monitor) halt(err error) {
 }
 
 // lose fails the group because a rank is dead or cut off, unless that is known already.
-func (m *Monitor) lose(rank int, how string) {
-	member := m.cfg.Member(rank)
+func (m *Monitor) lose(rank int, how string, cut bool) {
+	member := m.cfg.Node.Member(m.cfg.Members[rank])
 	who := fmt.Sprintf("pid %d on %s", member.PID, member.Hostname)
 	if number := m.cfg.JobRanks[rank]; number != rank {
 		who += fmt.Sprintf(", rank %d of the job", number)
 	}
-	if err := fault.New(fault.ErrPeerLost, "rank %d (%s) %s", rank, who, how); m.neighbours.noteLoss(rank, err) {
+	if err := fault.New(fault.ErrPeerLost, "rank %d (%s) %s", rank, who, how); m.neighbours.noteLoss(rank, err, cut) {
 		m.Raise(err)
 	}
 }

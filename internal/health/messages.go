@@ -11,10 +11,11 @@ import (
 // AddNeighbour takes over the control channel to a rank, and begins to read it.
 func (m *Monitor) AddNeighbour(rank int, channel *control.Channel) {
 	n := &neighbour{rank: rank, channel: channel}
+	m.watch(rank, 0, channel)
 	m.neighbours.add(n, func(message *control.Message) { m.receive(n, message) }, func(err error) { m.channelEnded(n, err) })
 }
 
-// Lost lists the ranks that are known to be dead or cut off.
+// Lost lists the ranks that are known to be dead, or whose channels were reset.
 func (m *Monitor) Lost() (ranks []int) {
 	m.neighbours.update(func() { ranks = slices.Clone(m.neighbours.lost) })
 	return ranks
@@ -55,6 +56,6 @@ func (m *Monitor) channelEnded(n *neighbour, cause error) {
 	}
 	var orderly bool
 	if m.neighbours.update(func() { orderly = n.closed }); !orderly {
-		m.lose(n.rank, how)
+		m.lose(n.rank, how, false)
 	}
 }

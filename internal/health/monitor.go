@@ -1,7 +1,7 @@
 // Package health finds out that a group has failed, says why, and tells every rank.
 //
 // A Monitor learns of trouble from the lanes (Raise), from its neighbours' control channels
-// (neighbours.go), and from its own periodic checks (watchdog.go). The first failure floods over
+// (neighbours.go), from the silence of other hosts (cuts.go), and from its own periodic checks (watchdog.go). The first failure floods over
 // the channels and halts the group on every rank (failure.go).
 //
 // A Monitor has two locks. failing is held while the group is halted, so it comes before the
@@ -32,6 +32,8 @@ type Group interface {
 	Timeout() time.Duration
 	// OverdueTransfer describes a send or receive that has waited for that long, or is empty.
 	OverdueTransfer(now time.Time) string
+	// Sockets visits the data sockets that lead to a peer through one interface.
+	Sockets(peer int, through uint8, visit func(fd int))
 	// PeerClosed notes that a rank has closed the group, and that all it sent has arrived.
 	PeerClosed(rank int)
 	// NeighboursClosed notes that no neighbour is left to bring news of the other ranks.
@@ -73,7 +75,8 @@ type Config struct {
 	Rank, Size int
 	// JobRanks gives the numbers by which the user knows the ranks outside this group.
 	JobRanks  []int
-	Member    func(rank int) mesh.Member
+	Node      *mesh.Node
+	Members   []int // Each rank's number as Node knows it.
 	Heartbeat time.Duration
 	Log       *slog.Logger
 	Group     Group

@@ -17,12 +17,14 @@ const flushTime = 100 * time.Millisecond
 // neighbours is the control channels, and what has been learnt through them.
 type neighbours struct {
 	// mu guards all fields, those of each neighbour too, and orders the sends on the channels.
-	mu      sync.Mutex
-	byRank  map[int]*neighbour
-	lost    []int            // The ranks that are known to be dead or cut off.
-	loss    error            // What became of the first of them that this rank found by itself.
-	failure *control.Message // It is kept for neighbours that connect after the failure.
-	closed  bool
+	mu       sync.Mutex
+	byRank   map[int]*neighbour
+	watches  []*control.Channel // These go the ways of data links that no neighbour's channel takes.
+	suspects []int              // The ranks that this one has itself found cut off.
+	lost     []int              // The ranks that are known to be dead, or whose channels were reset.
+	loss     error              // What became of the first rank that this one found dead or cut off.
+	failure  *control.Message   // It is kept for neighbours that connect after the failure.
+	closed   bool
 }
 
 // neighbour is a rank with a control channel to this one.
@@ -33,8 +35,6 @@ type neighbour struct {
 	closed  bool
 	// departed says that the group has been told of its close.
 	departed bool
-	// heardUntil is the earliest time at which it could have been silent for too long.
-	heardUntil time.Time
 }
 
 func (ns *neighbours) add(n *neighbour, receive func(*control.Message), ended func(error)) {
@@ -84,13 +84,17 @@ func (ns *neighbours) announce(failure *control.Failure) {
 }
 
 // noteLoss reports whether the loss of a rank is news.
-func (ns *neighbours) noteLoss(rank int, cause error) bool {
+func (ns *neighbours) noteLoss(rank int, cause error, cut bool) bool {
 	ns.mu.Lock()
 	defer ns.mu.Unlock()
 	if slices.Contains(ns.lost, rank) {
 		return false
 	}
-	ns.lost, ns.loss = append(ns.lost, rank), cmp.Or(ns.loss, cause)
+	if ns.loss = cmp.Or(ns.loss, cause); cut {
+		ns.suspects = append(ns.suspects, rank)
+	} else {
+		ns.lost = append(ns.lost, rank)
+	}
 	return true
 }
 
@@ -117,6 +121,9 @@ func (ns *neighbours) close() (err error) {
 	ns.update(func() { ns.closed = true })
 	for _, n := range ns.byRank {
 		err = errors.Join(err, n.channel.Close())
+	}
+	for _, channel := range ns.watches {
+		err = errors.Join(err, channel.Close())
 	}
 	return err
 }

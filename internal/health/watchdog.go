@@ -71,10 +71,10 @@ func (w *watchdog) run() {
 	}
 }
 
-// check looks for ranks that are lost, calls that differ and calls that are overdue.
+// check looks for ranks that have closed, calls that differ and calls that are overdue.
 func (w *watchdog) check(now time.Time) {
 	timeout := w.cfg.Group.Timeout()
-	mayTimeOut, closedPeer := w.mayTimeOut(now, timeout), w.checkNeighbours(now)
+	mayTimeOut, closedPeer := w.mayTimeOut(now, timeout), w.checkNeighbours()
 	if err := w.CheckClosing(); err != nil {
 		w.Raise(err)
 	}
@@ -116,29 +116,22 @@ func (w *watchdog) mayTimeOut(now time.Time, timeout time.Duration) bool {
 	return now.After(w.excused)
 }
 
-// checkNeighbours finds those that are cut off or have closed, and gives one of the latter, or -1.
-func (w *watchdog) checkNeighbours(now time.Time) (closedPeer int) {
-	// Keep-alives are a second apart, and the grace must still fit within the heartbeat.
-	limit := max(w.cfg.Heartbeat-Grace-3*Tick, 1500*time.Millisecond)
-	var silent, departed []int
+// checkNeighbours finds those that have closed, and gives one of them, or -1.
+func (w *watchdog) checkNeighbours() (closedPeer int) {
+	var departed []int
 	closedPeer, alone := -1, true
 	w.neighbours.update(func() {
 		for _, n := range w.neighbours.byRank {
 			switch {
-			case !n.closed && n.silentFor(limit, now):
-				silent = append(silent, n.rank)
 			case n.departed:
 				closedPeer = n.rank
 			case n.closed && !w.cfg.Connector.Connecting(n.rank): // A connection on its way may hold its last messages.
 				n.departed, departed = true, append(departed, n.rank)
 			}
 			alone = alone && n.departed
-			w.alert = w.alert || n.closed && !n.departed || !n.closed && n.heardUntil.Sub(now) < idleTick
+			w.alert = w.alert || n.closed && !n.departed
 		}
 	})
-	for _, rank := range silent {
-		w.lose(rank, fmt.Sprintf("has been cut off from rank %d for %v: its host is down or the network is", w.cfg.Rank, limit.Round(time.Second)))
-	}
 	for _, rank := range departed {
 		w.cfg.Group.PeerClosed(rank)
 	}
@@ -146,14 +139,6 @@ func (w *watchdog) checkNeighbours(now time.Time) (closedPeer int) {
 		w.cfg.Group.NeighboursClosed()
 	}
 	return closedPeer
-}
-
-// silentFor asks the kernel only when the answer could be yes.
-func (n *neighbour) silentFor(limit time.Duration, now time.Time) bool {
-	if now.After(n.heardUntil) {
-		n.heardUntil = now.Add(limit - n.channel.Silence())
-	}
-	return now.After(n.heardUntil)
 }
 
 // tellAdjacent tells the two adjacent ranks of the latest calls. If any two ranks differ, so do

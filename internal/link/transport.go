@@ -53,3 +53,10 @@ type Transport interface {
 	// Close releases the transport and all its links.
 	Close() error
 }
+
+// OverTCP is a Transport whose data goes over the kernel's TCP sockets. On a busy line, they are
+// the best sign that a peer is still there.
+type OverTCP interface {
+	// Sockets visits the socket of each flow to a peer. Any goroutine may call it before Close.
+	Sockets(peer int, visit func(flow, fd int))
+}

@@ -48,11 +48,12 @@ func TestJudgeRefusesWhatAFaultDoesNotExplain(t *testing.T) {
 		job      job
 		survivor *outcome
 	}{
-		"an unnoticed death":   {job{fault: kill, culprit: 1, second: -1}, &outcome{}},
-		"the wrong rank named": {job{fault: kill, culprit: 2, second: -1}, &outcome{report: died}},
-		"no shrunken group":    {job{fault: kill, culprit: 1, second: -1, shrink: true}, &outcome{report: died}},
-		"an error for nothing": {job{fault: late}, &outcome{report: died}},
-		"a crash":              {job{fault: none}, &outcome{err: errors.New("exit status 2")}},
+		"an unnoticed death":     {job{fault: kill, culprit: 1, second: -1}, &outcome{}},
+		"the wrong rank named":   {job{fault: kill, culprit: 2, second: -1}, &outcome{report: died}},
+		"no shrunken group":      {job{fault: kill, culprit: 1, second: -1, shrink: true}, &outcome{report: died}},
+		"an error for nothing":   {job{fault: late}, &outcome{report: died}},
+		"two groups after a cut": {job{fault: cut, hosts: []int{0, 1, 2}, otherHost: 1}, &outcome{report: report{Class: kill, Group: []int{0}}}},
+		"a crash":                {job{fault: none}, &outcome{err: errors.New("exit status 2")}},
 	} {
 		if judge(&c.job, []*outcome{c.survivor}) == nil {
 			t.Errorf("%s passes", name)

@@ -27,9 +27,10 @@ const (
 	abort    fault = "abort"    // it aborts from another goroutine
 	stop     fault = "stop"     // it is stopped for a moment
 	late     fault = "late"     // it keeps the others waiting
+	cut      fault = "cut"      // its host is cut from one other, and all shrink
 )
 
-var faults = []fault{none, kill, mismatch, abort, stop, late}
+var faults = []fault{none, kill, mismatch, abort, stop, late, cut}
 
 // lateness is long enough to measure what waiting costs.
 const lateness = 1500 * time.Millisecond
@@ -49,6 +50,9 @@ type job struct {
 	odd     step          // the culprit's step in a mismatch
 	shrink  bool
 	second  int // a rank that dies while the others shrink, or -1
+
+	otherHost int // of a cut
+	oneWay    bool
 }
 
 func newJob(o order) *job {
@@ -72,7 +76,16 @@ func newJob(o order) *job {
 
 	j.fault = pick(random, none, none, none, none, none, kill, kill, kill, kill, kill, kill, mismatch, mismatch, mismatch, mismatch, mismatch, abort, abort, stop, late)
 	j.culprit, j.at, j.after = random.IntN(size), random.IntN(len(j.steps)), time.Duration(spread(random, 4000))*time.Microsecond
+	if size > 2 && !o.Device && random.IntN(12) == 0 {
+		j.fault = cut
+	}
 	switch s := &j.steps[j.at]; j.fault {
+	case cut:
+		hosts := min(size, 3+random.IntN(2))
+		for rank := range j.hosts {
+			j.hosts[rank] = rank % hosts
+		}
+		j.shrink, j.oneWay, j.otherHost = true, random.IntN(2) == 0, (j.hosts[j.culprit]+1+random.IntN(hosts-1))%hosts
 	case kill:
 		if j.shrink = random.IntN(2) == 0; j.shrink && size > 2 && random.IntN(2) == 0 {
 			j.second = (j.culprit + 1 + random.IntN(size-1)) % size
@@ -104,6 +117,9 @@ func (j *job) String() string {
 	}
 	if j.fault != none {
 		text += fmt.Sprintf(", %s by rank %d in step %d (%v)", j.fault, j.culprit, j.at, j.steps[j.at].kind)
+	}
+	if j.fault == cut {
+		text += fmt.Sprintf(" from host %d, one way %v", j.otherHost, j.oneWay)
 	}
 	if j.shrink {
 		text += ", then a shrink"

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -9,6 +10,9 @@ import (
 
 // judge checks that each rank ended as the job's fault demands.
 func judge(j *job, ranks []*outcome) error {
+	if j.fault == cut {
+		return judgeCut(j, ranks)
+	}
 	var stayed []int // a rank whose init failed has no group to shrink
 	for id, r := range ranks {
 		if !r.killed && !r.InInit {
@@ -49,6 +53,7 @@ func (j *job) explains(r *outcome) bool {
 // summary is what a run has measured. The times depend on the machine, so they fail no job.
 type summary struct {
 	failed    int
+	skipped   error // Why the jobs with a cut were not run.
 	jobs      map[fault]int
 	detection map[fault][]time.Duration // until the last rank knew
 	cpu       []float64
@@ -59,6 +64,10 @@ func newSummary() *summary {
 }
 
 func (s *summary) add(j *job, ranks []*outcome) error {
+	if errors.Is(ranks[0].err, errNoNetwork) {
+		s.skipped = ranks[0].err
+		return nil
+	}
 	s.jobs[j.fault]++
 	if err := judge(j, ranks); err != nil {
 		s.failed++
@@ -93,6 +102,9 @@ func (s *summary) String() string {
 			fmt.Fprintf(&text, "; waiting took %.2f%% of a core (median), %.2f%% (worst)", 100*cpu[len(cpu)/2], 100*cpu[len(cpu)-1])
 		}
 		text.WriteByte('\n')
+	}
+	if s.skipped != nil {
+		fmt.Fprintf(&text, "  jobs were skipped: %v\n", s.skipped)
 	}
 	return text.String()
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"net"
 	"os"
@@ -45,21 +46,32 @@ func launch(j *job, env []string) []*outcome {
 	if j.tiny {
 		env = append(env, "GOMPI_TEST_TUNING=slot=1024,counter=4294967270")
 	}
+	program, err := os.Executable()
+	hosts := new(network)
+	defer hosts.close()
+	if err == nil && j.fault == cut {
+		err = hosts.build(j)
+	}
+	if err != nil {
+		return []*outcome{{err: err}}
+	}
 	outcomes := make([]*outcome, j.size())
 	var ranks sync.WaitGroup
 	for id, host := range j.hosts {
-		outcomes[id] = new(outcome)
-		ranks.Go(func() {
-			outcomes[id].follow(ctx, append(slices.Clip(env), fmt.Sprint("RANK=", id), fmt.Sprint("GOMPI_HOST_ID=host", host)))
-		})
+		cmd, env := exec.CommandContext(ctx, "/proc/self/exe"), slices.Clip(env)
+		if cmd.Args = os.Args[:1]; j.fault == cut {
+			cmd, env = hosts.hosts[host].Command(ctx, program), append(env, "MASTER_ADDR="+hosts.hosts[0].IPv4, "GOMPI_SECRET=chaos", "GOMPI_HEARTBEAT=2")
+		}
+		cmd.Env, outcomes[id] = append(env, fmt.Sprint("RANK=", id), fmt.Sprint("GOMPI_HOST_ID=host", host)), new(outcome)
+		ranks.Go(func() { outcomes[id].follow(ctx, cmd, func() error { return hosts.cut(j) }) })
 	}
 	ranks.Wait()
 	return outcomes
 }
 
-func (o *outcome) follow(ctx context.Context, env []string) {
-	cmd := exec.CommandContext(ctx, "/proc/self/exe")
-	cmd.Args, cmd.Env, cmd.Stderr = os.Args[:1], env, &o.stderr
+// follow runs a rank, and does what it asks for.
+func (o *outcome) follow(ctx context.Context, cmd *exec.Cmd, cut func() error) {
+	cmd.Stderr = &o.stderr
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGQUIT) } // for the stacks
 	cmd.WaitDelay, cmd.SysProcAttr = 5*time.Second, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	stdout, err := cmd.StdoutPipe()
@@ -69,12 +81,15 @@ func (o *outcome) follow(ctx context.Context, env []string) {
 	if o.err = err; err != nil {
 		return
 	}
-	for reports := json.NewDecoder(stdout); reports.Decode(&o.report) == nil; o.Stopping = false {
+	for reports := json.NewDecoder(stdout); reports.Decode(&o.report) == nil; o.Stopping, o.Cutting = false, false {
 		if o.Stopping {
 			go keepGoing(cmd.Process)
 		}
+		if o.Cutting {
+			err, o.Struck = cut(), time.Now()
+		}
 	}
-	if o.err = cmd.Wait(); ctx.Err() != nil && o.err != nil {
+	if o.err = errors.Join(err, cmd.Wait()); ctx.Err() != nil && o.err != nil {
 		o.err = fmt.Errorf("hangs (%w)", o.err)
 	} else if cmd.ProcessState != nil {
 		o.killed = cmd.ProcessState.Sys().(syscall.WaitStatus).Signal() == syscall.SIGKILL

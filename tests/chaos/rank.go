@@ -17,6 +17,8 @@ import (
 // report is what a rank tells the launcher. It prints it whenever it has grown, since it may die.
 type report struct {
 	Stopping bool      `json:",omitzero"` // the launcher is to let it go on
+	Cutting  bool      `json:",omitzero"` // the launcher is to cut the network
+	LeftOut  string    `json:",omitzero"` // why a shrink gave it no group
 	Struck   time.Time `json:",omitzero"` // when it did its part of the fault
 	Noticed  time.Time `json:",omitzero"` // when it got Error
 	Error    string    `json:",omitzero"`
@@ -103,8 +105,16 @@ func (r *rank) note(err error) error {
 }
 
 func (r *rank) work(g *pg.Group, operations []*operation) error {
+	if r.fault == cut { // No rank is to be still in its init.
+		if err := pg.Barrier(r.ctx, g); r.note(err) != nil {
+			return err
+		}
+	}
 	if err := r.perform(g, operations); err != nil {
 		return err
+	}
+	if r.fault == cut {
+		awaitCut(g)
 	}
 	if r.id == r.culprit && r.fault == kill {
 		time.Sleep(time.Hour)
@@ -171,6 +181,8 @@ func (r *rank) strike(g *pg.Group) {
 	case r.fault == stop:
 		tell(report{Stopping: true})
 		time.AfterFunc(r.after, func() { _ = syscall.Kill(os.Getpid(), syscall.SIGSTOP) })
+	case r.fault == cut:
+		tell(report{Cutting: true})
 	case r.fault == late:
 		time.Sleep(lateness)
 	}
@@ -188,7 +200,10 @@ func (r *rank) goOn(g *pg.Group) error {
 	}
 	for {
 		shrunk, err := g.Shrink(r.ctx)
-		if err != nil {
+		if r.fault == cut && errors.Is(err, pg.ErrPeerLost) {
+			r.LeftOut = err.Error()
+			return r.note(g.Close())
+		} else if err != nil {
 			return fmt.Errorf("shrink: %w", err)
 		}
 		if err = r.note(g.Close()); err != nil {

@@ -136,3 +136,34 @@ func TestShrinkAfterAMismatchKeepsThoseWhoStay(t *testing.T) {
 		}
 	})
 }
+
+func TestShrinkFailsBelowItsLeastSizeAndMayBeTriedAgain(t *testing.T) {
+	killing(bothLinks, 1).run(t, func(r *rank) {
+		if r.id == 1 {
+			die()
+		}
+		_, err := r.g.ShrinkAtLeast(r.Context(), 0)
+		r.expect(err, pg.ErrArgument, "must be 1 or more")
+		_, err = r.g.ShrinkAtLeast(r.Context(), 3)
+		r.expect(err, pg.ErrPeerLost, "the least size is 3", "are 2 (rank 0, rank 2)")
+		r.works(r.shrink(r.g), 0, 2)
+	})
+}
+
+func TestShrinkMayExcludeWhomItTimedOutFor(t *testing.T) {
+	scenario{on: bothLinks}.run(t, func(r *rank) {
+		if r.g.Abort(); r.id == 1 {
+			r.meet()
+			_, err := r.g.Shrink(r.Context())
+			r.expect(err, pg.ErrPeerLost, "rank 1 is left out of the shrunken group (rank 0, rank 2), because they excluded it")
+		} else {
+			r.must(r.g.SetTimeout(time.Second))
+			_, err := r.g.Shrink(r.Context())
+			r.expect(err, pg.ErrTimeout, "shrinking the group", "rank 1")
+			r.must(r.g.SetTimeout(time.Minute))
+			r.works(r.shrink(r.g, 1), 0, 2)
+			r.meet()
+		}
+		r.meet()
+	})
+}

@@ -4,6 +4,7 @@ package launch
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"net"
@@ -22,6 +23,7 @@ const modeVariable = "LAUNCH_TEST_MODE"
 func TestMain(m *testing.M) {
 	mode := os.Getenv(modeVariable)
 	if mode == "" {
+		_ = flag.Set("test.parallel", "4") // The jobs mostly wait.
 		os.Exit(m.Run())
 	}
 	if err := program(context.Background(), mode); err != nil {
@@ -49,6 +51,8 @@ func program(ctx context.Context, mode string) error {
 		return err
 	}
 	switch mode {
+	case "survive":
+		return survive(ctx, g)
 	case "fail once":
 		if os.Getenv("TORCHELASTIC_RESTART_COUNT") == "0" {
 			return errors.New("on purpose")

@@ -66,7 +66,8 @@ func TestImportsRunOneWay(t *testing.T) {
 					t.Errorf("%s imports %s, but may import only %v", from, to, allowed)
 				}
 			}
-			if from != generator && within(from, "./internal/planning") && within(to, "os", "net", "time", "sync", "syscall") {
+			if from != generator && within(from, "./internal/planning") && within(to, "os", "net", "time", "sync", "syscall") ||
+				from == "./internal/membership" && within(to, ".", "os", "net", "sync", "syscall", "context") {
 				t.Errorf("%s imports %s, but must have no I/O, clock or goroutine", from, to)
 			}
 		}

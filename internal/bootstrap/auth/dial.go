@@ -34,6 +34,8 @@ type Dialer struct {
 	Heartbeat time.Duration
 	// GreetingTimeout bounds the wait for a greeting. With zero, a stopped process is waited for.
 	GreetingTimeout time.Duration
+	// Patient takes the lack of a route for an outage, which may end within the heartbeat.
+	Patient bool
 	// Quiet sends nothing until greeted, for an address that may well be another program's.
 	Quiet bool
 	// Encrypt makes TCP connections use TLS.
@@ -104,11 +106,13 @@ func First(ctx context.Context, ways []route.Attempt) (net.Conn, error) {
 
 func (d Dialer) dialOnce(ctx context.Context, network, address string) (conn net.Conn, err error) {
 	dialer := net.Dialer{KeepAliveConfig: KeepAlive(d.Heartbeat)}
-	if network != "unix" {
-		dialer.Timeout = d.Heartbeat
+	var socket net.Conn
+	if network == "unix" {
+		socket, err = dialer.DialContext(ctx, network, address)
+	} else {
 		bindSource(&dialer, d.Sources, address)
+		socket, err = d.connect(ctx, dialer, address)
 	}
-	socket, err := dialer.DialContext(ctx, network, address)
 	if err != nil {
 		return nil, err
 	}

@@ -3,12 +3,10 @@ package control
 import (
 	"context"
 	"encoding/binary"
-	"math"
 	"net"
 	"os"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -22,9 +20,9 @@ import (
 const (
 	// allPairs is the largest group in which everyone is everyone's neighbour.
 	allPairs = 8
-	// outboxDepth is the messages that may wait for a neighbour that is not reading. Only those
-	// of Progress can be many, and they are dropped early.
-	outboxDepth = 16
+	// narrowWindow is the room at a stopped peer below which it gets no more pings. Once bytes wait
+	// for room, the kernel sends no keep-alives.
+	narrowWindow = 8 << 10
 )
 
 // Neighbours lists the ranks to which rank keeps a channel. The relation is symmetric.
@@ -46,20 +44,17 @@ func Neighbours(hosts []int, rank int) (ranks []int) {
 type Channel struct {
 	conn    net.Conn
 	forget  func()
-	unwatch func() // It stops watching the neighbour's process, if that is on this host.
-	outbox  chan []byte
-	unsent  atomic.Int32
+	unwatch func() // It stops watching the neighbour's process on this host, or else the way to it.
 	running sync.WaitGroup
+
+	mu     sync.Mutex
+	unsent [][]byte // A goroutine writes these frames while there are any.
+	closed bool
 }
 
 // NewChannel takes over conn.
 func NewChannel(conn net.Conn) *Channel {
-	c := &Channel{conn: conn, unwatch: func() {}, forget: forksafe.Hold(auth.Socket(conn)), outbox: make(chan []byte, outboxDepth)}
-	if socket, ok := auth.Socket(conn).(*net.TCPConn); ok {
-		// The kernel answers these even for a process that is stopped, which is slow and not dead.
-		_ = socket.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: time.Second, Interval: time.Second, Count: math.MaxInt8})
-	}
-	return c
+	return &Channel{conn: conn, unwatch: func() {}, forget: forksafe.Hold(auth.Socket(conn))}
 }
 
 // Swap trades descriptors with a neighbour on this host, before Start. ctx interrupts it.
@@ -91,7 +86,7 @@ func (c *Channel) Swap(ctx context.Context, mine []int) (theirs []int, err error
 	}
 	if len(theirs) > count {
 		// What the neighbour said before it died is still read.
-		c.unwatch = watchProcess(binary.LittleEndian.Uint64(process), theirs[count], func() { _ = conn.CloseRead() })
+		c.unwatch = sync.OnceFunc(watchProcess(binary.LittleEndian.Uint64(process), theirs[count], func() { _ = conn.CloseRead() }))
 	}
 	return theirs[:count], nil
 }
@@ -99,12 +94,12 @@ func (c *Channel) Swap(ctx context.Context, mine []int) (theirs []int, err error
 // Start calls receive for each message, and then ended once, when the neighbour is gone or Close
 // is called.
 func (c *Channel) Start(receive func(*Message), ended func(error)) {
-	c.running.Go(c.write)
 	c.running.Go(func() {
 		for {
 			var m Message
 			if err := decode(c.conn, &m); err != nil {
 				ended(err)
+				c.unwatch()
 				return
 			}
 			receive(&m)
@@ -112,26 +107,33 @@ func (c *Channel) Start(receive func(*Message), ended func(error)) {
 	})
 }
 
-func (c *Channel) write() {
-	for frame := range c.outbox {
-		_, _ = c.conn.Write(frame) // the reader reports a broken connection
-		c.unsent.Add(-1)
-	}
+// Send queues a message and never waits. Only messages of Progress can be many, so it drops those
+// while others are waiting, and reports that.
+func (c *Channel) Send(m *Message) bool { return c.send(encode(m), m.Progress != nil) }
+
+// ping sends something that the neighbour's kernel has to acknowledge.
+func (c *Channel) ping() {
+	c.control(func(fd int) {
+		// Kernels before 5.4 give no window.
+		if info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO); err == nil && (info.Snd_wnd == 0 || info.Snd_wnd > narrowWindow) {
+			c.send(make([]byte, 4), true)
+		}
+	})
 }
 
-// Send queues a message and never waits. It reports whether there was room. Calls of Send must not
-// overlap.
-func (c *Channel) Send(m *Message) bool {
-	if unsent := c.unsent.Load(); unsent >= outboxDepth || m.Progress != nil && unsent > 0 {
+func (c *Channel) send(frame []byte, dispensable bool) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case c.closed, dispensable && len(c.unsent) > 0:
 		return false
-	}
-	frame := encode(m)
-	if c.unsent.Load() == 0 {
-		frame = frame[c.writeNow(frame):]
-	}
-	if len(frame) > 0 {
-		c.unsent.Add(1)
-		c.outbox <- frame
+	case len(c.unsent) > 0:
+		c.unsent = append(c.unsent, frame)
+	default:
+		if frame = frame[c.writeNow(frame):]; len(frame) > 0 {
+			c.unsent = append(c.unsent, frame)
+			c.running.Go(func() { c.write(frame) })
+		}
 	}
 	return true
 }
@@ -139,44 +141,49 @@ func (c *Channel) Send(m *Message) bool {
 // writeNow gives the kernel what it takes without waiting. On a crowded host the writer goroutine
 // might not run before this process exits.
 func (c *Channel) writeNow(frame []byte) (written int) {
-	socket, plain := c.conn.(syscall.Conn)
-	if !plain {
-		return 0 // Only the TLS session may write to its socket.
-	}
-	if raw, err := socket.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			written, _ = unix.SendmsgN(int(fd), frame, nil, nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
-		})
+	if _, plain := c.conn.(syscall.Conn); plain { // Only a TLS session may write to its socket.
+		c.control(func(fd int) { written, _ = unix.SendmsgN(fd, frame, nil, nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL) })
 	}
 	return max(written, 0)
 }
 
+// write writes the first unsent frame, and all that follow it.
+func (c *Channel) write(frame []byte) {
+	for frame != nil {
+		_, _ = c.conn.Write(frame) // The reader reports a broken connection.
+		c.mu.Lock()
+		if c.unsent, frame = c.unsent[1:], nil; len(c.unsent) > 0 {
+			frame = c.unsent[0]
+		}
+		c.mu.Unlock()
+	}
+}
+
+// control calls f with the socket, unless that is closed.
+func (c *Channel) control(f func(fd int)) {
+	if raw, err := auth.Socket(c.conn).SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { f(int(fd)) })
+	}
+}
+
 // Flush waits until all that was queued is with the kernel, where it outlives this process.
 func (c *Channel) Flush(deadline time.Time) {
-	for c.unsent.Load() > 0 && time.Now().Before(deadline) {
+	for !c.flushed() && time.Now().Before(deadline) {
 		time.Sleep(50 * time.Microsecond)
 	}
 }
 
-// Silence is how long the neighbour's host has not been heard from. On this host it is zero.
-func (c *Channel) Silence() (silence time.Duration) {
-	socket, ok := auth.Socket(c.conn).(*net.TCPConn)
-	if !ok {
-		return 0
-	}
-	if raw, err := socket.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) {
-			if info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO); err == nil {
-				silence = time.Duration(min(info.Last_ack_recv, info.Last_data_recv)) * time.Millisecond
-			}
-		})
-	}
-	return silence
+func (c *Channel) flushed() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return len(c.unsent) == 0
 }
 
-// Close hangs up. Send must not follow.
+// Close hangs up.
 func (c *Channel) Close() error {
-	close(c.outbox)
+	c.mu.Lock()
+	c.closed = true
+	c.mu.Unlock()
 	c.forget()
 	c.unwatch()
 	err := c.conn.Close()

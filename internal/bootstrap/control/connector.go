@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/base/tasks"
 	"github.com/gompi/gompi/internal/bootstrap/mesh"
 	"github.com/gompi/gompi/internal/observe/record"
 )
@@ -24,6 +25,8 @@ const (
 	ForChannel = iota + 1
 	ForData
 	forRecord
+	// ForWatch is a channel that only shows whether the way of a data link is cut.
+	ForWatch
 )
 
 // The answers to an attempt to connect.
@@ -52,10 +55,9 @@ type Connector struct {
 	members  []int // Each rank's number in the job.
 	rankOf   map[int]int
 	handler  Handler
-	ctx      context.Context
-	cancel   context.CancelFunc
+	ctx      context.Context // It ends at Close.
 	stop     func()
-	attempts sync.WaitGroup
+	attempts *tasks.Group
 
 	mu         sync.Mutex
 	claimed    map[key]chan struct{} // Closed once this rank has accepted the peer's attempt.
@@ -74,7 +76,8 @@ func NewConnector(node *mesh.Node, group mesh.GroupID, members []int, handler Ha
 		node: node, group: group, members: members, rankOf: map[int]int{}, handler: handler,
 		claimed: map[key]chan struct{}{}, connecting: map[int]int{},
 	}
-	c.ctx, c.cancel = context.WithCancel(context.Background())
+	c.attempts = tasks.New()
+	c.ctx = c.attempts.Context()
 	for rank, member := range members {
 		c.rankOf[member] = rank
 	}
@@ -88,7 +91,7 @@ func (c *Connector) Listen() { c.stop = c.node.Serve(c.group, c.accept) }
 // handler is not used after it returns.
 func (c *Connector) Close(closed *ClosedGroups, failure *Failure) {
 	closed.add(c.node, c.group, failure)
-	c.cancel()
+	c.attempts.Stop()
 	if c.stop != nil {
 		c.stop()
 	}

@@ -91,9 +91,13 @@ func channelPair(t *testing.T) (channels [2]*Channel) {
 func TestSendNeverWaitsAndKeepsOrder(t *testing.T) {
 	pair := channelPair(t)
 	pair[0].Start(func(*Message) {}, func(error) {})
-	sent := 0
-	for pair[0].Send(&Message{Failure: &Failure{Class: sent, Text: strings.Repeat("x", 50_000)}}) {
-		sent++
+	const sent = 100
+	for i := range sent {
+		pair[0].Send(&Message{Failure: &Failure{Class: i, Text: strings.Repeat("x", 50_000)}})
+		pair[0].send(make([]byte, 4), false)
+	}
+	if pair[0].Send(&Message{Progress: []Progress{{}}}) {
+		t.Error("progress is queued for a neighbour that does not read")
 	}
 	heard, ended := 0, make(chan struct{})
 	pair[1].Start(func(m *Message) {
@@ -104,7 +108,7 @@ func TestSendNeverWaitsAndKeepsOrder(t *testing.T) {
 	pair[0].Flush(time.Now().Add(time.Minute))
 	_ = pair[0].Close()
 	<-ended
-	if _ = pair[1].Close(); heard != sent || sent < outboxDepth {
+	if _ = pair[1].Close(); heard != sent {
 		t.Errorf("heard %d of %d in order", heard, sent)
 	}
 }

@@ -8,10 +8,12 @@ import (
 	"slices"
 
 	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/membership"
 	"github.com/gompi/gompi/internal/observe/record"
 )
 
-// maxMessage bounds a message, which is a 32-bit length and that much JSON.
+// maxMessage bounds a message, which is a 32-bit length and that much JSON. A length of 0
+// is a ping, which is skipped.
 const maxMessage = 4 << 20
 
 // Message is what neighbours tell each other. One field is set.
@@ -24,6 +26,9 @@ type Message struct {
 	Closing *record.Rank `json:"closing,omitempty"`
 	// Closed is the last message of an orderly close.
 	Closed bool `json:"closed,omitempty"`
+	// Follow and Round pass between ranks that agree on who is left, over channels of their own.
+	Follow *membership.Request `json:"follow,omitempty"`
+	Round  *membership.Message `json:"round,omitempty"`
 }
 
 // Progress is the hash of all calls on a VCI up to Seq.
@@ -37,7 +42,7 @@ type Progress struct {
 type Failure struct {
 	Class int    `json:"class"`
 	Text  string `json:"text"`
-	// Lost lists the ranks that are known to be dead or cut off.
+	// Lost lists the ranks that are known to be dead, or whose channels were reset.
 	Lost []int `json:"lost,omitempty"`
 }
 
@@ -64,11 +69,12 @@ func encode(value any) []byte {
 }
 
 func decode(from io.Reader, value any) error {
-	var length [4]byte
-	if _, err := io.ReadFull(from, length[:]); err != nil {
-		return err
+	var size uint32
+	for size == 0 {
+		if err := binary.Read(from, binary.LittleEndian, &size); err != nil {
+			return err
+		}
 	}
-	size := binary.LittleEndian.Uint32(length[:])
 	if size > maxMessage {
 		return fmt.Errorf("a message of %d bytes is beyond the limit of %d", size, maxMessage)
 	}

@@ -21,6 +21,8 @@ import (
 var (
 	ErrGone    = errors.New("it has exited or closed its last group")
 	ErrNoGroup = errors.New("it is alive but does not have the group")
+	// ErrUnreachable means that nothing answered for a heartbeat.
+	ErrUnreachable = errors.New("check the network and firewall, or name an interface in GOMPI_INTERFACE")
 )
 
 // Dial connects to a rank that Serves group: by a *net.UnixConn on the same Host, else by a
@@ -47,7 +49,7 @@ func (n *Node) Dial(ctx context.Context, rank int, group GroupID, p Purpose) (ne
 }
 
 func (n *Node) connect(ctx context.Context, p *peer, flow uint8) (net.Conn, error) {
-	dialer := auth.Dialer{Credentials: auth.Credentials{ID: p.listener, Key: n.key}, Heartbeat: n.heartbeat, Encrypt: n.encrypt}
+	dialer := auth.Dialer{Credentials: auth.Credentials{ID: p.listener, Key: n.key}, Heartbeat: n.heartbeat, Patient: true, Encrypt: n.encrypt}
 	if p.Host == n.peers[n.rank].Host {
 		return dialer.Dial(ctx, "unix", p.listener.Socket())
 	}
@@ -118,5 +120,5 @@ func (n *Node) dialError(ctx context.Context, rank int, flow uint8, tried error)
 	case auth.Absent(tried), errors.Is(tried, auth.ErrRejected):
 		return fault.New(fault.ErrPeerLost, "%s: %w. Tried %w", what, ErrGone, tried)
 	}
-	return fault.New(fault.ErrPeerLost, "%s: check the network and firewall, or name an interface in GOMPI_INTERFACE. Tried %w", what, tried)
+	return fault.New(fault.ErrPeerLost, "%s: %w. Tried %w", what, ErrUnreachable, tried)
 }

@@ -84,7 +84,7 @@ func (j *joiner) introduce(ctx context.Context) error {
 	}
 	for rank, entry := range entries {
 		who := entry.GetIdentity()
-		n.peers[rank].Member = Member{SameProcess: who.GetProcess() == forksafe.Process, PID: int(who.GetPid()), Hostname: who.GetHostname()}
+		n.peers[rank].Member = Member{Process: who.GetProcess(), SameProcess: who.GetProcess() == forksafe.Process, PID: int(who.GetPid()), Hostname: who.GetHostname()}
 		n.peers[rank].listener = auth.ID(who.GetListener())
 		j.hostIDs = append(j.hostIDs, string(who.GetHostId()))
 	}

@@ -19,7 +19,8 @@ import (
 type Member struct {
 	// Host numbers the job's hosts from 0, in the order of their lowest ranks. All ranks agree on it.
 	Host        int
-	SameProcess bool // The rank lives in this process.
+	Process     uint64 // The ranks of one process share this random number.
+	SameProcess bool   // The rank lives in this process.
 	// PID is the one that the rank itself sees. It may be of another PID namespace than ours.
 	PID      int
 	Hostname string

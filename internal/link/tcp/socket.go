@@ -54,8 +54,10 @@ type socket struct {
 // adopt takes the socket of conn out of Go's poller, and closes conn.
 func adopt(conn *net.TCPConn, heartbeat time.Duration) (*socket, error) {
 	defer func() { _ = conn.Close() }()
-	// Keep-alives find a cut between two ranks that have no control channel to each other.
-	_ = conn.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: heartbeat / 2, Interval: heartbeat / 10, Count: 5})
+	// Keep-alives end a connection that a firewall has forgotten. They must outlast an outage of a
+	// heartbeat, and the losses of a busy line.
+	period := max(heartbeat/10, time.Second)
+	_ = conn.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: 2 * period, Interval: period, Count: 11})
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return nil, err

@@ -158,3 +158,16 @@ func (t *transport) streams() (all []stream) {
 	}
 	return all
 }
+
+// Sockets implements link.OverTCP.
+func (t *transport) Sockets(peer int, visit func(flow, fd int)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if l := t.links[peer]; l != nil {
+		for i := range l.flows {
+			if f := l.flows[i].Load(); f != nil {
+				visit(i, f.descriptor())
+			}
+		}
+	}
+}

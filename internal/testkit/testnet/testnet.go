@@ -14,8 +14,16 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
-	"testing"
 )
+
+// Owner is the part of testing.TB that a network needs. Fatal and Skipf do not return.
+type Owner interface {
+	Helper()
+	Cleanup(func())
+	TempDir() string
+	Fatal(args ...any)
+	Skipf(format string, args ...any)
+}
 
 // A Network is a switch and the hosts on it.
 type Network struct {
@@ -28,13 +36,15 @@ type Host struct {
 	Name       string
 	IPv4, IPv6 string // of eth0, in 10.77.0.0/24 and fd77::/64
 
-	t         testing.TB
+	t         Owner
 	pid       int // of the process that holds the namespaces
 	hostsFile string
+	hub       *Host
+	port      string // The switch's end of eth0.
 }
 
 // New makes an empty network, or skips the test where that cannot be done.
-func New(t testing.TB) *Network {
+func New(t Owner) *Network {
 	t.Helper()
 	var flags []string
 	if os.Geteuid() != 0 {
@@ -87,12 +97,12 @@ func (n *Network) AddHost(name string) *Host {
 	n.hosts++
 	h := &Host{
 		Name: name, IPv4: fmt.Sprint("10.77.0.", n.hosts), IPv6: fmt.Sprint("fd77::", n.hosts),
-		t: t, hostsFile: filepath.Join(t.TempDir(), "hosts"),
+		t: t, hostsFile: filepath.Join(t.TempDir(), "hosts"), hub: n.hub, port: fmt.Sprint("port", n.hosts),
 	}
 	if err := h.start(n.hub.Command(context.Background(), "unshare", holder()...)); err != nil {
 		t.Fatal(err)
 	}
-	n.hub.Run(fmt.Sprintf("ip link add port%d up master switch type veth peer name eth0 netns %d", n.hosts, h.pid))
+	n.hub.Run(fmt.Sprintf("ip link add %s up master switch type veth peer name eth0 netns %d", h.port, h.pid))
 	h.SetHosts("")
 	h.Run(fmt.Sprintf("hostname %s; mount --bind '%s' /etc/hosts; ip link set lo up; ip link set eth0 up; ip addr add %s/24 dev eth0",
 		name, h.hostsFile, h.IPv4))
@@ -169,4 +179,29 @@ func (h *Host) Cut() {
 	h.t.Helper()
 	h.Drop("iifname eth0")
 	h.Run("nft 'add chain inet test out { type filter hook postrouting priority 0; }; add rule inet test out oifname eth0 drop'")
+}
+
+// Ignore has the host silently drop all that comes from another.
+func (h *Host) Ignore(other *Host) {
+	h.t.Helper()
+	if h.Drop("ip saddr " + other.IPv4); other.IPv6 != "" {
+		h.Drop("ip6 saddr " + other.IPv6)
+	}
+}
+
+// Heal undoes all that was done to the host's packets.
+func (h *Host) Heal() {
+	h.t.Helper()
+	if err := h.try("nft 'add table inet test; delete table inet test'"); err != nil {
+		h.t.Skipf("cannot use nftables here: %v", err)
+	}
+}
+
+// Throttle limits the rate at which the host receives, behind a queue in the switch that can hold a
+// packet up for latency. Both are in the units of tc.
+func (h *Host) Throttle(rate, latency string) {
+	h.t.Helper()
+	if err := h.hub.try(fmt.Sprintf("tc qdisc add dev %s root tbf rate %s burst 16kb latency %s", h.port, rate, latency)); err != nil {
+		h.t.Skipf("cannot shape traffic here: %v", err)
+	}
 }
