@@ -22,8 +22,15 @@ class Footprint(NamedTuple):
         start, size = view.address, view.size * view.itemsize
         if view.strides is None or not size:
             return Footprint(start, start + size, size)
-        end, run, axes = start + view.itemsize, view.itemsize, []
-        for stride, length in zip(view.strides, view.shape, strict=True):
+        return Footprint.strided(start, view.itemsize, view.strides, view.shape)
+
+    @staticmethod
+    def strided(
+        start: int, itemsize: int, strides: Iterable[int], shape: Iterable[int]
+    ) -> Footprint:
+        """Describes an array that is not empty. Its strides are in bytes."""
+        end, run, axes = start + itemsize, itemsize, []
+        for stride, length in zip(strides, shape, strict=True):
             if length > 1:
                 axes.append((abs(stride), length))
                 if stride < 0:
@@ -47,7 +54,34 @@ class Footprint(NamedTuple):
         return False
 
     def overlaps(self, other: Footprint) -> bool:
-        return self.start < other.end and other.start < self.end and any_overlap([self, other])
+        """Whether the two arrays share a byte. It compares their rows, outermost axis first."""
+        if not (self.start < other.end and other.start < self.end and self.run and other.run):
+            return False
+        if self._row_stride() < other._row_stride():
+            return other.overlaps(self)
+        if not (stride := self._row_stride()):
+            return True
+        # Columns of one matrix interleave, but each keeps to its own offsets within a row.
+        period = math.gcd(*(step for step, _ in (*self.axes, *other.axes)))
+        if self.run <= (other.start - self.start) % period <= period - other.run:
+            return False
+        row, rows = self._first_row(), self.axes[-1][1]
+        lowest = 0
+        if other._row_stride() == stride:  # Then only the distance between two rows matters.
+            lowest, other = 1 - other.axes[-1][1], other._first_row()
+        first = max(lowest, (other.start - row.end) // stride + 1)
+        last = min(rows - 1, (other.end - row.start - 1) // stride)
+        return any(row._moved(i * stride).overlaps(other) for i in range(first, last + 1))
+
+    def _row_stride(self) -> int:
+        return self.axes[-1][0] if self.axes else 0
+
+    def _first_row(self) -> Footprint:
+        stride, rows = self.axes[-1]
+        return Footprint(self.start, self.end - stride * (rows - 1), self.run, self.axes[:-1])
+
+    def _moved(self, distance: int) -> Footprint:
+        return Footprint(self.start + distance, self.end + distance, self.run, self.axes)
 
     def _starts(self) -> list[int]:
         starts = [self.start]

@@ -154,6 +154,17 @@ def test_a_receive_into_one_column_does_not_hold_up_a_collective_on_another():
 
 
 @on_ranks(2)
+def test_a_receive_into_one_face_does_not_hold_up_a_collective_on_another():
+    rank, size = me()
+    grid = data(rank, 3, 5, 2, device="cpu")
+    receiving = dist.irecv(grid[..., 0], 1 - rank)
+    dist.all_reduce(grid[..., 1], async_op=True).wait(timedelta(seconds=20))
+    dist.send(grid[..., 1], 1 - rank)
+    receiving.wait()
+    same(grid, total(size, 3, 5, 2, device="cpu")[..., [1, 1]])
+
+
+@on_ranks(2)
 def test_a_short_message_leaves_the_rest_of_a_strided_tensor(device):
     rank, _ = me()
     for dtype in (torch.uint8, torch.bfloat16, torch.float32, torch.int64):
@@ -199,14 +210,17 @@ def test_a_postponed_call_that_cannot_start_fails_the_group(how):
     dist.distributed_c10d._abort_process_group(group)
 
 
-def test_spans_never_miss_shared_memory():
+def test_spans_conflict_only_where_they_share_memory():
     numbers = torch.arange(48).view(6, 8)
     cuts = [slice(None), slice(0, 2), slice(2, 5), slice(1, None, 2), slice(0, None, 3), 1, 4]
     views = [numbers[rows, columns] for rows in cuts for columns in cuts]
     views += [numbers.t(), numbers[1, :1].expand(3), numbers.view(-1).unfold(0, 5, 3)]
+    views += [
+        numbers.view(3, 4, 4)[:, rows, columns] for rows in (1, cuts[3]) for columns in (0, 1)
+    ]
     described = [(set(v.flatten().tolist()), *overlap.spans([(v, True)])) for v in views]
     for (elements, span), (other_elements, other) in itertools.product(described, repeat=2):
         assert span.storage == other.storage
-        assert span.conflicts_with(other) or not elements & other_elements
+        assert span.conflicts_with(other) == bool(elements & other_elements)
     assert not overlap.conflict_within([(numbers[:, :3], True), (numbers[:, 3:], True)])
     assert not overlap.conflict_within([(numbers, False), (numbers, False)])
