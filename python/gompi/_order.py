@@ -25,14 +25,28 @@ class HostCollective(NamedTuple):
     written: list[View]
 
 
-def await_writers(view: View) -> None:
+def _await_earlier(handle: int, interruptions: list[Exception]) -> None:
+    """Waits for an earlier call. If that has failed, the next call on its group says so.
+
+    The peers make the later call even if a signal handler raises meanwhile, so this rank must make
+    it too. The handler's exception is kept in interruptions, to be raised after that.
+    """
+    while True:
+        try:
+            _in_flight.wait(handle)
+            return
+        except Exception as interruption:
+            interruptions.append(interruption)
+
+
+def await_writers(view: View, interruptions: list[Exception]) -> None:
     """Waits for the collectives in flight that write to an array which is about to be copied."""
     if not _in_flight.kept:
         return
     footprint = Footprint.of(view)
     for handle, keep in _in_flight.kept.copy().items():
         if any(footprint.overlaps(other) for other in _written_by(keep)):
-            _in_flight.wait(handle)  # If it has failed, the next call on its group says so.
+            _await_earlier(handle, interruptions)
 
 
 def _written_by(keep: object) -> Iterable[Footprint]:
@@ -74,11 +88,12 @@ class CopyBacks:
         else:  # The call has ended, or it never began and the copies are unchanged.
             operand.put_back(None)
 
-    def finish_overlapping(self, view: View) -> None:
+    def finish_overlapping(self, view: View, interruptions: list[Exception]) -> None:
         """Completes the collectives whose results belong in the memory of view."""
         footprint = Footprint.of(view)
         for entry in tuple(self.unwritten):
             if entry.collective and any(footprint.overlaps(f) for f in entry.operand.originals):
+                _await_earlier(entry.work.handle, interruptions)
                 self._put_back(entry)
 
     def finish_completed(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from gompi import _arguments, _core
@@ -69,7 +70,8 @@ class Submitter:
         scale = 1.0 if scale is None else _arguments.real("scale", scale, prefix=prefix)
         if self._copy_backs.unwritten:
             self._copy_backs.finish_completed()
-        source, target, written = self._operands(kind, operator != 0, rank, array, out)
+        interruptions: list[Exception] = []
+        source, target, written = self._operands(kind, rank, array, out, interruptions)
         views = [view for view in target.views + source.views if view.size]
         on_device = bool(views) and all(view.on_device for view in views)
         unit = source.unit or target.unit
@@ -89,7 +91,8 @@ class Submitter:
 
         # An array's library frees memory in the order of its own stream. For a call on any other
         # stream, and for copies, a work has to keep the arrays alive.
-        blocking, mode = self._mode != _core.START, self._mode
+        mode = _core.START if interruptions else self._mode
+        blocking = mode != _core.START
         if on_device and (written.copies or any(view.stream != stream for view in views)):
             mode = _core.START
         elif blocking and written.copies:
@@ -133,6 +136,8 @@ class Submitter:
             assert work is not None
             if written.copies and not transfer:
                 self._copy_backs.add(work, written, collective=True)
+            if interruptions:
+                raise interruptions[0]
             return Work(work, written, self._copy_backs)
         written.put_back(None)
         if self._copy_backs.unwritten:
@@ -166,7 +171,7 @@ class Submitter:
         return [number * unit for number in numbers]
 
     def _operands(
-        self, kind: int, reduced: bool, root: int, array: Any, out: Any
+        self, kind: int, root: int, array: Any, out: Any, interruptions: list[Exception]
     ) -> tuple[Operand, Operand, Operand]:
         """The input, the output, and whichever of them gets the result."""
         operation, is_root = OPERATIONS[kind], self._group.rank == root
@@ -180,23 +185,26 @@ class Submitter:
         if (uses_array and array is None) or (uses_out and out is None):
             name = "array" if uses_array and array is None else "out"
             raise self._error(kind, f"{name} is missing: this rank needs an array there, not None")
-        prepare = _leave_unordered if operation.transfer else self._follow_earlier_collectives
+        ordered = partial(self._follow_earlier_collectives, interruptions)
+        prepare = _leave_unordered if operation.transfer else ordered
         name = "array"
         try:
-            source = Operand(array, prepare, written=overwritten, reduced=reduced)
+            source = Operand(array, prepare, written=overwritten, reduced=operation.reduces)
             name = "out"
-            target = Operand(out, prepare, written=True, reduced=reduced)
+            target = Operand(out, prepare, written=True, reduced=operation.reduces)
         except ArgumentError as reason:
             raise self._error(kind, f"cannot use {name}: {reason}") from reason.__cause__
         if source.views and target.views and source.views[0].type_name != target.views[0].type_name:
             raise self._error(kind, "array and out have different types")
         return source, target, source if in_place else target
 
-    def _follow_earlier_collectives(self, view: View, copied: bool) -> None:
+    def _follow_earlier_collectives(
+        self, interruptions: list[Exception], view: View, copied: bool
+    ) -> None:
         if self._copy_backs.unwritten:
-            self._copy_backs.finish_overlapping(view)
+            self._copy_backs.finish_overlapping(view, interruptions)
         if copied:
-            await_writers(view)
+            await_writers(view, interruptions)
             if view.on_device and self._stream is not None:
                 follow(view.stream or 0, self._stream)
 

@@ -46,6 +46,19 @@ def interrupt(call, early=False):
             call()
 
 
+def interrupt_before_the_peer(call, step):
+    """The peer waits for the step, which is marked only as the handler raises."""
+
+    def mark_and_preempt(*_):
+        mark(step)
+        raise PreemptedError
+
+    signal.signal(signal.SIGUSR2, mark_and_preempt)
+    once_inside("wait", send_signal)
+    with pytest.raises(PreemptedError):
+        call()
+
+
 def interrupted_calls():
     ramp = np.arange(6.0).reshape(2, 3)
     with gompi.init() as g:
@@ -85,6 +98,18 @@ def interrupted_calls():
             g.all_reduce(x.T)
         g.barrier()
         np.testing.assert_array_equal(x, 3 * ramp)
+
+        for name, view in {"dense behind a copy": np.asarray, "two copies": np.transpose}.items():
+            x = ramp * (g.rank + 1)
+            if g.rank == 0:
+                g.start.all_reduce(x.T)
+                interrupt_before_the_peer(functools.partial(g.all_reduce, view(x)), name)
+            else:
+                await_mark(name)
+                g.all_reduce(x.T)
+                g.all_reduce(view(x))
+            g.barrier()
+            np.testing.assert_array_equal(x, 6 * ramp, name)
 
         inbox = np.zeros(4)
         if g.rank == 0:
