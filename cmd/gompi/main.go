@@ -29,7 +29,7 @@ func main() {
 		return fault.Argumentf("%v; see `%s --help`", err, cmd.CommandPath())
 	})
 	cobra.EnableCaseInsensitive = true
-	root.AddCommand(runCommand(), benchCommand(), doctorCommand(), statusCommand())
+	root.AddCommand(runCommand(), asCommand(), benchCommand(), doctorCommand(), statusCommand())
 	for _, cmd := range root.Commands() {
 		readLikeSettings(cmd)
 	}

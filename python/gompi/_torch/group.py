@@ -73,8 +73,10 @@ def _finish_destroying() -> None:
 class _Member(FastPaths):
     """What Group and Backend have in common besides the operations."""
 
+    backend_name = NAME  # The stand-in for Gloo changes it.
+
     def getBackendName(self) -> str:
-        return NAME
+        return self.backend_name
 
     name = _get_backend_name = getBackendName
 
@@ -239,6 +241,7 @@ class Group(_Member, dist.ProcessGroup):  # type: ignore[misc]
         timeout, device = timeout or self._runner.timeout.value, self.bound_device_id
         connected = rendezvous.split(self._runner.group, members, store, timeout, device)
         group = Group(Runner(connected, timeout), store, device, device_types or self._devices)
+        group.backend_name = self.backend_name
         group.setGroupName(group_name or f"{self._name}:split:{members}")
         group.setGroupDesc(group_desc or f"{self._description}:split")
         return group
