@@ -16,7 +16,7 @@ RACE := -race -buildmode=default
 # go-nvml wraps functions that its own header marks as deprecated.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
-.PHONY: help demo test test-go test-large test-membership test-libfabric test-verbs race-build test-python test-oldest test-upstream lint lint-go lint-python generate chaos bench bench-network bench-libfabric gpu-test gpu-bench wheel library clean
+.PHONY: help demo test test-go test-large test-membership test-libfabric test-verbs race-build test-python test-oldest test-upstream test-frameworks lint lint-go lint-python generate chaos bench bench-network bench-libfabric gpu-test gpu-bench wheel library clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 16
@@ -62,6 +62,11 @@ test-oldest: library $(OLDEST_VENV)/.ready ## the quick PyTorch tests on the old
 test-upstream: library $(VENV)/.tools $(OLDEST_VENV)/.ready ## PyTorch's own suite, on the newest torch and the oldest
 	$(VENV)/bin/python tests/python/pytorch/upstream_suite.py
 	$(OLDEST_VENV)/bin/python tests/python/pytorch/upstream_suite.py
+
+test-frameworks: library $(VENV)/.tools ## Trainer, Accelerate and Lightning under `gompi as gloo`; downloads a small model
+	$(call INSTALL,$(VENV)/bin/python) transformers accelerate lightning
+	go build -o $(VENV)/bin/gompi ./cmd/gompi
+	$(VENV)/bin/python -m pytest -q tests/frameworks
 
 lint: lint-go lint-python ## golangci-lint, which must be on PATH, ruff and mypy
 

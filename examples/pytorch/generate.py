@@ -1,8 +1,10 @@
 """Generates text with a small public model under tensor parallelism. It knows nothing of gompi.
 
 pip install transformers accelerate
-torchrun --nproc-per-node 2 generate.py                     # on Gloo
-gompi as gloo -- torchrun --nproc-per-node 2 generate.py    # on gompi
+torchrun --nproc-per-node 3 generate.py                     # on Gloo
+gompi as gloo -- torchrun --nproc-per-node 3 generate.py    # on gompi
+
+The model has three key-value heads, so it splits over three ranks.
 """
 
 import argparse
@@ -12,6 +14,7 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers.distributed import DistributedConfig
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -23,7 +26,10 @@ def main() -> None:
     arguments = parser.parse_args()
 
     dist.init_process_group("gloo")
-    model = AutoModelForCausalLM.from_pretrained(MODEL, tp_plan="auto", dtype=torch.float32)
+    split = DistributedConfig(tp_plan="auto")
+    model = AutoModelForCausalLM.from_pretrained(
+        MODEL, distributed_config=split, dtype=torch.float32
+    )
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
     prompt = tokenizer(arguments.prompt, return_tensors="pt")
 

@@ -14,8 +14,8 @@ AS_GLOO = ["gompi", "as", "gloo", "--"]
 BANNER = "gompi: standing in for Gloo"
 
 
-def torchrun():
-    flags = f"--nproc-per-node 2 --master-addr 127.0.0.1 --master-port {free_port()}"
+def torchrun(ranks=2):
+    flags = f"--nproc-per-node {ranks} --master-addr 127.0.0.1 --master-port {free_port()}"
     return [sys.executable, "-m", "torch.distributed.run", *flags.split()]
 
 
@@ -60,7 +60,7 @@ def test_training(program, launcher, tmp_path):
 
 def test_generation_under_tensor_parallelism():
     example = [ROOT / "examples/pytorch/generate.py", "--tokens", "12"]
-    plain, standing_in = (run([*prefix, *torchrun(), *example]) for prefix in ([], AS_GLOO))
+    plain, standing_in = (run([*prefix, *torchrun(3), *example]) for prefix in ([], AS_GLOO))
     assert BANNER in standing_in.stderr
     text = plain.stdout.rpartition("\n\n")[0]
     assert len(text.split()) > 8 and standing_in.stdout.rpartition("\n\n")[0] == text

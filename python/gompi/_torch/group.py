@@ -73,12 +73,17 @@ def _finish_destroying() -> None:
 class _Member(FastPaths):
     """What Group and Backend have in common besides the operations."""
 
-    backend_name = NAME  # The stand-in for Gloo changes it.
+    # The stand-in for Gloo changes the name that programs see. torch's C++ code must see the real
+    # one, or it would look for Gloo's own objects.
+    backend_name = NAME
 
     def getBackendName(self) -> str:
+        return NAME
+
+    def name(self) -> str:
         return self.backend_name
 
-    name = _get_backend_name = getBackendName
+    _get_backend_name = name
 
     def shutdown(self) -> None:
         try:

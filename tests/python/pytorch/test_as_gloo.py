@@ -41,6 +41,7 @@ def test_every_group_of_gloo_is_gompis(backend):
         x = data(rank, 5, device="cpu")
         dist.all_reduce(x, group=group)
         same(x, total(size, 5, device="cpu"))
+    torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(2, 2))(x[:2]).sum().backward()
     dist.monitored_barrier(groups[2], timedelta(seconds=60))
     assert dist.new_group(backend="gompi").name() == "gompi"
     with pytest.raises(gompi.MismatchError):
