@@ -33,17 +33,17 @@ def plan(options: Options) -> Iterator[tuple[Table, Fill]]:
         cells: list[Cell],
         over_floor: float | None = None,
     ) -> tuple[Table, Fill]:
-        through_torch = options.contenders(GOMPI, "gloo")
-        others = options.contenders("openmpi", *([FLOOR] if over_floor else []))
+        gloo = options.contenders("gloo")
+        others = options.contenders(GOMPI, "openmpi", *([FLOOR] if over_floor else []))
 
         def fill(table: Table) -> None:
             with hosts.cluster(layout, line) as cluster:
                 # The copies share the table's samples and notes.
-                first, second = (replace(table, contenders=c) for c in (through_torch, others))
-                if through_torch:
+                first, second = (replace(table, contenders=c) for c in (gloo, others))
+                if gloo:
                     backends.compare(first, options, "cpu", place=cluster.place)
                 mpi.compare_between_hosts(second, options, cluster)
-                table.failed = first.failed
+                table.failed = second.failed
             for cell in table.cells:
                 floor, own = table.median(cell, FLOOR), table.median(cell)
                 if over_floor and floor and own:
@@ -52,7 +52,7 @@ def plan(options: Options) -> Iterator[tuple[Table, Fill]]:
                     )
 
         title = f"{'+'.join(map(str, layout))} at {line}"
-        who = through_torch + others
+        who = others[:1] + gloo + others[1:]
         return Table(section, title, sum(layout), who, options.cells(cells), lambda _: LEVEL), fill
 
     cells = [Cell("all_reduce", size) for size in (8, 32 * KIB, MIB)]

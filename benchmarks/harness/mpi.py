@@ -127,12 +127,13 @@ def compare(table: Table, options: Options, *, python: bool, tcp: bool = False) 
 
 
 def compare_between_hosts(table: Table, options: Options, cluster: Cluster) -> None:
-    """Fills the table from mpi4py on Open MPI, and from plain TCP as the floor."""
+    """Fills the table from the array API, from mpi4py on Open MPI, and from plain TCP."""
 
     def job(contender: str) -> list[Process]:
         arguments = [contender, str(options.seconds), *(cell.key for cell in table.cells)]
-        if contender == FLOOR:
-            command = [sys.executable, str(WORKERS / "sockets.py"), *arguments]
+        if contender in (GOMPI, FLOOR):
+            worker = WORKERS / ("arrays.py" if contender == GOMPI else "sockets.py")
+            command = [sys.executable, str(worker), *arguments]
             return cluster.place(jobs.local_ranks(table.ranks, command, lambda _: {}))
         mpi = _find(contender)
         table.note(f"{NAMES[contender]} is version {mpi.version}.")
