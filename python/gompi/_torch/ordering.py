@@ -81,7 +81,7 @@ class InFlight:
         with self._indexing:
             for call in list(self._unindexed):
                 if (uses := self._unindexed.pop(call, None)) is not None:
-                    self.calls[call] = spans = overlap.spans(uses)
+                    self.calls[call] = spans = overlap.spans_to_index(uses)
                     for span in spans:
                         calls = self._by_storage.setdefault(span.storage, {})
                         calls.setdefault(call, []).append(span)
@@ -94,7 +94,7 @@ class InFlight:
         self.index()
         found = {
             call: None
-            for span in overlap.spans(uses)
+            for span in overlap.spans_to_index(uses)
             for call, theirs in list(self._by_storage.get(span.storage, {}).items())
             if any(map(span.conflicts_with, theirs))
         }

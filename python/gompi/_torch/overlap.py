@@ -32,6 +32,16 @@ def spans(uses: list[Use]) -> list[Span]:
     return [_span(tensor, written) for tensor, written in uses if tensor.numel()]
 
 
+def spans_to_index(uses: list[Use]) -> list[Span]:
+    """Also lists borrowed memory under one common storage.
+
+    Tensors from `torch.from_numpy` or DLPack can share memory though their storages differ. Such a
+    storage cannot be resized, nor can one that torch has lent to NumPy.
+    """
+    borrowed = [use for use in uses if not use[0].untyped_storage().resizable()]
+    return spans(uses) + [span._replace(storage=0) for span in spans(borrowed)]
+
+
 def _span(tensor: Tensor, written: bool) -> Span:
     start, item = tensor.data_ptr(), tensor.element_size()
     storage = start - int(tensor.storage_offset()) * item

@@ -224,3 +224,17 @@ def test_spans_conflict_only_where_they_share_memory():
         assert span.conflicts_with(other) == bool(elements & other_elements)
     assert not overlap.conflict_within([(numbers[:, :3], True), (numbers[:, 3:], True)])
     assert not overlap.conflict_within([(numbers, False), (numbers, False)])
+
+
+@on_ranks(2)
+def test_tensors_that_borrow_one_array_keep_their_order():
+    rank, size = me()
+    array = data(rank, 4, 3, device="cpu").numpy()
+    late(1, "borrowed")
+    works = [dist.all_reduce(torch.from_numpy(v), async_op=True) for v in (array, array[:, 1:])]
+    mark("borrowed")
+    for work in works:
+        work.wait()
+    expected = total(size, 4, 3, device="cpu")
+    expected[:, 1:] *= size
+    same(torch.from_numpy(array), expected)
