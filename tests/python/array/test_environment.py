@@ -1,6 +1,7 @@
 """Each init reads the environment as it is at that moment."""
 
 import ctypes
+import ctypes.util
 import os
 
 import numpy as np
@@ -36,3 +37,15 @@ def test_variables_that_the_program_sets_or_removes_count():
     at_start = {"WORLD_SIZE": "", "GOMPI_VCIS": 1}
     refusals = run(set_by_the_program, 2, free_port(), env=at_start, timeout=60)
     assert any("secret" in refusal.lower() for refusal in refusals)
+
+
+def provider_set_by_the_program():
+    os.environ["FI_PROVIDER"] = "absent"
+    with pytest.raises(gompi.Error, match="FI_PROVIDER=absent"):
+        gompi.init()
+
+
+@pytest.mark.skipif(not ctypes.util.find_library("fabric"), reason="libfabric is not installed")
+def test_the_provider_that_the_program_sets_counts():
+    at_start = {"GOMPI_TRANSPORT": "ofi", "FI_PROVIDER": "tcp"}
+    run(provider_set_by_the_program, 2, env=at_start, timeout=60)

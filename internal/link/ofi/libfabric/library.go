@@ -55,7 +55,7 @@ func keepSignals(f func()) {
 }
 
 func load(ranks int) (*Library, error) {
-	chosen := strings.Join(strings.Fields(os.Getenv("FI_PROVIDER")), "")
+	chosen := strings.Join(strings.Fields(variable("FI_PROVIDER")), "")
 	defer setVariable("FI_PROVIDER", chosen)()
 	for name, value := range map[string]string{
 		"FI_MR_CACHE_MONITOR": "disabled",                   // The cache would patch munmap, and gompi registers only once.
@@ -64,11 +64,11 @@ func load(ranks int) (*Library, error) {
 		"RDMAV_FORK_SAFE":     "1",
 		"IPATH_NO_BACKTRACE":  "1", // This keeps other threads from meeting the PSM library's handlers meanwhile.
 	} {
-		defer setVariable(name, cmp.Or(strings.TrimSpace(os.Getenv(name)), value))()
+		defer setVariable(name, cmp.Or(strings.TrimSpace(variable(name)), value))()
 	}
 	// In 1.17, the tcp provider crashes if it is closed in the middle of a rendezvous, which this
 	// limit avoids. Other providers ignore it. Each endpoint reads it anew, so it stays set.
-	setVariable(eagerLimit, cmp.Or(strings.TrimSpace(os.Getenv(eagerLimit)), "1048576"))
+	setVariable(eagerLimit, cmp.Or(strings.TrimSpace(variable(eagerLimit)), "1048576"))
 	if cause := C.ofi_load(); cause != nil {
 		return nil, fmt.Errorf("libfabric cannot be loaded (%s); install version 1.9 or later (libfabric1 on Debian and Ubuntu, "+
 			"libfabric on RHEL and conda-forge), or add its directory to LD_LIBRARY_PATH", C.GoString(cause))
@@ -90,6 +90,20 @@ func load(ranks int) (*Library, error) {
 	return library, nil
 }
 
+// lookUp reads the C library's environment, as libfabric does. Package os has only a copy from the
+// start of the process, which misses setenv and Python's os.environ.
+func lookUp(name string) (value string, present bool) {
+	key := C.CString(name)
+	defer C.free(unsafe.Pointer(key))
+	found := C.getenv(key)
+	return C.GoString(found), found != nil
+}
+
+func variable(name string) string {
+	value, _ := lookUp(name)
+	return value
+}
+
 // setVariable sets a variable, or with an empty value removes it. libfabric reads most settings as
 // it starts, so those can be put back afterwards and child processes do not inherit them.
 func setVariable(name, value string) (restore func()) {
@@ -100,7 +114,7 @@ func setVariable(name, value string) (restore func()) {
 			_ = os.Unsetenv(name)
 		}
 	}
-	old, present := os.LookupEnv(name)
+	old, present := lookUp(name)
 	set(value, value != "")
 	return func() { set(old, present) }
 }
