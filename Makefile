@@ -16,7 +16,7 @@ RACE := -race -buildmode=default
 # go-nvml wraps functions that its own header marks as deprecated.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
-.PHONY: help demo test test-go test-large test-membership test-libfabric test-verbs race-build test-python test-oldest test-upstream test-frameworks lint lint-go lint-python generate chaos bench bench-network bench-libfabric gpu-test gpu-bench wheel library clean
+.PHONY: help demo test test-go test-large test-membership test-libfabric test-verbs race-build test-python test-oldest test-upstream test-frameworks lint lint-go lint-python generate chaos bench bench-network bench-libfabric gpu-test gpu-bench wheel portable-wheel library clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 16
@@ -113,6 +113,9 @@ gpu-bench: library $(VENV)/.tools ## compare with NCCL and Gloo on a GPU
 
 wheel: $(VENV)/.tools ## a wheel and an sdist in dist/
 	$(VENV)/bin/python -m build
+
+portable-wheel: $(VENV)/.tools ## a wheel for glibc 2.28 and later, tried in a root with that glibc; needs micromamba
+	PYTHON=$(VENV)/bin/python scripts/portable-wheel.sh
 
 library: $(LIBRARY)
 
