@@ -130,7 +130,7 @@ $(VENV)/.ready: pyproject.toml
 	$(call INSTALL,$(VENV)/bin/python) torch numpy -e .
 	@touch $@
 
-$(VENV)/.tools: $(VENV)/.ready
+$(VENV)/.tools: $(VENV)/.ready Makefile
 	$(call INSTALL,$(VENV)/bin/python) $(TOOLS) pytest-xdist
 	@touch $@
 

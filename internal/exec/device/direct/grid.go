@@ -11,10 +11,10 @@ const (
 	// ownGPUBlocks keeps the links to other GPUs busy and leaves most multiprocessors to the model.
 	ownGPUBlocks = 32
 	// pcieBlocks is enough to keep PCIe busy in both directions.
-	pcieBlocks = 8
+	pcieBlocks = 16
 	// blockBytes is the least that is worth a block of its own.
 	blockBytes = 16 << 10
-	// burstBytes is what a block moves with all of its loads in flight at once.
+	// burstBytes is what a block copies with all of its loads in flight at once.
 	burstBytes = 32 << 10
 	// fusedBytes is the most that ranks which run at once on one GPU do in a single launch.
 	fusedBytes = 2 << 20
@@ -60,8 +60,10 @@ func (p *Path) setGrid(c *call.Call, program *program, multiprocessors int) {
 	p.kernel, p.threads = p.lane.GPU.Direct, kernels.BlockThreads
 	p.blocks = max(min(min(p.layout.Longest, tile)*program.width/blockBytes, most), 1)
 	if program.algorithm == algo.DeviceLowLatency {
-		packs := (bytes + 15) / 16
-		p.kernel, p.threads = p.lane.GPU.LowLatency, min((packs+31)&^31, kernels.BlockThreads)
+		// Each thread gets one pack if it can, and a small call has a warp to spare for the barrier. The
+		// grid of a rank that comes last need not be resident at once, so it may be larger.
+		packs, most := (bytes+15)/16, min(ownGPUBlocks, multiprocessors/(2*p.here))
+		p.kernel, p.threads = p.lane.GPU.LowLatency, min((packs+63)&^31, kernels.LowLatencyThreads)
 		p.blocks = max(min((packs+p.threads-1)/p.threads, most), 1)
 	} else if p.mapped != 0 {
 		params.Slice = uint32(p.blocks * burstBytes)

@@ -15,8 +15,9 @@ const (
 	Commands = 1024
 	// CopyBlocks is the most blocks that a copier uses.
 	CopyBlocks = 16
-	// BlockThreads is the most threads in a block.
-	BlockThreads = 512
+	// A block has at most BlockThreads threads, or in the low-latency kernel LowLatencyThreads.
+	BlockThreads      = 256
+	LowLatencyThreads = 512
 	// StateBytes is the room for the State at the start of a workspace.
 	StateBytes = 36864
 )

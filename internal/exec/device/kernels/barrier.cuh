@@ -47,32 +47,31 @@ __device__ __forceinline__ void forward_arrival(const Call& call, volatile State
   state->arrived[barrier % 2][rank] = arrival(call, barrier);
 }
 
-// await is true in every thread of the block once all ranks are at the barrier, and false if the
-// host intervenes first. With acquires, the block then sees all that the ranks wrote before.
-__device__ __forceinline__ bool await(const Call& call, volatile State* state, u32 barrier, bool parks, bool acquires) {
+// await_rank is true once a rank is at the barrier, and false if the host intervenes first. With
+// acquires, the thread then sees all that the rank wrote before.
+__device__ __forceinline__ bool await_rank(const Call& call, volatile State* state, u32 barrier, u32 rank, bool parks, bool acquires) {
   constexpr u32 SPINS = 64;  // The host's signals are slow to read, so they are polled only so often.
-  __shared__ bool passed;
-  if (threadIdx.x == 0) passed = true;
-  __syncthreads();
-  for (u32 rank = threadIdx.x; rank < call.size; rank += blockDim.x) {
-    const bool reports = (call.flags & CAPTURED) && blockIdx.x == 0;
-    volatile State* polled = blockIdx.x == 0 ? at<State>(written_by(call, rank)) : state;
-    u32 spins = 0;
-    bool arrived;
-    while (!(arrived = polled->arrived[barrier % 2][rank] == arrival(call, barrier))) {
-      if (++spins % SPINS != 0) continue;
-      if (reports && spins == SPINS) at<volatile Signals>(call.signals)->replay_wait = barrier << 1 | 1;
-      if (blockIdx.x == 0) poll_host(call, state);
-      if (state->aborted || (!(call.flags & CAPTURED) && state->fell_back == call.launch)) break;
-      __nanosleep(100);
-    }
-    if (reports && (spins >= SPINS || parks)) at<volatile Signals>(call.signals)->replay_wait = 0;
-    if (acquires) fence(!(call.flags & ONE_GPU));
-    if (!arrived) passed = false;
-    if (arrived && polled != state) forward_arrival(call, state, barrier, rank);
+  const bool reports = (call.flags & CAPTURED) && blockIdx.x == 0;
+  volatile State* polled = blockIdx.x == 0 ? at<State>(written_by(call, rank)) : state;
+  u32 spins = 0;
+  bool arrived;
+  while (!(arrived = polled->arrived[barrier % 2][rank] == arrival(call, barrier))) {
+    if (++spins % SPINS != 0) continue;
+    if (reports && spins == SPINS) at<volatile Signals>(call.signals)->replay_wait = barrier << 1 | 1;
+    if (blockIdx.x == 0) poll_host(call, state);
+    if (host_intervened(call, state)) break;
+    __nanosleep(100);
   }
-  __syncthreads();
-  const bool result = passed;
-  __syncthreads();
-  return result;
+  if (reports && (spins >= SPINS || parks)) at<volatile Signals>(call.signals)->replay_wait = 0;
+  if (acquires) fence(!(call.flags & ONE_GPU));
+  if (arrived && polled != state) forward_arrival(call, state, barrier, rank);
+  return arrived;
+}
+
+// await is true in every thread of the block once all ranks are at the barrier, and false if the
+// host intervenes first.
+__device__ __forceinline__ bool await(const Call& call, volatile State* state, u32 barrier, bool parks) {
+  bool passed = true;
+  for (u32 rank = threadIdx.x; rank < call.size; rank += blockDim.x) passed &= await_rank(call, state, barrier, rank, parks, true);
+  return __syncthreads_and(passed);
 }

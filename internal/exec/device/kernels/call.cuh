@@ -68,6 +68,11 @@ __device__ __forceinline__ bool poll_host(const Call& call, volatile State* stat
   return host.aborted || fell_back;
 }
 
+// host_intervened reports what poll_host has found.
+__device__ __forceinline__ bool host_intervened(const Call& call, volatile State* state) {
+  return state->aborted || (!(call.flags & CAPTURED) && state->fell_back == call.launch);
+}
+
 __device__ __forceinline__ void report_done(const Call& call) {
   if ((call.flags & LAST_LAUNCH) && !(call.flags & CAPTURED)) at<volatile Signals>(call.signals)->done = call.launch;
 }

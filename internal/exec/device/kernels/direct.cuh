@@ -42,7 +42,7 @@ __device__ __forceinline__ void run_step(const Call& call, const Step& step, u64
       if (source(rank) != to) copy_bytes(to, also == source(rank) ? 0 : also, source(rank), bytes, share);
     }
     // Each thread copies the very bytes that it has just written, so this needs no barrier.
-    if (device_slot && host_slot) copy_bytes(host_slot, 0, device_slot, bytes, share);
+    if (device_slot && host_slot) copy_any(host_slot, 0, device_slot, bytes, share);
   }
 }
 
@@ -109,7 +109,7 @@ __device__ __forceinline__ void run_direct(const Call& call) {
   }
   for (u32 stage = call.stage;; stage++) {
     const u32 barrier = before + stage;  // This barrier ends the stage.
-    if (stage > 0 && !await(call, state, barrier - 1, stage <= call.parked, true)) return fall_back(call, state);
+    if (stage > 0 && !await(call, state, barrier - 1, stage <= call.parked)) return fall_back(call, state);
     if (stage == 1 && (call.flags & UNEVEN)) rounds = agree_on_splits(call, state, before);
     const bool last = stage >= rounds * per_round;
     // The stage runs the phase that the last barrier allows, and the first phase of the next round.

@@ -26,29 +26,42 @@ __device__ __forceinline__ Share share_of(u32 block, u32 blocks) {
 
 __device__ __forceinline__ u32 pack_bytes(u64 left) { return left < 16 ? (u32)left : 16; }
 
-__device__ __noinline__ void copy_bytes(u64 to, u64 also, u64 from, u64 bytes, Share share) {
-  constexpr u32 BURST = 4;  // So many loads are in flight at once.
-  u64 offset = share.first;
-  while ((to | also | from) % 16 == 0 && offset + 16 <= bytes) {
-    Pack packs[BURST];
+// copy_bursts copies PACKS aligned packs at a time, with all their loads in flight at once, for as
+// long as so many are left. It gives the offset at which it stopped.
+template <u32 PACKS> __device__ __forceinline__ u64 copy_bursts(u64 to, u64 also, u64 from, u64 bytes, u64 offset, u64 stride) {
+#pragma unroll 1
+  for (; offset + (PACKS - 1) * stride + 16 <= bytes; offset += PACKS * stride) {
+    Pack packs[PACKS];
 #pragma unroll
-    for (u32 i = 0; i < BURST; i++) {
-      if (offset + i * share.stride + 16 <= bytes) packs[i] = load_pack(from + offset + i * share.stride);
-    }
+    for (u32 i = 0; i < PACKS; i++) packs[i] = load_pack(from + offset + i * stride);
 #pragma unroll
-    for (u32 i = 0; i < BURST; i++) {
-      if (offset + 16 > bytes) break;
-      store_pack(to + offset, packs[i]);
-      if (also) store_pack(also + offset, packs[i]);
-      offset += share.stride;
+    for (u32 i = 0; i < PACKS; i++) {
+      store_pack(to + offset + i * stride, packs[i]);
+      if (also) store_pack(also + offset + i * stride, packs[i]);
     }
   }
-  for (; offset < bytes; offset += share.stride) {
+  return offset;
+}
+
+// copy_any takes every length and alignment.
+__device__ __noinline__ void copy_any(u64 to, u64 also, u64 from, u64 bytes, Share share) {
+#pragma unroll 1
+  for (u64 offset = share.first; offset < bytes; offset += share.stride) {
     const u32 count = pack_bytes(bytes - offset);
     const Pack pack = load_any(from + offset, count);
     store_any(to + offset, count, pack);
     if (also) store_any(also + offset, count, pack);
   }
+}
+
+// The functions for aligned data are inlined, because a call would save their many registers to memory.
+__device__ __forceinline__ void copy_bytes(u64 to, u64 also, u64 from, u64 bytes, Share share) {
+  if ((to | also | from) % 16 == 0) {
+    share.first = copy_bursts<8>(to, also, from, bytes, share.first, share.stride);
+    share.first = copy_bursts<4>(to, also, from, bytes, share.first, share.stride);
+    share.first = copy_bursts<1>(to, also, from, bytes, share.first, share.stride);
+  }
+  if (share.first < bytes) copy_any(to, also, from, bytes, share);
 }
 
 // Accumulator is one pack's elements while they are folded.
@@ -67,6 +80,11 @@ template <class T> struct Accumulator {
       if (scales) x = T::scale(x, scale);
       wide[i] = first ? x : T::combine(op, wide[i], x);
     }
+  }
+
+  __device__ __forceinline__ void multiply(float factor) {
+#pragma unroll
+    for (u32 i = 0; i < COUNT; i++) wide[i] *= factor;
   }
 
   __device__ __forceinline__ Pack result(u32 divisor) {
@@ -96,45 +114,62 @@ template <class T> __device__ __noinline__ void fold_any(const Move& move, Share
   }
 }
 
-// fold_floats handles what models do, which is aligned sums of floats, and leaves the rest to
-// fold_any. It goes through the pairs of a pack and a source in bursts, and issues all of a burst's
-// loads before it waits for any. So up to 8 peers' links are in use at once.
-template <class T> __device__ __noinline__ void fold_floats(const Move& move, Share share) {
-  constexpr u32 BURST = 8;
-  const bool scales = move.op == PREMUL_SUM;
-  if (move.aligned && (move.op == SUM || move.op == AVG || scales)) {
-    const u32 end = move.bytes & ~15ull, stride = share.stride, sources = move.sources;  // A tile is far below 4 GiB.
-    u32 offset = share.first;
-    Accumulator<T> sum = {};
-    for (u32 source = 0; offset < end;) {
-      Pack packs[BURST];
+// sum_bursts is copy_bursts for a sum. It issues the loads from SOURCES sources before it waits for
+// any, so that so many peers' links are in use at once. Without DIVIDES the divisor must be a power of
+// two, whose reciprocal gives the same bits.
+template <class T, u32 PACKS, u32 SOURCES, bool DIVIDES> __device__ __forceinline__ u64 sum_bursts(const Move& move, u64 offset, u64 stride) {
+  const u64 to = move.destination[0], also = move.destination[1], bytes = move.bytes;
+  const u32 sources = move.sources, divisor = move.divisor;
+  const float scale = move.op == PREMUL_SUM ? move.scale : 1, reciprocal = reinterpret<float>((254u << 23) - reinterpret<u32>((float)divisor));
+#pragma unroll 1
+  for (; offset + (PACKS - 1) * stride + 16 <= bytes; offset += PACKS * stride) {
+    Accumulator<T> sums[PACKS] = {};
+#pragma unroll 1
+    for (u32 first = 0; first < sources; first += SOURCES) {
+      Pack packs[SOURCES][PACKS] = {};
 #pragma unroll
-      for (u32 i = 0, s = source, o = offset; i < BURST; i++) {
-        if (o < end) packs[i] = load_pack(move.source[s] + o);
-        if (++s == sources) s = 0, o += stride;
+      for (u32 s = 0; s < SOURCES; s++) {
+        if (first + s >= sources) break;
+        const u64 from = move.source[first + s] + offset;
+#pragma unroll
+        for (u32 i = 0; i < PACKS; i++) packs[s][i] = load_pack(from + i * stride);
       }
 #pragma unroll
-      for (u32 i = 0; i < BURST; i++) {
-        if (offset >= end) break;
-        sum.take(packs[i], source == 0, SUM, scales, move.scale);
-        if (++source < sources) continue;
-        const Pack result = sum.result(move.divisor);
-        store_pack(move.destination[0] + offset, result);
-        if (move.destination[1]) store_pack(move.destination[1] + offset, result);
-        source = 0, offset += stride;
+      for (u32 s = 0; s < SOURCES; s++) {
+        if (first + s >= sources) break;
+#pragma unroll
+        for (u32 i = 0; i < PACKS; i++) sums[i].take(packs[s][i], s == 0 && first == 0, SUM, true, scale);
       }
     }
-    share.first = offset;
+#pragma unroll
+    for (u32 i = 0; i < PACKS; i++) {
+      if (!DIVIDES) sums[i].multiply(reciprocal);
+      const Pack result = sums[i].result(DIVIDES ? divisor : 1);
+      store_pack(to + offset + i * stride, result);
+      if (also) store_pack(also + offset + i * stride, result);
+    }
   }
-  if (share.first < move.bytes) fold_any<T>(move, share);
+  return offset;
 }
 
-__device__ __forceinline__ void fold(u8 type, const Move& move, Share share) {
-  if (move.op != PRODUCT) type = type == COMPLEX64 ? (u8)FLOAT32 : type == COMPLEX128 ? (u8)FLOAT64 : type;
+// A division is a call, which would make the whole kernel keep its registers in memory.
+template <class T> __device__ __noinline__ u64 average_bursts(const Move& move, Share share) {
+  return sum_bursts<T, 1, 8, true>(move, share.first, share.stride);
+}
+
+// sum_floats handles what models do, which is aligned sums of floats. It gives the offset from which
+// fold_any must go on.
+template <class T> __device__ __forceinline__ u64 sum_floats(const Move& move, Share share) {
+  if (move.divisor & (move.divisor - 1)) return average_bursts<T>(move, share);
+  if (move.sources <= 4) share.first = sum_bursts<T, 4, 2, false>(move, share.first, share.stride);
+  return sum_bursts<T, 1, 8, false>(move, share.first, share.stride);
+}
+
+__device__ __noinline__ void fold_rest(u8 type, const Move& move, Share share) {
   switch (type) {
-    case FLOAT32: return fold_floats<Float32>(move, share);
-    case BFLOAT16: return fold_floats<BFloat16>(move, share);
-    case FLOAT16: return fold_floats<Float16>(move, share);
+    case FLOAT32: return fold_any<Float32>(move, share);
+    case BFLOAT16: return fold_any<BFloat16>(move, share);
+    case FLOAT16: return fold_any<Float16>(move, share);
     case FLOAT64: return fold_any<Float64>(move, share);
     case BOOL: return fold_any<Bool>(move, share);
     case INT8: return fold_any<Integer<signed char, u32>>(move, share);
@@ -150,4 +185,14 @@ __device__ __forceinline__ void fold(u8 type, const Move& move, Share share) {
     case FLOAT8_E4M3: return fold_any<Minifloat<u8, 4, 3, false>>(move, share);
     case FLOAT8_E5M2: return fold_any<Minifloat<u8, 5, 2, true>>(move, share);
   }
+}
+
+__device__ __forceinline__ void fold(u8 type, const Move& move, Share share) {
+  if (move.op != PRODUCT) type = type == COMPLEX64 ? (u8)FLOAT32 : type == COMPLEX128 ? (u8)FLOAT64 : type;
+  if (move.aligned && (move.op == SUM || move.op == AVG || move.op == PREMUL_SUM)) {
+    if (type == FLOAT32) share.first = sum_floats<Float32>(move, share);
+    if (type == BFLOAT16) share.first = sum_floats<BFloat16>(move, share);
+    if (type == FLOAT16) share.first = sum_floats<Float16>(move, share);
+  }
+  if (share.first < move.bytes) fold_rest(type, move, share);
 }

@@ -10,8 +10,6 @@
 #pragma once
 #include "barrier.cuh"
 
-constexpr u32 IN_FLIGHT = 4;  // A thread issues the loads for so many packs before it uses any.
-
 // Inbox locates the planes of one call, as offsets within any workspace.
 struct Inbox {
   u32 half_at, plane_bytes, flag;
@@ -49,68 +47,61 @@ __device__ __forceinline__ Pack load_input(const Call& call, u32 offset) {
   return is_whole_pack(input, offset) ? load_pack(input->address + offset) : load_pieces(input, offset, pack_bytes(call.tile - offset));
 }
 
-// push writes this thread's share of the input into every peer's inbox, unless the group is aborted.
-__device__ __forceinline__ void push(const Call& call, const Inbox& inbox, u32 first, u32 stride, u32 aborted) {
-  for (; first < call.tile; first += IN_FLIGHT * stride) {
-    Pack packs[IN_FLIGHT];
-#pragma unroll
-    for (u32 i = 0; i < IN_FLIGHT; i++) {
-      if (first + i * stride < call.tile) packs[i] = load_input(call, first + i * stride);
-    }
+// push writes a pack of the input into every peer's inbox.
+__device__ __forceinline__ void push(const Call& call, const Inbox& inbox, u32 offset, Pack pack) {
 #pragma unroll 1
-    for (u32 rank = 0; rank < call.size && !aborted; rank++) {
-      const u64 to = call.workspace[rank] + inbox.planes_at(call.rank, rank) + first;
-#pragma unroll
-      for (u32 i = 0; i < IN_FLIGHT; i++) {
-        if (rank == call.rank || first + i * stride >= call.tile) break;
-        store_volatile(to + i * stride, {{packs[i].word[0], inbox.flag, packs[i].word[1], inbox.flag}});
-        store_volatile(to + i * stride + inbox.plane_bytes, {{packs[i].word[2], inbox.flag, packs[i].word[3], inbox.flag}});
-      }
-    }
+  for (u32 rank = 0; rank < call.size; rank++) {
+    if (rank == call.rank) continue;
+    const u64 to = call.workspace[rank] + inbox.planes_at(call.rank, rank) + offset;
+    store_volatile(to, {{pack.word[0], inbox.flag, pack.word[1], inbox.flag}});
+    store_volatile(to + inbox.plane_bytes, {{pack.word[2], inbox.flag, pack.word[3], inbox.flag}});
   }
 }
 
-// sum_inbox folds this thread's share in rank order. It goes through the pairs of a pack and a
-// rank in batches, and loads a batch again until all of its flags are right.
-template <class T> __device__ __forceinline__ void sum_inbox(const Call& call, const Inbox& inbox, u32 offset, u32 stride) {
-  Accumulator<T> sum = {};
-  for (u32 rank = 0, spins = 0; offset < call.tile;) {
-    Pack low[IN_FLIGHT], high[IN_FLIGHT];
-#pragma unroll
-    for (u32 i = 0, r = rank, o = offset; i < IN_FLIGHT; i++) {
-      low[i] = high[i] = {{0, inbox.flag, 0, inbox.flag}};
-      if (o < call.tile && r == call.rank) {
-        const Pack own = load_input(call, o);
-        low[i].word[0] = own.word[0], low[i].word[2] = own.word[1], high[i].word[0] = own.word[2], high[i].word[2] = own.word[3];
-      } else if (o < call.tile) {
-        const u64 from = written_by(call, r) + inbox.planes_at(r, call.rank) + o;
-        low[i] = load_pack(from), high[i] = load_pack(from + inbox.plane_bytes);
-      }
-      if (++r == call.size) r = 0, o += stride;
-    }
-    u32 wrong = 0;
-#pragma unroll
-    for (u32 i = 0; i < IN_FLIGHT; i++) {
-      wrong |= (low[i].word[1] ^ inbox.flag) | (low[i].word[3] ^ inbox.flag) | (high[i].word[1] ^ inbox.flag) | (high[i].word[3] ^ inbox.flag);
-    }
-    if (wrong) {
-      // The peer has arrived, so only its failure can make this wait long.
-      if (++spins % 256 != 0) continue;
-      if (read_host(call.signals).aborted) return;
-      __nanosleep(100);
-      continue;
-    }
-#pragma unroll
-    for (u32 i = 0; i < IN_FLIGHT; i++) {
-      if (offset >= call.tile) break;
-      sum.take({{low[i].word[0], low[i].word[2], high[i].word[0], high[i].word[2]}}, rank == 0, SUM, false, 0);
-      if (++rank < call.size) continue;
-      const Piece* output = output_of(call);
-      const Pack result = sum.result(call.op == AVG ? call.size : 1);
-      is_whole_pack(output, offset) ? store_pack(output->address + offset, result) : store_pieces(output, offset, pack_bytes(call.tile - offset), result);
-      rank = 0, offset += stride;
-    }
+// Flagged is a pack as it lies in an inbox.
+struct Flagged {
+  Pack low, high;
+
+  __device__ __forceinline__ u32 differs_from(u32 flag) const {
+    return (low.word[1] ^ flag) | (low.word[3] ^ flag) | (high.word[1] ^ flag) | (high.word[3] ^ flag);
   }
+  __device__ __forceinline__ Pack data() const { return {{low.word[0], low.word[2], high.word[0], high.word[2]}}; }
+};
+
+// load_from gives what a peer has pushed so far. For any other rank it gives own.
+__device__ __forceinline__ Flagged load_from(const Call& call, const Inbox& inbox, u32 rank, u32 offset, Pack own) {
+  if (rank == call.rank || rank == call.size) {
+    return {{{own.word[0], inbox.flag, own.word[1], inbox.flag}}, {{own.word[2], inbox.flag, own.word[3], inbox.flag}}};
+  }
+  const u64 from = written_by(call, rank) + inbox.planes_at(rank, call.rank) + offset;
+  return {load_pack(from), load_pack(from + inbox.plane_bytes)};
+}
+
+// sum_inbox folds this thread's share in rank order, and is false if the host intervenes. own is the
+// first pack of that share of the input.
+template <class T> __device__ __forceinline__ bool sum_inbox(const Call& call, volatile State* state, const Inbox& inbox, u32 first, u32 stride, Pack own) {
+#pragma unroll 1
+  for (u32 offset = first; offset < call.tile; offset += stride) {
+    if (offset != first) own = load_input(call, offset);
+    Accumulator<T> sum = {};
+#pragma unroll 1
+    for (u32 rank = 0, spins = 0; rank < call.size;) {
+      const Flagged a = load_from(call, inbox, rank, offset, own), b = load_from(call, inbox, rank + 1, offset, own);
+      if (a.differs_from(inbox.flag) | b.differs_from(inbox.flag)) {
+        if (++spins % 256 != 0) continue;
+        if (host_intervened(call, state) || read_host(call.signals).aborted) return false;
+        __nanosleep(100);
+        continue;
+      }
+      sum.take(a.data(), rank == 0, SUM, false, 0);
+      if (rank + 1 < call.size) sum.take(b.data(), false, SUM, false, 0);
+      rank += 2;
+    }
+    const Piece* output = output_of(call);
+    const Pack result = sum.result(call.op == AVG ? call.size : 1);
+    is_whole_pack(output, offset) ? store_pack(output->address + offset, result) : store_pieces(output, offset, pack_bytes(call.tile - offset), result);
+  }
+  return true;
 }
 
 // The call has one tile, which is its whole buffer.
@@ -119,22 +110,32 @@ __device__ __forceinline__ void run_low_latency(const Call& call) {
   const bool captured = call.flags & CAPTURED;
   const u32 barrier = state->barriers, aborted = state->aborted;
   if (!captured && aborted_before(call, state)) return;
+  const u32 first = (blockIdx.x * blockDim.x + threadIdx.x) * 16, stride = gridDim.x * blockDim.x * 16;
+  const Pack own = first < call.tile ? load_input(call, first) : Pack{};
   // An eager call that falls back to the host passes no barrier, so its number cannot be the flag.
   // The top bit tells a flag from zeroed memory.
   const u32 flag = (captured ? barrier : call.sequence) | 1u << 31;
   const Inbox inbox = {(u32)STATE_BYTES + barrier % 2 * ((call.staging_at - (u32)STATE_BYTES) / 2), (call.tile + 15) & ~15u, flag};
-  const Share share = share_of(blockIdx.x, gridDim.x);
-  push(call, inbox, share.first, share.stride, aborted);
-  // The barrier orders no data here. It checks the key, and lets the host intervene.
-  if (blockIdx.x == 0 && threadIdx.x == 0 && !aborted) arrive(call, state, barrier, false);
-  if (captured) {
-    // A replay reports nothing at its end, so it counts the barrier as soon as all have read it.
-    __syncthreads();
-    if (threadIdx.x == blockDim.x - 1 && counts_last(state)) state->barriers = barrier + 1;
+  bool passed = !(captured && aborted);
+#pragma unroll 1
+  for (u32 offset = first; offset < call.tile && passed; offset += stride) push(call, inbox, offset, offset == first ? own : load_input(call, offset));
+
+  // The barrier orders no data here. It checks the key and lets the host intervene, and is left to
+  // the block's last threads, which in a small call have nothing else to do.
+#pragma unroll 1
+  for (u32 rank = blockDim.x - 1 - threadIdx.x; rank < call.size && blockIdx.x == 0 && passed; rank += blockDim.x) {
+    at<volatile State>(call.workspace[rank])->arrived[barrier % 2][call.rank] = arrival(call, barrier);
   }
-  if (!await(call, state, barrier, false, false)) return fall_back(call, state);
-  if (call.type == BFLOAT16) sum_inbox<BFloat16>(call, inbox, share.first, share.stride);
-  if (call.type == FLOAT32) sum_inbox<Float32>(call, inbox, share.first, share.stride);
-  if (call.type == FLOAT16) sum_inbox<Float16>(call, inbox, share.first, share.stride);
-  if (!captured && last_block(state, false)) finish(call, state, barrier + 1);
+#pragma unroll 1
+  for (u32 rank = blockDim.x - 1 - threadIdx.x; rank < call.size && passed; rank += blockDim.x) {
+    passed = rank == call.rank || await_rank(call, state, barrier, rank, false, false);
+  }
+  // If a large grid polled for a late peer's data, it would crowd out that very data.
+  if (gridDim.x > 1) passed = __syncthreads_and(passed);
+  if (passed && call.type == BFLOAT16) passed = sum_inbox<BFloat16>(call, state, inbox, first, stride, own);
+  if (passed && call.type == FLOAT32) passed = sum_inbox<Float32>(call, state, inbox, first, stride, own);
+  if (passed && call.type == FLOAT16) passed = sum_inbox<Float16>(call, state, inbox, first, stride, own);
+  if (!__syncthreads_and(passed)) return fall_back(call, state);
+  // A replay reports nothing to the host, and so needs no fence.
+  if (captured ? threadIdx.x == 0 && counts_last(state) : last_block(state, false)) finish(call, state, barrier + 1);
 }

@@ -22,6 +22,7 @@ void simulated_assert(bool condition);
 #define assert(condition) simulated_assert(condition)
 
 inline void __syncthreads() { __atomic_signal_fence(__ATOMIC_SEQ_CST); }
+inline int __syncthreads_and(int predicate) { return __syncthreads(), predicate; }
 inline void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 inline void __threadfence_system() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 inline void __nanosleep(unsigned nanoseconds) { simulated_sleep(nanoseconds); }
