@@ -12,16 +12,14 @@ const (
 	ownGPUBlocks = 32
 	// pcieBlocks is enough to keep PCIe busy in both directions.
 	pcieBlocks = 16
-	// blockBytes is the least that is worth a block of its own.
+	// blockBytes is what a block folds with all of its loads in flight at once. Less is not worth a block.
 	blockBytes = 16 << 10
-	// burstBytes is what a block copies with all of its loads in flight at once.
-	burstBytes = 32 << 10
 	// fusedBytes is the most that ranks which run at once on one GPU do in a single launch.
 	fusedBytes = 2 << 20
 	// A call through host memory is cut into about pcieRounds tiles of at least pcieTile bytes,
 	// since its first tile is only written and its last is only read.
-	pcieRounds = 8
-	pcieTile   = 512 << 10
+	pcieRounds = 4
+	pcieTile   = 1 << 20
 )
 
 // setGrid chooses the tile, where the stream waits instead of the kernel, and the size of the grid.
@@ -63,9 +61,12 @@ func (p *Path) setGrid(c *call.Call, program *program, multiprocessors int) {
 		// Each thread gets one pack if it can, and a small call has a warp to spare for the barrier. The
 		// grid of a rank that comes last need not be resident at once, so it may be larger.
 		packs, most := (bytes+15)/16, min(ownGPUBlocks, multiprocessors/(2*p.here))
+		if params.Flags&kernels.CallCaptured != 0 {
+			most *= 2 // Unlike eager calls, replays do not pile up on many VCIs behind a late rank.
+		}
 		p.kernel, p.threads = p.lane.GPU.LowLatency, min((packs+63)&^31, kernels.LowLatencyThreads)
 		p.blocks = max(min((packs+p.threads-1)/p.threads, most), 1)
 	} else if p.mapped != 0 {
-		params.Slice = uint32(p.blocks * burstBytes)
+		params.Slice = uint32(p.blocks * blockBytes)
 	}
 }

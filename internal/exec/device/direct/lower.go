@@ -51,8 +51,11 @@ func lower(key programKey, size, rank int) *program {
 		plans[r] = key.algorithm.Plan(key.kind, size, key.root, r)
 	}
 	result := &program{programKey: key, parts: plans[rank].Parts, barriers: 1, slots: 1}
+	if key.algorithm == algo.DeviceLowLatency {
+		return result // Its kernel knows the plan.
+	}
 	var (
-		sent  links
+		sent links
 		next  [kernels.MaxRanks]int           // Each rank has come to this step.
 		taken [kernels.MaxRanks][phases]uint8 // Each rank has taken so many slots in each phase.
 	)

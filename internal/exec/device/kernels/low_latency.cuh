@@ -17,6 +17,9 @@ struct Inbox {
   __device__ __forceinline__ u32 planes_at(u32 writer, u32 reader) const { return half_at + (writer - (writer > reader)) * 2 * plane_bytes; }
 };
 
+// The call has no steps, so its pieces lie at a fixed place, which saves a load.
+__device__ __forceinline__ const Piece* pieces_of(const Call& call) { return (const Piece*)(&call + 1); }
+
 // The next two functions handle a pack that is short, misaligned or spread over several pieces.
 __device__ __noinline__ Pack load_pieces(const Piece* pieces, u32 offset, u32 bytes) {
   u64 run = bytes;
@@ -43,7 +46,7 @@ __device__ __noinline__ void store_pieces(const Piece* pieces, u32 offset, u32 b
 __device__ __forceinline__ bool is_whole_pack(const Piece* pieces, u32 offset) { return pieces->address % 16 == 0 && offset + 16 <= pieces->end; }
 
 __device__ __forceinline__ Pack load_input(const Call& call, u32 offset) {
-  const Piece* input = input_of(call);
+  const Piece* input = pieces_of(call);
   return is_whole_pack(input, offset) ? load_pack(input->address + offset) : load_pieces(input, offset, pack_bytes(call.tile - offset));
 }
 
@@ -97,7 +100,7 @@ template <class T> __device__ __forceinline__ bool sum_inbox(const Call& call, v
       if (rank + 1 < call.size) sum.take(b.data(), false, SUM, false, 0);
       rank += 2;
     }
-    const Piece* output = output_of(call);
+    const Piece* output = pieces_of(call) + call.in_pieces;
     const Pack result = sum.result(call.op == AVG ? call.size : 1);
     is_whole_pack(output, offset) ? store_pack(output->address + offset, result) : store_pieces(output, offset, pack_bytes(call.tile - offset), result);
   }
