@@ -7,6 +7,7 @@ import (
 	"github.com/gompi/gompi/internal/base/fault"
 	"github.com/gompi/gompi/internal/data/call"
 	"github.com/gompi/gompi/internal/exec/device/gpu"
+	"github.com/gompi/gompi/internal/nvidia/cuda"
 )
 
 // deviceBinding is the one CUDA device of this rank. An option names it, or else the first call on
@@ -42,6 +43,22 @@ func (b *deviceBinding) check(request *call.Call) (*gpu.GPU, error) {
 		err = b.bindTo(ordinal)
 	}
 	return b.gpu.Load(), err
+}
+
+// capturesEmpty reports whether a call with no data on this rank is being captured in a CUDA graph.
+// In an uneven call the other ranks may have data, and then their kernels wait for this rank's.
+func (b *deviceBinding) capturesEmpty(request *call.Call) bool {
+	if !request.Uneven || request.Stream == 0 || request.Bytes() > 0 {
+		return false
+	}
+	if g := b.gpu.Load(); g != nil {
+		return gpu.Captures(g.Ordinal, request.Stream)
+	}
+	// Empty buffers name no device, but a thread that captures has set one.
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	ordinal, ok := cuda.CurrentOrdinal()
+	return ok && gpu.Captures(ordinal, request.Stream) && (b.gpu.Load() != nil || b.bindTo(ordinal) == nil)
 }
 
 // failure says so if a kernel, which need not be gompi's, has ruined the device for this process.

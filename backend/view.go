@@ -125,7 +125,7 @@ func (v *View) try(c *call.Call, patience time.Duration) (*work.Work, error) {
 		seq   uint64
 		err   error
 	)
-	if !c.OnDevice() {
+	if !c.OnDevice() && !v.c.device.capturesEmpty(c) {
 		seq, err = v.vci.submit(c, nil)
 	} else if seq, err = v.vci.submitToStream(c, nil, &route); !c.OnHost() {
 		return nil, err
@@ -197,7 +197,7 @@ func (v *View) Start(c *call.Call) (w *work.Work, err error) {
 func (v *View) startCollective(c *call.Call) (_ *work.Work, err error) {
 	owner := &collective{vci: v.vci}
 	owner.init(v.c, &v.vci.lane, owner)
-	if c.OnDevice() {
+	if c.OnDevice() || v.c.device.capturesEmpty(c) {
 		owner.seq, err = v.vci.submitToStream(c, owner.work, &owner.route)
 	} else {
 		owner.seq, err = v.vci.submit(c, owner.work)

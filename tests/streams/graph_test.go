@@ -48,6 +48,27 @@ func replayBetweenEagerCalls(t *testing.T, job testjob.Job) {
 	})
 }
 
+func TestAnUnevenAllToAllIsCapturedThoughOneRankHasNoData(t *testing.T) {
+	onGPUs(t, testjob.Job{Ranks: 3}, func(r rank) {
+		const count = 1000
+		me := r.g.Rank()
+		in, out := r.upload(r.mine(count)), r.alloc(count)
+		c := pg.Call{Kind: pg.KindAllToAll, In: pg.Slice([]int32{}), Out: pg.Slice([]int32{}), Stream: r.stream}
+		if c.InCounts, c.OutCounts = make([]int, 3), make([]int, 3); me < 2 {
+			c.In, c.Out, c.InCounts[1-me], c.OutCounts[1-me] = in.buffer(), out.buffer(), count, count
+		}
+		graph, err := cudatest.Capture(r.device, r.stream, func() error { return r.g.Do(r.Context(), c) })
+		r.must(err)
+		for round := range 2 {
+			r.must(r.device.Upload(r.stream, in.address, asBytes(ramp(count, 10*round+me, 1))))
+			if r.must(graph.Launch(r.stream)); me < 2 {
+				r.expect(r.stream, out, ramp(count, 10*round+1-me, 1))
+			}
+		}
+		r.must(errors.Join(r.device.Synchronize(r.stream), graph.Destroy()))
+	})
+}
+
 func TestWhatCannotBeCapturedIsRefused(t *testing.T) {
 	onGPUs(t, testjob.Job{Ranks: 2, Hosts: []int{0, 1}}, func(r rank) {
 		a := r.alloc(4)

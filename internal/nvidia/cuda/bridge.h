@@ -22,7 +22,7 @@ typedef struct {
 
 typedef struct {
   outcome outcome;
-  int on_device, ordinal;
+  int on_device, managed, ordinal;
   CUdeviceptr start;
   size_t size;
 } location;

@@ -23,6 +23,7 @@ type Info struct {
 // Location says what an address points to. For host memory, pinned or not, it is zero.
 type Location struct {
 	Device  bool // The address is in device or managed memory.
+	Managed bool
 	Ordinal int
 	Start   uintptr // The allocation begins here, or the reserved range that it is mapped into.
 	Size    int

@@ -87,6 +87,7 @@ location driver_locate(uintptr_t p) {
   if (code != CUDA_ERROR_NOT_INITIALIZED && code != CUDA_ERROR_NO_DEVICE &&
       note(&at.outcome, "cuPointerGetAttributes", code))
     at.on_device = type == CU_MEMORYTYPE_DEVICE || managed;
+  at.managed = managed != 0;
   return at;
 }
 

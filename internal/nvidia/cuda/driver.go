@@ -29,7 +29,7 @@ func Locate(p uintptr) (Location, error) {
 	if at.on_device == 0 {
 		return Location{}, check(at.outcome)
 	}
-	return Location{Device: true, Ordinal: int(at.ordinal), Start: uintptr(at.start), Size: int(at.size)}, nil
+	return Location{Device: true, Managed: at.managed != 0, Ordinal: int(at.ordinal), Start: uintptr(at.start), Size: int(at.size)}, nil
 }
 
 // CurrentOrdinal gives the device of the calling thread's context, if it has one. It loads nothing.

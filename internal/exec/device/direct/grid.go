@@ -1,6 +1,8 @@
 package direct
 
 import (
+	"math"
+
 	"github.com/gompi/gompi/internal/data/call"
 	"github.com/gompi/gompi/internal/exec/device/copier"
 	"github.com/gompi/gompi/internal/exec/device/kernels"
@@ -68,5 +70,9 @@ func (p *Path) setGrid(c *call.Call, program *program, multiprocessors int) {
 		p.blocks = max(min((packs+p.threads-1)/p.threads, most), 1)
 	} else if p.mapped != 0 {
 		params.Slice = uint32(p.blocks * blockBytes)
+	}
+	for phase := range params.Spacing {
+		steps := int(program.phaseStart[phase+1] - program.phaseStart[phase])
+		params.Spacing[phase] = uint8(min(max(p.blocks/max(steps, 1), 1), math.MaxUint8))
 	}
 }

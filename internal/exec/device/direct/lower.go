@@ -55,7 +55,7 @@ func lower(key programKey, size, rank int) *program {
 		return result // Its kernel knows the plan.
 	}
 	var (
-		sent links
+		sent  links
 		next  [kernels.MaxRanks]int           // Each rank has come to this step.
 		taken [kernels.MaxRanks][phases]uint8 // Each rank has taken so many slots in each phase.
 	)

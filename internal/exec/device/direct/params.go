@@ -64,6 +64,9 @@ func (p *Path) setOperation(c *call.Call, program *program) {
 	if c.Uneven && c.Kind == plan.AllToAll {
 		params.Flags |= kernels.CallUneven
 	}
+	if gpu.UsesManagedMemory() {
+		params.Flags |= kernels.CallManaged
+	}
 	if p.devices.OneGPU && !p.devices.ThroughHost {
 		params.Flags |= kernels.CallOneGPU
 	}

@@ -1,6 +1,8 @@
 package gpu
 
 import (
+	"sync/atomic"
+
 	"github.com/gompi/gompi/internal/base/fault"
 	"github.com/gompi/gompi/internal/data/buffer"
 	"github.com/gompi/gompi/internal/data/call"
@@ -40,6 +42,11 @@ func Check(c *call.Call, ordinal int) error {
 	return nil
 }
 
+var managedSeen atomic.Bool
+
+// UsesManagedMemory reports whether any call of this process has had a buffer that the host can read.
+func UsesManagedMemory() bool { return managedSeen.Load() }
+
 func locate(b *buffer.Buffer, piece int) (cuda.Location, error) {
 	address, bytes := b.Piece(piece)
 	where, err := cuda.Locate(address)
@@ -47,6 +54,9 @@ func locate(b *buffer.Buffer, piece int) (cuda.Location, error) {
 		return where, err
 	} else if !where.Device {
 		return where, fault.Argumentf("address %#x was given as a device buffer, but CUDA knows no device memory there", address)
+	}
+	if where.Managed {
+		managedSeen.Store(true)
 	}
 	// Ranges that were reserved side by side may be used as one.
 	for end := where.Start + uintptr(where.Size); where.Size > 0 && end < address+uintptr(bytes); {
@@ -81,4 +91,14 @@ func (g *GPU) Inspect(handle uintptr) (s Stream, err error) {
 	}
 	capture, err := g.Capturing(handle)
 	return Stream{handle, capture, multiprocessors}, err
+}
+
+// Captures reports whether a stream of a device is being captured. It loads no kernel, and calls the driver.
+func Captures(ordinal int, stream uintptr) bool {
+	d, err := cuda.Open(ordinal)
+	if err != nil {
+		return false
+	}
+	s, err := (&GPU{Device: d}).Inspect(stream)
+	return err == nil && s.Capture != 0
 }

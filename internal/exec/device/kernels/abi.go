@@ -96,6 +96,7 @@ const (
 	CallUneven
 	CallOneGPU
 	CallLastLaunch
+	CallManaged
 )
 
 // Call is what a collective's parameter holds before its steps and pieces.
@@ -108,7 +109,7 @@ type Call struct {
 	Mapped                                                  uint16
 	Rank, Size, BarriersPerRound, Type, Op, Flags, InPieces uint8
 	PhaseStart                                              [4]uint8
-	_                                                       [3]uint8
+	Spacing                                                 [3]uint8
 }
 
 // CallParams is the parameter of a collective's kernel.

@@ -19,6 +19,7 @@ __device__ __forceinline__ void arrive(const Call& call, volatile State* state, 
     if (call.flags & CAPTURED) at<volatile Signals>(call.signals)->replay_wait = barrier << 1 | 1;
     __threadfence_system();
   }
+#pragma unroll 1
   for (u32 rank = 0; rank < call.size; rank++) {
     at<volatile State>(call.workspace[rank])->arrived[barrier % 2][call.rank] = arrival(call, barrier);
   }
@@ -26,11 +27,13 @@ __device__ __forceinline__ void arrive(const Call& call, volatile State* state, 
   // Of ranks that arrive together, at least one sees all the others after this fence.
   __threadfence_system();
   bool all = true;
+#pragma unroll 1
   for (u32 rank = 0; rank < call.size; rank++) {
     all &= at<volatile State>(written_by(call, rank))->arrived[barrier % 2][rank] == arrival(call, barrier);
   }
   if (all) {
-    for (u32 rank = 0; rank < call.size; rank++) wake[rank] = 1;
+#pragma unroll 1
+  for (u32 rank = 0; rank < call.size; rank++) wake[rank] = 1;
   } else if (poll_host(call, state)) {
     wake[call.rank] = 1;
   }
@@ -72,6 +75,7 @@ __device__ __forceinline__ bool await_rank(const Call& call, volatile State* sta
 // host intervenes first.
 __device__ __forceinline__ bool await(const Call& call, volatile State* state, u32 barrier, bool parks) {
   bool passed = true;
+#pragma unroll 1
   for (u32 rank = threadIdx.x; rank < call.size; rank += blockDim.x) passed &= await_rank(call, state, barrier, rank, parks, true);
   return __syncthreads_and(passed);
 }

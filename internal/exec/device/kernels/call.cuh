@@ -21,8 +21,9 @@ struct Piece {
   u64 address, end;
 };
 
-// With ONE_GPU, all that the ranks share lies in the memory of one GPU.
-enum CallFlags : u8 { CAPTURED = 1, UNEVEN = 2, ONE_GPU = 4, LAST_LAUNCH = 8 };
+// With ONE_GPU, all that the ranks share lies in the memory of one GPU. With MANAGED, the
+// host may read the output as soon as it sees the call done.
+enum CallFlags : u8 { CAPTURED = 1, UNEVEN = 2, ONE_GPU = 4, LAST_LAUNCH = 8, MANAGED = 16 };
 
 // The steps follow a Call in memory, and then the pieces of the input and those of the output.
 struct Call {
@@ -38,7 +39,7 @@ struct Call {
   u16 mapped;  // It has a bit for each rank with which this one has no peer access.
   u8 rank, size, barriers_per_round, type, op, flags, in_pieces;
   u8 phase_start[4];  // The steps of phase p begin at this index. The last entry counts them all.
-  u8 padding[3];
+  u8 spacing[3];      // In phase p, each step begins so many blocks after the one before.
 };
 static_assert(sizeof(Step) == 40 && sizeof(Call) == 216, "abi.go has another layout");
 
@@ -106,10 +107,9 @@ __device__ __forceinline__ void fall_back(const Call& call, volatile State* stat
   if ((aborted || blockIdx.x == 0) && threadIdx.x == 0) report_done(call);
 }
 
-// finish runs in one thread, after the whole grid has finished the call. The fence has system
-// scope, since the host may read an output in managed memory as soon as it sees the call done.
+// finish runs in one thread, after the whole grid has finished the call.
 __device__ __forceinline__ void finish(const Call& call, volatile State* state, u32 barriers) {
   state->barriers = barriers, state->last_launch = call.launch;
-  if (!(call.flags & CAPTURED)) __threadfence_system();
+  if (!(call.flags & CAPTURED)) fence(call.flags & MANAGED);
   report_done(call);
 }

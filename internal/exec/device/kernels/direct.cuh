@@ -28,6 +28,7 @@ __device__ __forceinline__ void run_step(const Call& call, const Step& step, u64
     };
     if (step.flags & FOLDS) {
       __syncthreads();
+#pragma unroll 1
       for (u32 rank = threadIdx.x; rank < call.size; rank += blockDim.x) move.source[rank] = source(rank);
       if (threadIdx.x == 0) {
         move.destination[0] = to, move.destination[1] = also, move.bytes = bytes, move.sources = call.size;
@@ -37,8 +38,7 @@ __device__ __forceinline__ void run_step(const Call& call, const Step& step, u64
       __syncthreads();
       if (share.first < bytes) fold(call.type, move, share);
     } else if (share.first < bytes) {
-      u32 rank = 0;
-      while (!(step.sources >> rank & 1)) rank++;
+      const u32 rank = __ffs(step.sources) - 1;
       if (source(rank) != to) copy_bytes(to, also == source(rank) ? 0 : also, source(rank), bytes, share);
     }
     // Each thread copies the very bytes that it has just written, so this needs no barrier.
@@ -54,12 +54,17 @@ __device__ __forceinline__ void run_phase(const Call& call, u32 phase, u32 round
   const u32 first = call.phase_start[phase], count = call.phase_start[phase + 1] - first;
   const u64 round_start = (u64)round * call.tile;
   const u32 slice = call.tile - offset < call.slice ? call.tile - offset : call.slice;
-  for (u32 left = count, i = blockIdx.x * count / gridDim.x; left > 0; left--, i = i + 1 == count ? 0 : i + 1) {
+  const u32 spacing = call.spacing[phase];
+  u32 i = 0;
+#pragma unroll 1
+  while (i + 1 < count && (i + 1) * spacing <= blockIdx.x) i++;
+#pragma unroll 1
+  for (u32 left = count; left > 0; left--, i = i + 1 == count ? 0 : i + 1) {
     const Step& step = steps_of(call)[first + i];
     if (round_start + offset >= step.bytes) continue;
     const u64 rest = step.bytes - round_start - offset;
-    const u32 first_block = (i * gridDim.x + count - 1) / count;
-    const Share share = share_of((blockIdx.x + gridDim.x - first_block) % gridDim.x, gridDim.x);
+    const u32 first_block = i * spacing < gridDim.x ? i * spacing : 0;
+    const Share share = share_of(blockIdx.x - first_block + (blockIdx.x < first_block ? gridDim.x : 0), gridDim.x);
     run_step(call, step, round_start, offset, rest < slice ? rest : slice, barrier, share);
   }
 }
@@ -100,7 +105,8 @@ __device__ __noinline__ u32 agree_on_splits(const Call& call, volatile State* st
 
 __device__ __forceinline__ void run_direct(const Call& call) {
   volatile State* state = at<State>(call.workspace[call.rank]);
-  const u32 before = state->barriers, last_launch = state->last_launch, per_round = call.barriers_per_round;
+  const u32 before = state->barriers, last_launch = state->last_launch;
+  const u32 shift = call.barriers_per_round - 1;  // A round has one barrier or two, so this is also a mask.
   u32 rounds = (call.flags & UNEVEN) && call.stage > 1 ? state->rounds : call.rounds;
   if (aborted_before(call, state)) return;
   if (!(call.flags & CAPTURED) && reached(last_launch, call.launch)) {
@@ -111,14 +117,14 @@ __device__ __forceinline__ void run_direct(const Call& call) {
     const u32 barrier = before + stage;  // This barrier ends the stage.
     if (stage > 0 && !await(call, state, barrier - 1, stage <= call.parked)) return fall_back(call, state);
     if (stage == 1 && (call.flags & UNEVEN)) rounds = agree_on_splits(call, state, before);
-    const bool last = stage >= rounds * per_round;
+    const bool last = stage >= rounds << shift;
     // The stage runs the phase that the last barrier allows, and the first phase of the next round.
     // They alternate slice by slice, which lets PCIe carry reads and writes at the same time.
 #pragma unroll 1
     for (u32 offset = 0; offset < call.tile; offset += call.slice) {
 #pragma unroll 1
-      for (u32 opens = stage == 0 || rounds == 0; opens <= (stage % per_round == 0 && !last); opens++) {
-        run_phase(call, opens ? 0 : (stage - 1) % per_round + 1, (stage - 1 + opens) / per_round, offset, barrier);
+      for (u32 opens = stage == 0 || rounds == 0; opens <= ((stage & shift) == 0 && !last); opens++) {
+        run_phase(call, opens ? 0 : ((stage - 1) & shift) + 1, (stage - 1 + opens) >> shift, offset, barrier);
       }
     }
     if (last_block(state, !(call.flags & ONE_GPU) && !last)) {

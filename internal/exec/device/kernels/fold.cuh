@@ -116,7 +116,7 @@ template <class T> __device__ __noinline__ void fold_any(const Move& move, Share
 
 // sum_bursts is copy_bursts for a sum. It issues the loads from SOURCES sources before it waits for
 // any, so that so many peers' links are in use at once. Without DIVIDES the divisor must be a power of
-// two, whose reciprocal gives the same bits.
+// two, whose reciprocal gives the same bits. Only with 8 SOURCES may the move have more than that.
 template <class T, u32 PACKS, u32 SOURCES, bool DIVIDES> __device__ __forceinline__ u64 sum_bursts(const Move& move, u64 offset, u64 stride) {
   const u64 to = move.destination[0], also = move.destination[1], bytes = move.bytes;
   const u32 sources = move.sources, divisor = move.divisor;
@@ -125,7 +125,7 @@ template <class T, u32 PACKS, u32 SOURCES, bool DIVIDES> __device__ __forceinlin
   for (; offset + (PACKS - 1) * stride + 16 <= bytes; offset += PACKS * stride) {
     Accumulator<T> sums[PACKS] = {};
 #pragma unroll 1
-    for (u32 first = 0; first < sources; first += SOURCES) {
+    for (u32 first = 0; first < (SOURCES < 8 ? 1 : sources); first += SOURCES) {
       Pack packs[SOURCES][PACKS] = {};
 #pragma unroll
       for (u32 s = 0; s < SOURCES; s++) {
@@ -161,7 +161,8 @@ template <class T> __device__ __noinline__ u64 average_bursts(const Move& move, 
 // fold_any must go on.
 template <class T> __device__ __forceinline__ u64 sum_floats(const Move& move, Share share) {
   if (move.divisor & (move.divisor - 1)) return average_bursts<T>(move, share);
-  if (move.sources <= 4) share.first = sum_bursts<T, 4, 2, false>(move, share.first, share.stride);
+  if (move.sources <= 2) share.first = sum_bursts<T, 4, 2, false>(move, share.first, share.stride);
+  if (move.sources <= 4) share.first = sum_bursts<T, 2, 4, false>(move, share.first, share.stride);
   return sum_bursts<T, 1, 8, false>(move, share.first, share.stride);
 }
 
