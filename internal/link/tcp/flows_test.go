@@ -6,6 +6,8 @@ import (
 
 	"github.com/gompi/gompi/internal/link"
 	"github.com/gompi/gompi/internal/link/linktest"
+	"github.com/gompi/gompi/internal/testkit/expect"
+	"golang.org/x/sys/unix"
 )
 
 func TestOnlyALargeTransferOpensMoreFlows(t *testing.T) {
@@ -28,5 +30,14 @@ func TestOnlyALargeTransferOpensMoreFlows(t *testing.T) {
 			t.Errorf("%+v came over %d flows, of %d that are open", c, to.in.stripes, opened)
 		}
 		to.Release()
+	}
+
+	if err := unix.Shutdown(from.flows[1].Load().descriptor(), unix.SHUT_WR); err != nil {
+		t.Fatal(err)
+	}
+	expect.Within(t, time.Minute, "the flow to end", func() bool { return ended(to.flows[1].Load().descriptor()) })
+	var w link.Watch
+	if to.Watch(&w, true); w.Sleep() {
+		t.Error("a flow that has ended keeps the progress thread from sleeping")
 	}
 }

@@ -58,7 +58,7 @@ func (l *Link) Watch(w *link.Watch, reading bool) {
 			continue
 		}
 		var events int16
-		if reading && l.in.err == nil && l.in.awaits(i, f) {
+		if reading && l.in.err == nil && l.in.awaits(i, f) && (i == 0 || l.in.stripes > 0 || !ended(f.descriptor())) {
 			events |= unix.POLLIN
 		}
 		if l.out.err == nil && (f.unsent > 0 || f.holds()) {
@@ -68,4 +68,11 @@ func (l *Link) Watch(w *link.Watch, reading bool) {
 			w.Add(f.descriptor(), events)
 		}
 	}
+}
+
+// ended reports whether no more bytes will arrive on a socket. A flow in that state would end every
+// sleep at once, and nobody reads it, and so finds the error, until a tile comes that needs it.
+func ended(fd int) bool {
+	ready, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}, 0)
+	return ready > 0
 }
