@@ -28,6 +28,7 @@ import (
 	"github.com/gompi/gompi/internal/base/tasks"
 	"github.com/gompi/gompi/internal/bootstrap/config"
 	"github.com/gompi/gompi/internal/bootstrap/mesh"
+	"github.com/gompi/gompi/internal/exec/device"
 	"github.com/gompi/gompi/internal/health"
 	"github.com/gompi/gompi/internal/link"
 	"github.com/gompi/gompi/internal/link/networks"
@@ -48,6 +49,7 @@ type communicator struct {
 	health      health.Monitor
 	driver      driver
 	vcis        []*vci
+	replayVCI   *vci // It is the last of vcis, or nil: see replay.go.
 	transfers   *transferLane
 	memory      sharedMemory
 	connections *connections
@@ -68,14 +70,21 @@ func newCommunicator(node *mesh.Node, cfg config.Config, id mesh.GroupID, member
 	c.log = cfg.Log.With("group", c.name(), "rank", c.rank)
 	c.timeout.Store(int64(cfg.Timeout))
 	c.topology = algo.NewTopology(c.hosts, c.network.Prices)
-	c.memory.init(&c.roster, c.topology, cfg)
+	vcis := cfg.VCIs
+	if device.AlwaysStaged(c.size, c.topology.Hosts()) {
+		vcis++
+	}
+	c.memory.init(&c.roster, c.topology, cfg, vcis+1)
 	c.connections = newConnections(c)
-	watched := make([]health.VCI, cfg.VCIs)
-	for index := range cfg.VCIs {
+	watched := make([]health.VCI, vcis)
+	for index := range vcis {
 		c.vcis = append(c.vcis, newVCI(c, index))
 		watched[index] = c.vcis[index]
 	}
-	c.transfers = newTransferLane(c, cfg.VCIs)
+	if vcis > cfg.VCIs {
+		c.replayVCI = c.vcis[cfg.VCIs]
+	}
+	c.transfers = newTransferLane(c, vcis)
 	c.driver.init(c)
 	c.health.Init(health.Config{
 		Rank: c.rank, Size: c.size, JobRanks: c.jobRanks, Node: node, Members: members, Heartbeat: cfg.Heartbeat, Log: c.log,

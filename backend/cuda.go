@@ -1,6 +1,8 @@
 package backend
 
 import (
+	"cmp"
+	"errors"
 	"slices"
 
 	"github.com/gompi/gompi/internal/base/fault"
@@ -75,6 +77,9 @@ func (v *vci) admitNow() error {
 func (v *vci) deviceQueue(g *gpu.GPU) (queue *device.Queue, err error) {
 	if queue = v.queue.Load(); queue == nil {
 		queue, err = device.NewQueue(v.c.deviceLane(g, &v.lane), &v.host)
+		if err == nil && v == v.c.replayVCI {
+			queue.ServeReplays()
+		}
 		v.queue.Store(queue)
 	}
 	return queue, err
@@ -101,6 +106,11 @@ func (v *vci) submitToStream(request *call.Call, w *work.Work, route *exec.Route
 		return 0, err
 	}
 	queue, err := v.route(request, route)
+	if errors.Is(err, device.ErrNeedsReplayQueue) {
+		v.c.replayVCI.enqueue.Lock()
+		defer v.c.replayVCI.enqueue.Unlock()
+		queue, err = v.c.replayVCI.routeReplayed(request, route)
+	}
 	if err != nil {
 		return 0, v.c.about(request, err)
 	}
@@ -124,26 +134,17 @@ func (v *vci) submitToStream(request *call.Call, w *work.Work, route *exec.Route
 }
 
 func (v *vci) order(stream uintptr, seq uint64, route *exec.Route) error {
-	v.enqueue.Lock()
-	defer v.enqueue.Unlock()
-	if queue := v.queue.Load(); queue != nil && route.OnStream() && v.c.health.Err() == nil {
+	holder := v
+	if route.OnStream() && route.Path.ID() == exec.Captured {
+		holder = cmp.Or(v.c.replayVCI, v)
+	}
+	holder.enqueue.Lock()
+	defer holder.enqueue.Unlock()
+	if queue := holder.queue.Load(); queue != nil && route.OnStream() && v.c.health.Err() == nil {
 		return queue.Order(stream, route)
 	}
 	if seq <= v.finished.Load() || v.c.health.Err() == nil {
 		return v.outcome(seq)
 	}
 	return v.c.health.Err()
-}
-
-// CheckDevice implements health.VCI. It finds the failures that belong to no call in the queue.
-func (v *vci) CheckDevice() error {
-	if queue := v.queue.Load(); queue != nil && !v.busy() {
-		if err := queue.CheckReplays(); err != nil {
-			return err
-		}
-	}
-	if v.index > 0 {
-		return nil
-	}
-	return v.c.device.failure(v.c.rank)
 }

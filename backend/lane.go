@@ -32,6 +32,7 @@ type lane struct {
 	drive   sync.Mutex
 	halted  bool         // drive guards it.
 	callers atomic.Int32 // While threads drive the lane in a wait, the progress thread leaves it to them.
+	polled  atomic.Bool  // A CUDA graph may give the lane work at any time, which only polling finds.
 }
 
 func (l *lane) init(c *communicator, e engine, index int) {
@@ -39,7 +40,9 @@ func (l *lane) init(c *communicator, e engine, index int) {
 }
 
 // unattended reports whether the lane has work that only the progress thread would do.
-func (l *lane) unattended() bool { return l.callers.Load() == 0 && l.engine.busy() }
+func (l *lane) unattended() bool {
+	return l.callers.Load() == 0 && (l.engine.busy() || l.polled.Load())
+}
 
 // undelivered reports whether closing the links now could lose something that was sent.
 func (l *lane) undelivered() bool {

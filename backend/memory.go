@@ -26,13 +26,11 @@ type sharedMemory struct {
 	segmentFD int            // Open until every local peer has mapped this rank's segment, or -1.
 }
 
-func (m *sharedMemory) init(r *roster, topology *algo.Topology, cfg config.Config) {
+func (m *sharedMemory) init(r *roster, topology *algo.Topology, cfg config.Config, lanes int) {
 	m.roster, m.segments, m.segmentFD = r, make([]*shm.Segment, r.localRanks), -1
-	m.geometry = shm.NewGeometry(r.localRanks, topology.MaxLocal(), cfg.VCIs+1)
+	m.geometry = shm.NewGeometry(r.localRanks, topology.MaxLocal(), lanes)
 	m.geometry.FirstCount = cfg.Tuning.CounterStart
-	if topology.Hosts() == 1 {
-		m.geometry.DeviceBytes = device.SharedBytes(r.size)
-	}
+	m.geometry.DeviceBytes = device.SharedBytes(r.size, topology.Hosts())
 	if cfg.Tuning.SlotBytes > 0 {
 		m.geometry.SlotBytes = min(m.geometry.SlotBytes, (cfg.Tuning.SlotBytes+15)&^15)
 	}

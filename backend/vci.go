@@ -149,6 +149,10 @@ func (v *vci) follow(seq uint64, w *work.Work) {
 func (v *vci) busy() bool { return v.issued.Load() > v.finished.Load() }
 
 func (v *vci) advance(bool) (moved, eager bool, err error) {
+	polled := v.polled.Load()
+	if polled && !v.busy() {
+		v.takeReplay()
+	}
 	for v.busy() {
 		if v.current == nil {
 			v.mu.Lock()
@@ -168,7 +172,7 @@ func (v *vci) advance(bool) (moved, eager bool, err error) {
 			return true, true, nil
 		}
 	}
-	return false, false, nil
+	return false, polled, nil
 }
 
 // explain says in which call an error arose.
@@ -217,7 +221,7 @@ func (v *vci) traceCall(op *operation) {
 func (v *vci) prepareSleep(w *link.Watch) {
 	op := v.current
 	if op == nil {
-		w.Within(0) // A call has just been queued.
+		w.Within(0) // A call has just been queued, or a replay may come.
 		return
 	}
 	if !op.Path.PrepareSleep(&op.Collective, w) {
@@ -233,6 +237,7 @@ func (v *vci) fail(err error) {
 	v.mu.Lock()
 	v.refusal = err
 	v.mu.Unlock()
+	v.polled.Store(false)
 	queue := v.queue.Load()
 	// Calls that the GPU finished in time are good, though nobody had looked yet.
 	for v.busy() && v.oldest().Path.FinishedAlone(&v.oldest().Collective) {

@@ -221,12 +221,12 @@ func (v *View) Reserve(stream uintptr) (*View, error) {
 	if err := v.Err(); err != nil {
 		return nil, err
 	}
-	for _, vci := range v.c.vcis[1:] {
+	for _, vci := range v.c.vcis[1:v.c.cfg.VCIs] {
 		if vci.reserved.CompareAndSwap(false, true) {
 			return &View{c: v.c, vci: vci, stream: stream}, nil
 		}
 	}
-	return nil, fault.Argumentf("rank %d has no free VCI: of the group's %d, VCI 0 is its own and the rest are reserved; free one, or raise GOMPI_VCIS on all ranks", v.c.rank, len(v.c.vcis))
+	return nil, fault.Argumentf("rank %d has no free VCI: of the group's %d, VCI 0 is its own and the rest are reserved; free one, or raise GOMPI_VCIS on all ranks", v.c.rank, v.c.cfg.VCIs)
 }
 
 // Close closes the group, or gives a reserved VCI back. Calls in flight on that VCI go on, and

@@ -27,7 +27,7 @@ suite() {
     conformance) go_test tests/conformance -test.run Device -test.skip Libfabric ;;
     streams) go_test tests/streams ;;
     faults) go_test tests/faults -test.run Device ;;
-    chaos) "$programs/chaos" -device -jobs 50 -parallel 4 ;;
+    chaos) "$programs/chaos" -device -jobs 30 -parallel 4 && GOMPI_P2P=off "$programs/chaos" -device -jobs 20 -parallel 4 ;;
     command) go_test cmd/gompi -test.run 'Devices|GPUs' && gompi run -n 2 -- "$programs/stream" | grep -F 'rank 1 has [0.5 5 7]' ;;
     libfabric) libfabric ;;
     arrays) "$PYTHON" -m pytest -q -m gpu -p no:cacheprovider tests/python/array ;;

@@ -114,7 +114,7 @@ func TestDeviceWaitsForARankThatHasClosedEnd(t *testing.T) {
 }
 
 func TestDeviceDeathReleasesAReplayedGraph(t *testing.T) {
-	s := killing(pairs[:1], 1)
+	s := killing(pairs, 1)
 	s.device = true
 	s.run(t, func(r *rank) {
 		r.warm()

@@ -11,8 +11,14 @@ import (
 	"github.com/gompi/gompi/pg"
 )
 
+var threeRanks = map[string]testjob.Job{
+	"ipc":    {Ranks: 3},
+	"mapped": {Ranks: 3, Env: []string{noPeerAccess}},
+	"tcp":    {Ranks: 3, Hosts: []int{0, 0, 1}},
+}
+
 func TestGraphsReplayBetweenEagerCallsAndOutliveTheGroup(t *testing.T) {
-	for name, job := range map[string]testjob.Job{"ipc": {Ranks: 3}, "mapped": {Ranks: 3, Env: []string{noPeerAccess}}} {
+	for name, job := range threeRanks {
 		t.Run(name, func(t *testing.T) { replayBetweenEagerCalls(t, job) })
 	}
 }
@@ -32,6 +38,7 @@ func replayBetweenEagerCalls(t *testing.T, job testjob.Job) {
 				r.must(r.device.Upload(r.stream, a.address, asBytes(ramp(a.count, round+r.g.Rank(), 1))))
 			}
 			r.must(graph.Launch(r.stream))
+			r.must(pg.Barrier(r.Context(), r.g)) // It may come before or after the replay on each rank.
 			r.warmUp(r.g, r.stream)
 			for _, a := range arrays {
 				r.expect(r.stream, a, ramp(a.count, 3*round+3, 3))
@@ -49,7 +56,13 @@ func replayBetweenEagerCalls(t *testing.T, job testjob.Job) {
 }
 
 func TestAnUnevenAllToAllIsCapturedThoughOneRankHasNoData(t *testing.T) {
-	onGPUs(t, testjob.Job{Ranks: 3}, func(r rank) {
+	for name, job := range threeRanks {
+		t.Run(name, func(t *testing.T) { captureUnevenAllToAll(t, job) })
+	}
+}
+
+func captureUnevenAllToAll(t *testing.T, job testjob.Job) {
+	onGPUs(t, job, func(r rank) {
 		const count = 1000
 		me := r.g.Rank()
 		in, out := r.upload(r.mine(count)), r.alloc(count)
@@ -73,9 +86,10 @@ func TestWhatCannotBeCapturedIsRefused(t *testing.T) {
 	onGPUs(t, testjob.Job{Ranks: 2, Hosts: []int{0, 1}}, func(r rank) {
 		a := r.alloc(4)
 		_, err := cudatest.Capture(r.device, r.stream, func() error {
-			for _, kind := range []pg.Kind{pg.KindAllReduce, pg.KindSend} {
-				if err := r.g.Do(r.Context(), pg.Call{Kind: kind, In: a.buffer(), Op: pg.Sum, Stream: r.stream}); !errors.Is(err, pg.ErrArgument) {
-					r.Errorf("%v: got %v", kind, err)
+			for _, c := range []pg.Call{{Kind: pg.KindAllReduce, Out: pg.Slice(make([]int32, 4))}, {Kind: pg.KindSend}} {
+				c.In, c.Op, c.Stream = a.buffer(), pg.Sum, r.stream
+				if err := r.g.Do(r.Context(), c); !errors.Is(err, pg.ErrArgument) {
+					r.Errorf("%v: got %v", c.Kind, err)
 				}
 			}
 			return nil

@@ -36,8 +36,10 @@ func (q *Queue) prepareCapture(c *call.Call) (err error) {
 	switch {
 	case c.OnHost():
 		err = errors.New("one of its buffers is in host memory")
+	case q.replays != nil:
+		q.replays.add(c, !q.graphs.anyAlive())
 	case q.direct == nil:
-		err = errNotDirect
+		return ErrNeedsReplayQueue
 	default:
 		if err = q.direct.Connect(captureWait, math.MaxUint64); err == nil {
 			err = q.direct.Prepare(c, q.stream)
@@ -63,7 +65,9 @@ func (q *Queue) capture(seq, hash uint64) (err error) {
 	} else {
 		err = q.graphs.order(g, q.stream)
 	}
-	if err == nil {
+	if err == nil && q.replays != nil {
+		err = q.enqueueReplayed()
+	} else if err == nil {
 		err = q.direct.Enqueue(q.stream.Handle, 0, seq, hash)
 	}
 	if err != nil {
@@ -94,13 +98,10 @@ func (gs *graphs) release(g *gpu.GPU) error {
 // ReplayWait is zero unless a replayed call is waiting for a peer, and differs for each wait.
 func (q *Queue) ReplayWait() uint32 { return q.copier.Signals.ReplayWait.Load() }
 
-// CheckReplays finds what went wrong in a replayed graph. The VCI must have no call in flight.
-func (q *Queue) CheckReplays() error {
+// OddBlock reports a block of an uneven all_to_all whose sender gave it another length, in bytes.
+func (q *Queue) OddBlock() (sender, sent, expected int, found bool) {
 	if q.direct == nil {
-		return nil
+		return 0, 0, 0, false
 	}
-	if sender, sent, expected, found := q.direct.OddBlock(); found {
-		return fault.New(fault.ErrMismatch, "in a replayed all_to_all, rank %d sends %d bytes to rank %d, which expects %d", sender, sent, q.lane.Rank, expected)
-	}
-	return nil
+	return q.direct.OddBlock()
 }

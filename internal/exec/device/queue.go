@@ -32,12 +32,12 @@ const setupWait = 250 * time.Millisecond
 // perThreadStream is one handle for another stream on each thread.
 const perThreadStream = 2
 
-var errNotDirect = fmt.Errorf("the group spans hosts, uses TCP or has more than %d ranks", kernels.MaxRanks)
+// AlwaysStaged reports whether a group can never take the direct path.
+func AlwaysStaged(size, hosts int) bool { return hosts > 1 || size > kernels.MaxRanks }
 
-// SharedBytes is how much shared memory each rank of a group on one host must set aside for a lane's
-// gpu.Peer.Staging.
-func SharedBytes(size int) int {
-	if size == 1 || size > kernels.MaxRanks {
+// SharedBytes is how much shared memory each rank must set aside for a lane's gpu.Peer.Staging.
+func SharedBytes(size, hosts int) int {
+	if size == 1 || AlwaysStaged(size, hosts) {
 		return 0
 	}
 	return direct.HostWorkspaceBytes
@@ -52,6 +52,7 @@ type Queue struct {
 	staged    *staged.Path
 	direct    *direct.Path // It is nil in a group that can never take that path.
 	graphs    graphs
+	replays   *replays // It is nil unless the queue serves staged replays.
 
 	patience   time.Duration // The next call may wait so long for the other ranks.
 	stream     gpu.Stream    // The call that was routed last is for this stream.
@@ -167,7 +168,7 @@ func (q *Queue) Close(patience time.Duration, freed func()) (err error) {
 		return err
 	}
 	g := q.lane.GPU
-	if q.graphs.anyAlive() {
+	if q.direct != nil && q.graphs.anyAlive() {
 		err = q.direct.DisableReplays()
 	}
 	gpu.FreeLater(q.graphs.anyAlive, func() (err error) {

@@ -52,7 +52,7 @@ func New(l *gpu.Lane, state uintptr, extra int) (*Copier, error) {
 	}
 	first, s := l.FirstCount, (*kernels.Signals)(unsafe.Pointer(&pinned.Bytes[0]))
 	c := &Copier{Pinned: pinned, Signals: s, lane: l, state: state, issued: first, flushed: first, released: first}
-	for _, counter := range []*atomic.Uint32{&c.reserved, &s.Released, &s.Posted, &s.Done} {
+	for _, counter := range []*atomic.Uint32{&c.reserved, &s.Released, &s.Posted, &s.Done, &s.ReplayedLaunch} {
 		counter.Store(first)
 	}
 	for block := range s.Executed {

@@ -36,7 +36,18 @@ func (c *Copier) Enqueue(stream gpu.Stream, last uint32, count int) error {
 
 // EnqueueNow enqueues a launch that does not wait for its release. It calls the driver.
 func (c *Copier) EnqueueNow(stream gpu.Stream, launch uint32) error {
-	g, params := c.lane.GPU, kernels.CopierParams{Signals: c.Pinned.Address, State: c.state, Launch: launch}
+	return c.launch(stream, kernels.CopierParams{Launch: launch})
+}
+
+// EnqueueReplayed captures a launch that numbers itself at each replay, and then posts that number
+// and index in Signals. It calls the driver.
+func (c *Copier) EnqueueReplayed(stream gpu.Stream, index int) error {
+	return c.launch(stream, kernels.CopierParams{ReplayedCall: uint32(1 + index)})
+}
+
+func (c *Copier) launch(stream gpu.Stream, params kernels.CopierParams) error {
+	g := c.lane.GPU
+	params.Signals, params.State = c.Pinned.Address, c.state
 	return g.Launch(g.Copier, min(kernels.CopyBlocks, stream.Multiprocessors), kernels.BlockThreads, stream.Handle, unsafe.Pointer(&params))
 }
 

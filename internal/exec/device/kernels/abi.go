@@ -36,7 +36,8 @@ type Signals struct {
 	Executed                           [CopyBlocks]atomic.Uint32
 	Done, ReplayWait, OddSender, Probe atomic.Uint32
 	OddSent, OddExpected               int
-	_                                  [8]uint32
+	ReplayedCall, ReplayedLaunch       atomic.Uint32
+	_                                  [6]uint32
 	Commands                           [Commands]Command
 }
 
@@ -51,8 +52,8 @@ type State struct {
 
 // CopierParams is the parameter of the copier.
 type CopierParams struct {
-	Signals, State uintptr
-	Launch, _      uint32
+	Signals, State       uintptr
+	Launch, ReplayedCall uint32
 }
 
 // ProbeParams is the parameter of the probe.

@@ -81,11 +81,20 @@ __device__ __noinline__ bool execute_commands(u64 signals, volatile State* state
 
 struct CopierParams {
   u64 signals, state;
-  u32 launch, padding;
+  u32 launch;
+  u32 replayed_call;  // It is 0, or in a graph 1 + the index by which the host knows the call.
 };
 
 __device__ __forceinline__ void run_copier(const CopierParams& params) {
   volatile State* state = at<State>(params.state);
-  if (!reached(state->last_launch, params.launch)) execute_commands(params.signals, state);
-  if (blockIdx.x == 0 && threadIdx.x == 0) at<volatile Signals>(params.signals)->done = params.launch;
+  volatile Signals* signals = at<Signals>(params.signals);
+  const u32 last_launch = state->last_launch, launch = params.replayed_call ? last_launch + 1 : params.launch;
+  const bool reports = blockIdx.x == 0 && threadIdx.x == 0;
+  if (reports && params.replayed_call) {
+    signals->replayed_call = params.replayed_call - 1;
+    __threadfence_system();
+    signals->replayed_launch = launch;
+  }
+  if (!reached(last_launch, launch)) execute_commands(params.signals, state);
+  if (reports) signals->done = launch;
 }

@@ -24,7 +24,8 @@ struct Signals {
   u32 odd_sender;             // It is 1 + a rank whose block of an all_to_all has the wrong length.
   u32 probe;                  // It holds the latest ProbeResult.
   u64 odd_sent, odd_expected;
-  u32 padding1[8];
+  u32 replayed_call, replayed_launch;  // A graph has started this launch, for this captured call.
+  u32 padding1[6];
   Command commands[COMMANDS];
 };
 static_assert(sizeof(Signals) == 192 + 32 * COMMANDS, "abi.go has another layout");
