@@ -7,11 +7,9 @@ import (
 	"slices"
 
 	"github.com/gompi/gompi/internal/base/fault"
-	"github.com/gompi/gompi/internal/data/call"
 	"github.com/gompi/gompi/internal/health"
 	"github.com/gompi/gompi/internal/health/agreement"
 	"github.com/gompi/gompi/internal/membership"
-	"github.com/gompi/gompi/internal/planning/plan"
 )
 
 var errOverdue = errors.New("the timeout has passed")
@@ -90,35 +88,11 @@ func (c *communicator) whyNoGroup(result agreement.Result) error {
 	return fault.New(fault.ErrPeerLost, "rank %d is left out of the shrunken group (%s), because %s", c.rank, members, why)
 }
 
-// proposed is a group that the agreement may yet give up. It implements agreement.Group.
-type proposed struct{ *View }
-
-// fail ends the group with an error that makes a member which already has it shrink again.
-func (p proposed) fail() {
-	p.c.health.Abort(fault.New(fault.ErrPeerLost, "rank %d has left the group while it was being made, after another fault", p.c.rank))
-}
-
-func (p proposed) Discard() {
-	p.fail()
-	_ = p.Close()
-}
-
 // regroup makes the group that the ranks have voted for. It is an agreement.Form.
 func (c *communicator) regroup(ctx context.Context, proposal membership.Proposal) (agreement.Group, error) {
 	child, err := c.derive(digest(c.family.id, proposal.Name), c.fromFamily(proposal.Members), c.family)
 	if err != nil {
 		return nil, err
 	}
-	view, err := child.open(ctx, nil)
-	if err != nil {
-		return nil, err
-	}
-	group := proposed{view}
-	defer context.AfterFunc(ctx, group.fail)()
-	// Opening involves only the neighbours.
-	if err = view.Do(context.Background(), &call.Call{Signature: call.Signature{Kind: plan.Barrier}}); err != nil {
-		group.Discard()
-		return nil, err
-	}
-	return group, nil
+	return child.propose(ctx)
 }

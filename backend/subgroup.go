@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/gompi/gompi/internal/base/fault"
+	"github.com/gompi/gompi/internal/bootstrap/config"
 	"github.com/gompi/gompi/internal/bootstrap/mesh"
 )
 
@@ -31,13 +32,19 @@ func (v *View) NewGroup(ctx context.Context, ranks []int) (*View, error) {
 	return child.open(ctx, c)
 }
 
-// derive makes a communicator of some ranks, yet to be opened. Without a family it founds one.
-func (c *communicator) derive(id mesh.GroupID, ranks []int, f *family) (child *communicator, err error) {
+// inherited gives the settings that a group made from this one starts with.
+func (c *communicator) inherited() config.Config {
 	cfg := c.cfg
 	cfg.Timeout = c.currentTimeout()
 	if gpu := c.device.gpu.Load(); gpu != nil {
 		cfg.Device = gpu.Ordinal
 	}
+	return cfg
+}
+
+// derive makes a communicator of some ranks, yet to be opened. Without a family it founds one.
+func (c *communicator) derive(id mesh.GroupID, ranks []int, f *family) (child *communicator, err error) {
+	cfg := c.inherited()
 	// A teardown must not release the node or leave the family before the child holds them.
 	c.tasks.UnlessStopped(func() {
 		c.node.Retain()

@@ -78,10 +78,10 @@ typedef struct gompi_options {
   const int32_t *job_ranks;
 } gompi_options;
 
-/* Five functions wait for peers: gompi_init, gompi_new_group, gompi_split, gompi_shrink and
- * gompi_close. With work NULL they block. Otherwise they return at once and set *work, which can
- * be waited for or cancelled; group may then be NULL, and gompi_work_group gives the result.
- * Issue nothing else on the parent until that work has finished. */
+/* The functions from here to gompi_close that take a work wait for peers. With work NULL they
+ * block. Otherwise they return at once and set *work, which can be waited for or cancelled; group
+ * may then be NULL, and gompi_work_group gives the result. Issue nothing else on the parent until
+ * that work has finished. */
 
 /* Joins a job. options may be NULL. Each call reads the environment as it is then. */
 int gompi_init(const gompi_options *options, gompi_group *group, gompi_work *work);
@@ -102,9 +102,26 @@ int gompi_split(gompi_group parent, int32_t color, int32_t key, gompi_group *gro
                 gompi_work *work);
 
 /* Makes a working group of the ranks of parent that are still alive, less the count in exclude.
- * All of them call it, with the same exclude, before they close parent. */
+ * All of them call it, with the same exclude, before they close parent. If some cannot reach each
+ * other, the group is the largest in which all can, and the rest get GOMPI_ERR_PEER_LOST. */
 int gompi_shrink(gompi_group parent, const int32_t *exclude, int32_t count, gompi_group *group,
                  gompi_work *work);
+
+/* Is gompi_shrink, but fails with GOMPI_ERR_PEER_LOST if fewer than size ranks are left. If size is
+ * more than half of the job, a network that splits leaves a group on at most one side. */
+int gompi_shrink_at_least(gompi_group parent, int32_t size, const int32_t *exclude, int32_t count,
+                          gompi_group *group, gompi_work *work);
+
+/* Waits for count processes to call gompi_join, and makes a group of them and the ranks of parent.
+ * All ranks call it. parent stays open, and is still usable if no newcomers come in time. options
+ * may be NULL; only its address, its secret and its timeout, for this wait, are used. */
+int gompi_grow(gompi_group parent, int32_t count, const gompi_options *options, gompi_group *group,
+               gompi_work *work);
+
+/* Waits for a running group to call gompi_grow, and gives the grown group. The address may be that
+ * of any of its hosts. In gompi_ranks this process gets the number of the rank that it asks for if
+ * that is free, or else the lowest free one. options may be NULL. */
+int gompi_join(const gompi_options *options, gompi_group *group, gompi_work *work);
 
 /* Takes a free VCI: calls on *group are independent of all other VCIs, and those on device
  * buffers run in the order of stream. All ranks reserve and close in the same order. Closing

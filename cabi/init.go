@@ -14,15 +14,29 @@ import (
 
 //export gompiInit
 func gompiInit(packed *C.gompi_options, result *C.gompi_group, work *C.gompi_work) C.int {
-	return answer(func() error {
-		options, err := unpackOptions(packed)
-		if err != nil {
-			return err
-		}
-		return makeGroup(result, work, func(ctx context.Context) (*pg.Group, error) {
-			return pg.Init(ctx, options...)
-		})
+	return answer(func() error { return makeGroupWithOptions(pg.Init, packed, result, work) })
+}
+
+//export gompiJoin
+func gompiJoin(packed *C.gompi_options, result *C.gompi_group, work *C.gompi_work) C.int {
+	return answer(func() error { return makeGroupWithOptions(pg.JoinGroup, packed, result, work) })
+}
+
+//export gompiGrow
+func gompiGrow(id C.gompi_group, count C.int32_t, packed *C.gompi_options, result *C.gompi_group, work *C.gompi_work) C.int {
+	return withGroup(id, func(g *group) error {
+		return makeGroupWithOptions(func(ctx context.Context, options ...pg.Option) (*pg.Group, error) {
+			return g.Grow(ctx, int(count), options...)
+		}, packed, result, work)
 	})
+}
+
+func makeGroupWithOptions(build func(context.Context, ...pg.Option) (*pg.Group, error), packed *C.gompi_options, result *C.gompi_group, work *C.gompi_work) error {
+	options, err := unpackOptions(packed)
+	if err != nil {
+		return err
+	}
+	return makeGroup(result, work, func(ctx context.Context) (*pg.Group, error) { return build(ctx, options...) })
 }
 
 //export gompiTicket
@@ -140,14 +154,14 @@ func gompiSplit(id C.gompi_group, color, key C.int32_t, result *C.gompi_group, w
 }
 
 //export gompiShrink
-func gompiShrink(id C.gompi_group, first *C.int32_t, count C.int32_t, result *C.gompi_group, work *C.gompi_work) C.int {
+func gompiShrink(id C.gompi_group, least C.int32_t, first *C.int32_t, count C.int32_t, result *C.gompi_group, work *C.gompi_work) C.int {
 	return withGroup(id, func(g *group) error {
 		exclude, err := integers("exclude", first, int64(count))
 		if err != nil {
 			return err
 		}
 		return makeGroup(result, work, func(ctx context.Context) (*pg.Group, error) {
-			return g.Shrink(ctx, exclude...)
+			return g.ShrinkAtLeast(ctx, int(least), exclude...)
 		})
 	})
 }

@@ -54,11 +54,20 @@ void shim_close_at_exit(void) {
 
 static void register_exit_handler(void) { atexit(shim_close_at_exit); }
 
-int gompi_init(const gompi_options *options, gompi_group *group, gompi_work *work) {
-  /* Exit handlers run in reverse order, so this one precedes all that are registered so far. */
+/* Exit handlers run in reverse order, so this one precedes all that are registered so far. */
+static void ensure_exit_handler(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, register_exit_handler);
+}
+
+int gompi_init(const gompi_options *options, gompi_group *group, gompi_work *work) {
+  ensure_exit_handler();
   return ENTER(gompiInit((gompi_options *)options, group, work));
+}
+
+int gompi_join(const gompi_options *options, gompi_group *group, gompi_work *work) {
+  ensure_exit_handler();
+  return ENTER(gompiJoin((gompi_options *)options, group, work));
 }
 
 int gompi_ticket(const gompi_options *options, char **ticket) {
@@ -77,7 +86,17 @@ int gompi_split(gompi_group parent, int32_t color, int32_t key, gompi_group *gro
 
 int gompi_shrink(gompi_group parent, const int32_t *exclude, int32_t count, gompi_group *group,
                  gompi_work *work) {
-  return ENTER(gompiShrink(parent, (int32_t *)exclude, count, group, work));
+  return gompi_shrink_at_least(parent, 1, exclude, count, group, work);
+}
+
+int gompi_shrink_at_least(gompi_group parent, int32_t size, const int32_t *exclude, int32_t count,
+                          gompi_group *group, gompi_work *work) {
+  return ENTER(gompiShrink(parent, size, (int32_t *)exclude, count, group, work));
+}
+
+int gompi_grow(gompi_group parent, int32_t count, const gompi_options *options, gompi_group *group,
+               gompi_work *work) {
+  return ENTER(gompiGrow(parent, count, (gompi_options *)options, group, work));
 }
 
 /* A stream crosses as a number: the default streams are 1 and 2, which Go rejects as pointers. */

@@ -112,8 +112,19 @@ func (g *Group) ShrinkAtLeast(ctx context.Context, size int, exclude ...int) (*G
 	return wrap(g.view.Shrink(ctx, size, exclude))
 }
 
+// Grow waits for count processes to call JoinGroup, and returns a group of them and the ranks of g. All
+// ranks call it, as they would a collective. g stays open, and is still usable if no newcomers
+// come in time or ctx ends. The first rank of each host listens at the job's port. Of the options,
+// WithAddress, WithSecret and WithTimeout apply, the last to the wait for the newcomers.
+//
+// A newcomer goes before the first rank with a higher number in Ranks, so one that replaces a lost
+// rank takes its place.
+func (g *Group) Grow(ctx context.Context, count int, options ...Option) (*Group, error) {
+	return wrap(g.view.Grow(ctx, count, overrides(options)))
+}
+
 // Ranks gives, for each rank of g, its rank in the group that Init returned, or the number that
-// WithJobRanks gave that.
+// WithJobRanks or JoinGroup gave it.
 func (g *Group) Ranks() []int { return g.view.Ranks() }
 
 // Status is a rank's counters and its current and last operations.

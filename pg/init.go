@@ -27,6 +27,17 @@ func Init(ctx context.Context, options ...Option) (*Group, error) {
 	return wrap(backend.Open(ctx, node, cfg))
 }
 
+// JoinGroup waits for a running group to call Grow, and returns the grown group. Its settings are those of
+// Init, and the address may be that of any of the group's hosts. In Group.Ranks it gets the number
+// that RANK or WithRank asks for if that is free, or else the lowest free one.
+func JoinGroup(ctx context.Context, options ...Option) (*Group, error) {
+	cfg, err := config.LoadUnranked(overrides(options))
+	if err != nil {
+		return nil, err
+	}
+	return wrap(backend.Join(ctx, cfg))
+}
+
 // NewTicket starts a rendezvous in this process, on a free port and with a fresh secret. The
 // process that will be rank 0 calls it and hands the ticket to the others by any private means;
 // then all, rank 0 too, call Init with WithTicket. A ticket serves one job, and expires if rank 0

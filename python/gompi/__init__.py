@@ -18,7 +18,7 @@ from gompi._errors import (
     ResourceError,
     TimedOutError,
 )
-from gompi._group import Group, init
+from gompi._group import Group, init, join
 from gompi._operations import ANY_RANK, Op
 from gompi._work import Work
 
@@ -38,4 +38,5 @@ __all__ = [
     "TimedOutError",
     "Work",
     "init",
+    "join",
 ]

@@ -139,6 +139,7 @@ def settle(result: int, mode: int, keep: object) -> Work:
 
 
 _Submit = Callable[..., Work | None]
+_CHECK_SECONDS = 0.1
 
 
 class Group:
@@ -207,10 +208,18 @@ class Group:
         assert group is not None
         return group
 
-    def shrink(self, exclude: Sequence[int] = ()) -> Group:
-        group = self._derive(self._lib.gompi_shrink, *_ranks("exclude", exclude))
+    def shrink(self, exclude: Sequence[int] = (), min_size: int = 1) -> Group:
+        least = _arguments.integer("min_size", min_size)
+        group = self._derive(self._lib.gompi_shrink_at_least, least, *_ranks("exclude", exclude))
         assert group is not None
         return group
+
+    def grow(
+        self, count: int, address: str | None, secret: str | None, timeout: float | None
+    ) -> Group:
+        count = _arguments.integer("count", count)
+        options = _options(timeout, address=address, secret=secret)
+        return _made(_begin(self._lib.gompi_grow, self.handle, count, byref(options), None))
 
     def split(self, color: int, key: int) -> Group | None:
         color, key = _arguments.integer("color", color), _arguments.integer("key", key)
@@ -315,11 +324,27 @@ def _milliseconds(timeout: float) -> int:
     return math.ceil(min(seconds * 1000, _library.NO_TIMEOUT))
 
 
-def _options(timeout: float | None) -> _library.Options:
+def _options(timeout: float | None, **texts: str | None) -> _library.Options:
     options = _library.Options(struct_size=sizeof(_library.Options))
     if timeout is not None:
         options.timeout_ms = _milliseconds(timeout)
+    for name, text in texts.items():
+        if text is not None:
+            setattr(options, name, _arguments.text(name, text))
     return options
+
+
+def _made(work: Work, check_peers: Callable[[], None] | None = None) -> Group:
+    """Waits for a work that listens for other processes, and takes its group."""
+    try:
+        while check_peers and not work.wait(_CHECK_SECONDS):
+            check_peers()
+        group = work.group()
+    except BaseException:
+        work.cancel()  # It would keep the port and this rank's place from a second attempt.
+        raise
+    assert group is not None
+    return group
 
 
 def init(
@@ -333,9 +358,14 @@ def init(
     device: int | None = None,
     vcis: int | None = None,
     job_ranks: Sequence[int] = (),
+    newcomer: bool = False,
+    check_peers: Callable[[], None] | None = None,
 ) -> Group:
-    """gompi_init. What is None comes from the environment; timeout is in seconds."""
-    options = _options(timeout)
+    """gompi_init, or for a newcomer gompi_join. What is None comes from the environment.
+
+    timeout is in seconds. check_peers is called during the wait, and ends it by raising.
+    """
+    options = _options(timeout, address=address, secret=secret, ticket=ticket)
     if rank is not None and size is not None:
         options.given |= _library.GIVEN_RANK
         options.rank = _arguments.integer("rank", rank)
@@ -351,18 +381,9 @@ def init(
         options.vcis = _arguments.integer("vcis", vcis)
         if vcis < 1:
             raise ArgumentError(f"gompi: vcis must be at least 1, not {vcis}")
-    for name, text in (("address", address), ("secret", secret), ("ticket", ticket)):
-        if text is not None:
-            setattr(options, name, _arguments.text(name, text))
     _in_flight.set_up()
-    work = _begin(_library.load().gompi_init, byref(options), None)
-    try:
-        group = work.group()
-    except BaseException:
-        work.cancel()  # It would keep the port and this rank's place from a second attempt.
-        raise
-    assert group is not None
-    return group
+    function = _library.load().gompi_join if newcomer else _library.load().gompi_init
+    return _made(_begin(function, byref(options), None), check_peers)
 
 
 def new_ticket(host: str | None = None, timeout: float | None = None) -> str:

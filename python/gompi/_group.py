@@ -44,7 +44,7 @@ class Group(Operations[None, int]):
 
     @property
     def ranks(self) -> list[int]:
-        """Each rank's number in the group that `init` returned."""
+        """Each rank's number in the group that `init` returned, or the one that `join` gave it."""
         return self._group.ranks()
 
     def status(self) -> dict[str, Any]:
@@ -80,12 +80,29 @@ class Group(Operations[None, int]):
         group = self._group.split(color, key)
         return Group(group) if group else None
 
-    def shrink(self, exclude: Sequence[int] = ()) -> Group:
+    def shrink(self, exclude: Sequence[int] = (), *, min_size: int = 1) -> Group:
         """Makes a working group of the ranks that are still alive, less those in exclude.
 
-        All of them call it, with the same exclude, before they close this group.
+        All of them call it, with the same exclude, before they close this group. If some cannot
+        reach each other, the group is the largest in which all can. The rest get PeerLostError, and
+        so do all if fewer than min_size are left.
         """
-        return Group(self._group.shrink(exclude))
+        return Group(self._group.shrink(exclude, min_size))
+
+    def grow(
+        self,
+        count: int,
+        *,
+        address: str | None = None,
+        secret: str | None = None,
+        timeout: float | None = None,
+    ) -> Group:
+        """Waits for count processes to call `join`, and makes a group of them and these ranks.
+
+        All ranks call it. This group stays open, and is still usable if no newcomers come within
+        timeout seconds. What is not given is this group's own.
+        """
+        return Group(self._group.grow(count, address, secret, timeout))
 
     def abort(self, reason: str = "") -> None:
         """Fails every operation in flight and all later ones, with reason in each rank's error.
@@ -150,5 +167,25 @@ def init(
             timeout=timeout,
             device=device,
             vcis=vcis,
+        )
+    )
+
+
+def join(
+    *,
+    address: str | None = None,
+    secret: str | None = None,
+    timeout: float | None = None,
+    device: int | None = None,
+    vcis: int | None = None,
+) -> Group:
+    """Waits for a running group to call `grow`, and gives the grown group.
+
+    The arguments are those of `init`, and address may be that of any of the group's hosts. In
+    `Group.ranks` this process gets the number in RANK if that is free, or else the lowest free one.
+    """
+    return Group(
+        _core.init(
+            address=address, secret=secret, timeout=timeout, device=device, vcis=vcis, newcomer=True
         )
     )

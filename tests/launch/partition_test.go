@@ -18,7 +18,7 @@ import (
 )
 
 // survive repeats an all_to_all until rank 0's input ends, and shrinks after each loss. With
-// LAUNCH_TEST_HOLD, it first waits for a line of input.
+// LAUNCH_TEST_HOLD, it first waits for a line of input, and with LAUNCH_TEST_GROW it takes in a newcomer.
 func survive(ctx context.Context, g *pg.Group) error {
 	least, _ := strconv.Atoi(os.Getenv("LAUNCH_TEST_LEAST"))
 	count, _ := strconv.Atoi(os.Getenv("LAUNCH_TEST_COUNT"))
@@ -58,7 +58,11 @@ func survive(ctx context.Context, g *pg.Group) error {
 		if _ = g.Close(); err != nil {
 			return err
 		}
-		g, said = shrunk, false
+		if g, said = shrunk, false; os.Getenv("LAUNCH_TEST_GROW") != "" {
+			if g, err = shrunk.Grow(ctx, 1); errors.Join(err, shrunk.Close()) != nil {
+				return err
+			}
+		}
 	}
 }
 
@@ -184,4 +188,12 @@ func TestAStopWhileConnectingIsNotHeldAgainstThePeer(t *testing.T) {
 	if s.ranks[0].await("group [0 1]"); strings.Contains(s.ranks[1].said(), "left out") {
 		t.Error(s.ranks[1].said())
 	}
+}
+
+func TestANewcomerFromAnotherHostReplacesRankZero(t *testing.T) {
+	hosts := addHosts(t, 4)
+	s := startSurvivors(t, hosts[:3], 1, "LAUNCH_TEST_GROW=1", "GOMPI_ENCRYPT=on")
+	hosts[0].Cut()
+	s.ranks[0] = start(t, hosts[3], []string{modeVariable + "=join", "MASTER_ADDR=" + hosts[2].IPv4, port, secret, "GOMPI_ENCRYPT=on"}, self(t))
+	s.wantGroup([]int{0, 1, 2})
 }

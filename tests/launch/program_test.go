@@ -43,9 +43,16 @@ func program(ctx context.Context, mode string) error {
 	if err != nil {
 		return err
 	}
-	g, err := pg.Init(ctx, options...)
+	start := pg.Init
+	if mode == "join" {
+		start = pg.JoinGroup
+	}
+	g, err := start(ctx, options...)
 	if err != nil {
 		return err
+	}
+	if mode == "join" {
+		return survive(ctx, g)
 	}
 	if _, err := sum(ctx, g, false); err != nil {
 		return err

@@ -150,6 +150,19 @@ func load(getenv func(string) string, o Overrides, ranked bool) (Config, error) 
 	return c, nil
 }
 
+// ForGrowth gives c with the address, the secret and the timeout that o has, if any.
+func (c Config) ForGrowth(o Overrides) (Config, error) {
+	p := &parser{}
+	if o.Address != nil {
+		c.Address, c.Port = p.address(override("address", o.Address)), p.integer(override("port", o.Port), 0, 65535, 0)
+	}
+	if o.Secret != nil {
+		c.Secret = override("secret", o.Secret).text
+	}
+	c.Timeout = p.duration(override("timeout", o.Timeout), ShortestTimeout, c.Timeout)
+	return c, p.err
+}
+
 func override[T any](name string, v *T) value {
 	if v == nil {
 		return value{}

@@ -53,7 +53,7 @@ func (n *Node) connect(ctx context.Context, p *peer, flow uint8) (net.Conn, erro
 	if p.Host == n.peers[n.rank].Host {
 		return dialer.Dial(ctx, "unix", p.listener.Socket())
 	}
-	if p.machine == n.peers[n.rank].machine {
+	if p.Machine == n.peers[n.rank].Machine {
 		// If the rank is gone, whatever has its port now might never answer.
 		if err := p.probe(); err != nil {
 			return nil, err
@@ -115,7 +115,7 @@ func (n *Node) dialError(ctx context.Context, rank int, flow uint8, tried error)
 		return fault.New(fault.ErrPeerLost, "%s: %w. Tried %w", what, ctx.Err(), tried)
 	case errors.Is(tried, auth.ErrExhausted):
 		return fault.New(fault.ErrSystem, "%s at %w", what, tried)
-	case errors.Is(tried, syscall.ECONNREFUSED) && p.machine != n.peers[n.rank].machine && p.route(flow).proven.Load() == nil:
+	case errors.Is(tried, syscall.ECONNREFUSED) && p.Machine != n.peers[n.rank].Machine && p.route(flow).proven.Load() == nil:
 		return fault.New(fault.ErrPeerLost, "%s: %w, or else a firewall or GOMPI_INTERFACE keeps this host from it. Tried %w", what, ErrGone, tried)
 	case auth.Absent(tried), errors.Is(tried, auth.ErrRejected):
 		return fault.New(fault.ErrPeerLost, "%s: %w. Tried %w", what, ErrGone, tried)

@@ -68,13 +68,13 @@ func byInterface(endpoints *proto.Endpoints) (lists [][]netip.AddrPort, ok bool)
 // orderAddresses applies what this rank knows to the addresses that a peer offers.
 func (j *joiner) orderAddresses(p *peer, addresses []netip.AddrPort, wildcard bool, own route.Own) []netip.AddrPort {
 	port := addresses[0].Port()
-	if p.machine == j.peers[j.rank].machine {
+	if p.Machine == j.peers[j.rank].Machine {
 		if wildcard {
 			return moveToFront(addresses, netip.AddrPortFrom(loopbacks[0], port))
 		}
 		return addresses
 	}
-	if wildcard && p.machine == 0 && j.session.Remote.IsValid() {
+	if wildcard && p.Machine == 0 && j.session.Remote.IsValid() {
 		addresses = moveToFront(addresses, netip.AddrPortFrom(j.session.Remote, port))
 	}
 	// An address that both machines have, as with container bridges, would lead back here.

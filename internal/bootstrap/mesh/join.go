@@ -133,8 +133,8 @@ func (j *joiner) findHosts(ctx context.Context) error {
 	hosts := map[place]int{}
 	for rank, entry := range entries {
 		p := &j.peers[rank]
-		p.machine = int(entry.GetMachine())
-		at := place{p.machine, j.hostIDs[rank]}
+		p.Machine = int(entry.GetMachine())
+		at := place{p.Machine, j.hostIDs[rank]}
 		host, known := hosts[at]
 		if !known || j.cfg.Transport.SeparatesRanks() {
 			host, hosts[at] = j.hosts, j.hosts

@@ -39,7 +39,7 @@ func TestHosts(t *testing.T) {
 					t.Errorf("rank %d is %d of %d in job %q", rank, n.Rank(), n.Size(), n.Job())
 				}
 				for other, host := range test.hosts {
-					if got, want := n.Member(other), (Member{host, forksafe.Process, true, os.Getpid(), hostname}); got != want {
+					if got, want := n.Member(other), (Member{host, 0, forksafe.Process, true, os.Getpid(), hostname}); got != want {
 						t.Errorf("rank %d sees rank %d as %+v, want %+v", rank, other, got, want)
 					}
 					for i := range n.peers[other].routes {

@@ -39,7 +39,7 @@ func (j *joiner) listenTCP() (*proto.Endpoints, error) {
 }
 
 func (j *joiner) oneMachine() bool {
-	return !slices.ContainsFunc(j.peers, func(p peer) bool { return p.machine != 0 })
+	return !slices.ContainsFunc(j.peers, func(p peer) bool { return p.Machine != 0 })
 }
 
 // listenEverywhere listens on the wildcard address, and offers addrs.

@@ -18,7 +18,10 @@ import (
 // Member describes a rank of the job.
 type Member struct {
 	// Host numbers the job's hosts from 0, in the order of their lowest ranks. All ranks agree on it.
-	Host        int
+	Host int
+	// Machine is the lowest rank whose Unix socket this one can reach. Settings can split a
+	// machine into several hosts.
+	Machine     int
 	Process     uint64 // The ranks of one process share this random number.
 	SameProcess bool   // The rank lives in this process.
 	// PID is the one that the rank itself sees. It may be of another PID namespace than ours.
@@ -30,9 +33,6 @@ type Member struct {
 type peer struct {
 	Member
 	listener auth.ID
-	// machine is the lowest rank whose Unix socket the peer can reach. Settings can split a
-	// machine into several hosts.
-	machine int
 	// routes has one element for each interface that flows to the peer are spread over.
 	routes []flowRoute
 }

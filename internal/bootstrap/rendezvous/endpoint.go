@@ -66,16 +66,10 @@ func (s *Session) reachByAddress(ctx context.Context) (net.Conn, error) {
 	s.Secret = e.credentials.Key
 	s.hint = e.whyLocalOnly()
 	var conn net.Conn
-	switch {
-	case e.Rank == 0:
+	if e.Rank == 0 {
 		conn, err = e.poll(ctx, func(ctx context.Context) (net.Conn, error) { return s.hostAndDial(ctx, e) })
-	case e.oneHost:
-		conn, err = e.poll(ctx, e.dialLocal)
-	case route.IsOwnName(e.Address):
-		// Looking up a name that maps to nothing can be slow, and two hosts can share a name.
-		conn, err = e.pollAll(ctx, e.dialLocal, e.dialAddress)
-	default:
-		conn, err = e.poll(ctx, e.dialAddress)
+	} else {
+		conn, err = e.search(ctx)
 	}
 	switch {
 	case err == nil:

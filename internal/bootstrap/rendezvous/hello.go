@@ -32,14 +32,21 @@ func disagreement(a, b *proto.Hello) string {
 	if b.GetRank() < a.GetRank() {
 		a, b = b, a
 	}
+	if a.GetProtocol() == b.GetProtocol() && a.GetSize() != b.GetSize() {
+		return fmt.Sprintf("the number of ranks (WORLD_SIZE) is %d on rank %d but %d on rank %d; all ranks must agree", a.GetSize(), a.GetRank(), b.GetSize(), b.GetRank())
+	}
+	return differentSettings(a, b, fmt.Sprint("on rank ", a.GetRank()), fmt.Sprint("on rank ", b.GetRank()))
+}
+
+// differentSettings lists the settings in which two processes differ, or is empty.
+func differentSettings(a, b *proto.Hello, whereA, whereB string) string {
 	var found []string
 	compare := func(what string, x, y any) {
 		if x != y {
-			found = append(found, fmt.Sprintf("%s is %v on rank %d but %v on rank %d", what, x, a.GetRank(), y, b.GetRank()))
+			found = append(found, fmt.Sprintf("%s is %v %s but %v %s", what, x, whereA, y, whereB))
 		}
 	}
 	compare("gompi's protocol version", a.GetProtocol(), b.GetProtocol())
-	compare("the number of ranks (WORLD_SIZE)", a.GetSize(), b.GetSize())
 	compare("the number of VCIs (GOMPI_VCIS)", a.GetVcis(), b.GetVcis())
 	compare("the transport (GOMPI_TRANSPORT)", a.GetTransport(), b.GetTransport())
 	compare("the order of reductions (GOMPI_ORDER)", a.GetOrder(), b.GetOrder())

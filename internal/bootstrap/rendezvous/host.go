@@ -26,8 +26,16 @@ func (s *Session) hostAndDial(ctx context.Context, e *endpoint) (conn net.Conn, 
 	return conn, err
 }
 
-// host starts the service, and opens it to other machines only if there may be some.
 func (e *endpoint) host() (*server, error) {
+	listeners, err := e.listen()
+	if err != nil {
+		return nil, err
+	}
+	return serve(e.Config, e.credentials, listeners), nil
+}
+
+// listen opens the endpoint, and to other machines only if there may be some.
+func (e *endpoint) listen() ([]net.Listener, error) {
 	local, err := auth.Listen("unix", e.socket, e.Heartbeat)
 	if errors.Is(err, syscall.EADDRINUSE) {
 		return nil, errTaken
@@ -35,13 +43,13 @@ func (e *endpoint) host() (*server, error) {
 		return nil, fmt.Errorf("%w: %w", errListen, err)
 	}
 	if !e.listensOnTCP() {
-		return serve(e.Config, e.credentials, []net.Listener{local}), nil
+		return []net.Listener{local}, nil
 	}
 	var tried route.Tried
 	for _, port := range e.ports() {
 		remote, err := auth.Listen("tcp", ":"+strconv.Itoa(port), e.Heartbeat)
 		if err == nil {
-			return serve(e.Config, e.credentials, []net.Listener{local, remote}), nil
+			return []net.Listener{local, remote}, nil
 		}
 		if tried = append(tried, err); !errors.Is(err, syscall.EADDRINUSE) {
 			break

@@ -45,6 +45,18 @@ func (e *endpoint) dialLocal(ctx context.Context) (net.Conn, error) {
 	return e.dialer(0).Dial(ctx, "unix", e.socket)
 }
 
+// search connects to the endpoint, once somebody listens there.
+func (e *endpoint) search(ctx context.Context) (net.Conn, error) {
+	switch {
+	case e.oneHost:
+		return e.poll(ctx, e.dialLocal)
+	case route.IsOwnName(e.Address):
+		// Looking up a name that maps to nothing can be slow, and two hosts can share a name.
+		return e.pollAll(ctx, e.dialLocal, e.dialAddress)
+	}
+	return e.poll(ctx, e.dialAddress)
+}
+
 // dialAddress tries MASTER_ADDR, which may turn out to be this machine.
 func (e *endpoint) dialAddress(ctx context.Context) (net.Conn, error) {
 	e.master.refresh(ctx, e.Address)

@@ -4,6 +4,8 @@
 // hello, and exchanges entries with all other ranks a fixed number of times (session.go). The
 // service checks that the ranks agree (hello.go) and tells all of them of any failure
 // (coordinator.go). It shuts down once the job has started (server.go).
+//
+// A group that grows receives newcomers (admission.go, apply.go), and hands them a ticket.
 package rendezvous
 
 import (

@@ -40,6 +40,8 @@ static void not_a_group(uint64_t handle) {
   BAD_HANDLE(gompi_new_group(handle, &rank, 1, &group, NULL));
   BAD_HANDLE(gompi_split(handle, 0, 0, &group, NULL));
   BAD_HANDLE(gompi_shrink(handle, NULL, 0, &group, NULL));
+  BAD_HANDLE(gompi_shrink_at_least(handle, 1, NULL, 0, &group, NULL));
+  BAD_HANDLE(gompi_grow(handle, 1, NULL, &group, NULL));
   BAD_HANDLE(gompi_abort(handle, NULL));
   BAD_HANDLE(gompi_close(handle, NULL));
 }
