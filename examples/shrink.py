@@ -1,9 +1,6 @@
 """Loses rank 0 half way through a computation, and finishes on the other ranks.
 
-`gompi run` and torchrun stop a job when one rank dies, so start the ranks yourself:
-
-    export WORLD_SIZE=3 MASTER_ADDR=127.0.0.1 MASTER_PORT=29500
-    for rank in 0 1 2; do RANK=$rank python examples/shrink.py & done; wait
+gompi run -n 3 --keep-going -- python examples/shrink.py
 """
 
 import os

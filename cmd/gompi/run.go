@@ -21,6 +21,7 @@ func runCommand() *cobra.Command {
 Each gets RANK, WORLD_SIZE, LOCAL_RANK, LOCAL_WORLD_SIZE, MASTER_ADDR, a free MASTER_PORT
 and a fresh GOMPI_SECRET. Output is labelled by rank, and rank 0 gets standard input.
 Signals are forwarded. When a rank fails the rest are stopped, and its exit code is returned.
+With --replace it is started again instead, with GOMPI_REPLACEMENT set, to join the others.
 
 For several hosts use torchrun, mpirun or srun: gompi reads their variables.`,
 		Example: "  gompi run -n 4 -- python train.py --epochs 3",
@@ -30,6 +31,8 @@ For several hosts use torchrun, mpirun or srun: gompi reads their variables.`,
 				return fault.Argumentf("say how many ranks to start with -n, as in: gompi run -n 2 -- PROGRAM")
 			case len(args) == 0:
 				return fault.Argumentf("name a program to run, as in: gompi run -n 2 -- PROGRAM")
+			case job.Replace < 0:
+				return fault.Argumentf("--replace is %d, but cannot be negative", job.Replace)
 			case job.Grace < 0:
 				return fault.Argumentf("--grace is %v, but cannot be negative", job.Grace)
 			}
@@ -45,6 +48,7 @@ For several hosts use torchrun, mpirun or srun: gompi reads their variables.`,
 	flags.IntVarP(&job.Ranks, "ranks", "n", 0, "number of ranks")
 	flags.DurationVar(&job.Grace, "grace", defaultGrace, "time that ranks get to exit before they are killed")
 	flags.BoolVar(&job.KeepGoing, "keep-going", false, "let the other ranks run on when one fails")
+	flags.IntVar(&job.Replace, "replace", 0, "start up to this many replacements for ranks that fail")
 	flags.BoolVar(&job.Plain, "no-label", false, "leave the labels off standard output")
 	return cmd
 }

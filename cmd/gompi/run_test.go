@@ -153,6 +153,26 @@ func TestRunCanKeepGoing(t *testing.T) {
 	}
 }
 
+func TestRunReplacesRanksUpToACount(t *testing.T) {
+	const body = `
+		if [ $RANK = 0 ]; then until [ -e $SCRATCH/done ]; do sleep 0.01; done; exit; fi
+		echo "replacement ${GOMPI_REPLACEMENT:-none}"
+		case $GOMPI_REPLACEMENT in "") kill -9 $$;; 1) exit 3;; esac
+		touch $SCRATCH/done`
+	got := finish(t, script(t, 2, body, "--replace", "2"))
+	if got.code != 0 || len(sortedLines(got.stdout)) != 3 || !strings.Contains(got.stdout, "[1] replacement 2") ||
+		!strings.Contains(got.stderr, "rank 1 was killed by SIGKILL; starting replacement 1 of 2") {
+		t.Errorf("got %+v", got)
+	}
+	if got = finish(t, script(t, 2, body, "--replace", "1")); got.code != 3 {
+		t.Errorf("with too few replacements, got %+v", got)
+	}
+	got = finish(t, script(t, 2, `[ -n "$GOMPI_REPLACEMENT" ] || exit 4; exec sleep 600`, "--replace", "9", "--grace", "1m"))
+	if got.code != 4 {
+		t.Errorf("with no rank left to join, got %+v", got)
+	}
+}
+
 func TestRunForwardsSignals(t *testing.T) {
 	job := start(t, script(t, 2, `
 		trap 'echo USR1' USR1; trap 'echo INT; exit 5' INT

@@ -26,3 +26,15 @@ def test_survivors_shrink_and_finish():
     for output in run_command(command, 3, exits={0: -signal.SIGKILL})[1:]:
         assert "rank 0" in output
         assert "pi is 3.1416, finished on 2 ranks" in output
+
+
+def test_a_replacement_ends_with_the_same_weights():
+    # The last process stands in for the replacement that `gompi run` would start.
+    script = """
+        export WORLD_SIZE=3
+        if [ $RANK = 3 ]; then export RANK=0 GOMPI_REPLACEMENT=1; fi
+        exec "$@"
+    """
+    command = ["sh", "-c", script, "sh", sys.executable, ROOT / "examples/replace.py"]
+    outputs = run_command(command, 4, exits={0: -signal.SIGKILL})
+    assert "same weights as an undisturbed run: True" in outputs[3]

@@ -13,7 +13,9 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -30,6 +32,8 @@ type Job struct {
 	Grace time.Duration
 	// KeepGoing lets the other ranks run on when one fails.
 	KeepGoing bool
+	// Replace is how many ranks that fail are started again, before a failure counts.
+	Replace int
 	// Plain leaves the labels off standard output.
 	Plain bool
 }
@@ -59,11 +63,13 @@ func Run(job Job) (err error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 
-	s := newSupervisor(job)
+	s := newSupervisor(job, func(rank int) *exec.Cmd {
+		env := append(slices.Clip(shared), "RANK="+strconv.Itoa(rank), "LOCAL_RANK="+strconv.Itoa(rank))
+		return &exec.Cmd{Path: program, Args: job.Command, Env: env}
+	})
 	defer func() { err = cmp.Or(s.close(), err) }() // A failure to write the output is the cause of any other.
 	for rank := range job.Ranks {
-		env := append(shared[:len(shared):len(shared)], "RANK="+strconv.Itoa(rank), "LOCAL_RANK="+strconv.Itoa(rank))
-		if err := s.start(rank, &exec.Cmd{Path: program, Args: job.Command, Env: env}); err != nil {
+		if err := s.start(rank, nil); err != nil {
 			return err
 		}
 	}
@@ -76,7 +82,9 @@ func environment(ranks, port int) []string {
 		"PYTHONUNBUFFERED=1", // A rank's output is a pipe, for which Python would buffer it.
 		"OMP_NUM_THREADS=" + strconv.Itoa(max(1, runtime.GOMAXPROCS(0)/ranks)),
 	}
-	return append(append(defaults, os.Environ()...),
+	// A replacement may itself run a job, whose ranks are none.
+	inherited := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, replacementVariable+"=") })
+	return append(append(defaults, inherited...),
 		"WORLD_SIZE="+strconv.Itoa(ranks), "LOCAL_WORLD_SIZE="+strconv.Itoa(ranks),
 		"MASTER_ADDR=127.0.0.1", "MASTER_PORT="+strconv.Itoa(port), "GOMPI_SECRET="+rand.Text(),
 	)

@@ -17,8 +17,11 @@ import (
 // output, so a full pipe cannot keep a signal from being forwarded.
 type supervisor struct {
 	job            Job
-	running        map[int]int // It gives the rank of each process ID.
-	groups         []int       // These process groups still have members.
+	command        func(rank int) *exec.Cmd
+	running        map[int]process // By process ID.
+	replaced       int             // The replacements so far.
+	finishing      bool            // Some rank has ended well.
+	groups         []int           // These process groups still have members.
 	signals, exits chan os.Signal
 	reaper         *reaper
 	console        *console
@@ -26,9 +29,14 @@ type supervisor struct {
 	deadline       <-chan time.Time // It is nil until the ranks are asked to exit.
 }
 
-func newSupervisor(job Job) *supervisor {
+type process struct {
+	rank       int
+	replacedAt time.Time // It is zero for the first process of a rank.
+}
+
+func newSupervisor(job Job, command func(rank int) *exec.Cmd) *supervisor {
 	s := &supervisor{
-		job: job, running: map[int]int{}, console: &console{},
+		job: job, command: command, running: map[int]process{}, console: &console{},
 		signals: make(chan os.Signal, 16), exits: make(chan os.Signal, 1),
 	}
 	signal.Notify(s.exits, syscall.SIGCHLD)
@@ -44,7 +52,9 @@ func newSupervisor(job Job) *supervisor {
 	return s
 }
 
-func (s *supervisor) start(rank int, cmd *exec.Cmd) error {
+// start starts a rank. If lost is not nil, it says how the rank's last process ended.
+func (s *supervisor) start(rank int, lost error) error {
+	cmd, p := s.command(rank), process{rank: rank}
 	label := fmt.Sprintf("[%*d] ", len(strconv.Itoa(s.job.Ranks-1)), rank)
 	stdoutLabel := label
 	if s.job.Plain {
@@ -62,14 +72,19 @@ func (s *supervisor) start(rank int, cmd *exec.Cmd) error {
 	defer func() { _ = stderr.Close() }()
 
 	cmd.Stdout, cmd.Stderr = stdout, stderr
-	if rank == 0 {
+	if lost != nil {
+		s.replaced, p.replacedAt = s.replaced+1, time.Now()
+		cmd.Env = append(cmd.Env, replacementVariable+"="+strconv.Itoa(s.replaced))
+		// The pipe is empty, so this does not wait.
+		_, _ = fmt.Fprintf(stderr, "gompi: %v; starting replacement %d of %d\n", lost, s.replaced, s.job.Replace)
+	} else if rank == 0 {
 		cmd.Stdin = input()
 	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	if err := cmd.Start(); err != nil {
 		return unstartable(cmd.Args[0], err)
 	}
-	s.running[cmd.Process.Pid] = rank
+	s.running[cmd.Process.Pid] = p
 	s.groups = append(s.groups, cmd.Process.Pid)
 	s.reaper.guard(s.groups)
 	return cmd.Process.Release() // The exit status is collected by reap.
@@ -98,10 +113,10 @@ func (s *supervisor) reap() {
 		if pid <= 0 {
 			break
 		}
-		if rank, ok := s.running[pid]; ok && s.failure == nil {
-			s.failure = failure(rank, status)
+		if p, ok := s.running[pid]; ok {
+			delete(s.running, pid)
+			s.ended(pid, p.rank, status)
 		}
-		delete(s.running, pid)
 	}
 	// The number of an empty group may be given to an unrelated process.
 	s.groups = slices.DeleteFunc(s.groups, func(group int) bool { return syscall.Kill(-group, 0) != nil })
