@@ -20,6 +20,7 @@ type neighbours struct {
 	mu       sync.Mutex
 	byRank   map[int]*neighbour
 	watches  []*control.Channel // These go the ways of data links that no neighbour's channel takes.
+	ways     []watched          // These are all channels to other hosts, those of the neighbours too.
 	suspects []int              // The ranks that this one has itself found cut off.
 	lost     []int              // The ranks that are known to be dead, or whose channels were reset.
 	loss     error              // What became of the first rank that this one found dead or cut off.

@@ -23,11 +23,12 @@ var epoch = time.Now()
 // watchdog is the state of the goroutine that makes a Monitor's periodic checks.
 type watchdog struct {
 	*Monitor
-	last     time.Time // This is when it last checked.
-	excused  time.Time // Nothing times out before this.
-	timedOut bool
-	alert    bool     // The last check found a reason to make the next one soon.
-	told     []uint64 // For each VCI, the last call that the adjacent ranks have heard of.
+	last      time.Time // This is when it last checked.
+	excused   time.Time // Nothing times out before this.
+	inspected time.Time // This is when it last looked at the data connections.
+	timedOut  bool
+	alert     bool     // The last check found a reason to make the next one soon.
+	told      []uint64 // For each VCI, the last call that the adjacent ranks have heard of.
 }
 
 // Start begins the periodic checks, once all neighbours have been added.
@@ -79,9 +80,10 @@ func (w *watchdog) check(now time.Time) {
 		w.Raise(err)
 	}
 	var news []control.Progress
+	var longestStall time.Duration
 	for index, v := range w.cfg.VCIs {
 		latest, stalled := v.Observe(now)
-		if latest.Seq != w.told[index] {
+		if longestStall = max(longestStall, stalled); latest.Seq != w.told[index] {
 			news = append(news, latest)
 		}
 		if err := v.CheckDevice(); err != nil {
@@ -101,6 +103,10 @@ func (w *watchdog) check(now time.Time) {
 	}
 	w.alert = w.alert || len(news) > 0
 	w.tellAdjacent(news)
+	if longestStall > leastStarvation/2 && now.Sub(w.inspected) > 2*Tick {
+		w.inspected = now
+		w.checkConnections(now)
+	}
 	if transfer := w.cfg.Group.OverdueTransfer(now); transfer != "" && mayTimeOut {
 		w.timeOut(timeout, "its "+transfer, 0, 0)
 	}

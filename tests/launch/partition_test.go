@@ -158,6 +158,17 @@ func TestAnOutageShorterThanTheHeartbeatIsSurvived(t *testing.T) {
 	s.wantGroup([]int{0, 1})
 }
 
+// Only data comes in packets this large.
+func TestADroppedConnectionIsNoticed(t *testing.T) {
+	s := startSurvivors(t, addHosts(t, 2), 1, "LAUNCH_TEST_COUNT=4096", "LAUNCH_TEST_HOLD=1")
+	for _, h := range s.hosts {
+		h.Drop("meta length > 1000")
+	}
+	for _, rank := range s.ranks {
+		rank.await("lost its connection to rank")
+	}
+}
+
 func TestABusyLineIsNotAnOutage(t *testing.T) {
 	hosts := addHosts(t, 3)
 	for _, h := range hosts {

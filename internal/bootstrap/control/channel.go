@@ -45,6 +45,7 @@ type Channel struct {
 	conn    net.Conn
 	forget  func()
 	unwatch func() // It stops watching the neighbour's process on this host, or else the way to it.
+	path    *path  // It is set by Watch.
 	running sync.WaitGroup
 
 	mu     sync.Mutex

@@ -51,6 +51,7 @@ type path struct {
 	pathKey
 	began    time.Time
 	detector *membership.Detector
+	doubted  time.Time // This is when the peer had last been silent for long enough to be probed.
 	watchers []*watcher
 	stop     context.CancelFunc
 	running  sync.WaitGroup
@@ -81,7 +82,25 @@ func (c *Channel) Watch(watch Watch) {
 		p.running.Go(func() { p.run(ctx) })
 	}
 	p.detector.Heard(time.Since(p.began))
-	p.watchers, c.unwatch = append(p.watchers, w), sync.OnceFunc(func() { p.remove(w) })
+	p.watchers, c.path, c.unwatch = append(p.watchers, w), p, sync.OnceFunc(func() { p.remove(w) })
+}
+
+// LastDoubt is when the way of a watched channel last seemed to have an outage, if ever.
+func (c *Channel) LastDoubt() time.Time {
+	paths.mu.Lock()
+	defer paths.mu.Unlock()
+	return c.path.doubted
+}
+
+// Unanswered is for how long a socket has been sending the same data again in vain. A peer that
+// merely does not read has acknowledged all that was sent.
+func Unanswered(fd int) time.Duration {
+	const leastTries = 3
+	info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
+	if err != nil || info.Unacked == 0 || info.Retransmits < leastTries || info.Snd_wnd == 0 {
+		return 0
+	}
+	return time.Duration(min(info.Last_ack_recv, info.Last_data_recv)) * time.Millisecond
 }
 
 func (p *path) remove(w *watcher) {
@@ -141,6 +160,7 @@ func (p *path) check(ctx context.Context) (next time.Duration, cut []*watcher) {
 	case step.Ping:
 		newest.channel.ping()
 	case step.Probe:
+		p.doubted = time.Now()
 		p.running.Go(func() { p.probe(ctx, newest) })
 	case step.Cut:
 		p.end()
