@@ -6,6 +6,8 @@ OLDEST_VENV ?= .venv-oldest
 INSTALL ?= $(1) -m pip install --quiet
 
 TOOLS := pytest expecttest build hatchling matplotlib mpi4py nvidia-cuda-nvrtc-cu11==11.8.89
+# This torchft imports a name that later versions of OpenTelemetry lack.
+TORCHFT := torchft==0.2.0 opentelemetry-sdk==1.39.1
 LIBRARY := python/gompi/libgompi.so
 # `make lint` vets.
 GO_TEST := go test -vet=off
@@ -131,7 +133,7 @@ $(VENV)/.ready: pyproject.toml
 	@touch $@
 
 $(VENV)/.tools: $(VENV)/.ready Makefile
-	$(call INSTALL,$(VENV)/bin/python) $(TOOLS) pytest-xdist
+	$(call INSTALL,$(VENV)/bin/python) $(TOOLS) pytest-xdist $(TORCHFT)
 	@touch $@
 
 $(VENV)/.linters: $(VENV)/.tools

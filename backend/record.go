@@ -17,7 +17,7 @@ func (c *communicator) record(depth int) record.Rank {
 	now := time.Now()
 	r := record.Rank{Job: c.node.Job(), Group: c.name(), Rank: c.rank, Size: c.size, PID: os.Getpid(), VCIs: []record.VCI{}, Transfers: []record.Transfer{}}
 	if err := c.health.Err(); err != nil {
-		r.Error = err.Error()
+		r.Error, r.Lost = err.Error(), c.health.Lost()
 	}
 	r.Links = c.countLinks()
 	for _, v := range c.vcis {

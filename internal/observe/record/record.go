@@ -11,6 +11,8 @@ type Rank struct {
 	PID   int    `json:"pid"`
 	// Error is the failure that ended the group, if any.
 	Error string `json:"error,omitempty"`
+	// Lost lists the ranks that are known to have died.
+	Lost []int `json:"lost,omitempty"`
 	// Operations and Bytes count the calls that finished and the bytes of their larger buffer.
 	Operations uint64 `json:"operations"`
 	Bytes      uint64 `json:"bytes"`

@@ -18,6 +18,7 @@ import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, Store
 
+from gompi import _core
 from gompi._errors import ArgumentError, Error
 from gompi._torch import compat, rendezvous
 from gompi._torch.fast_paths import FastPaths
@@ -42,15 +43,32 @@ def create(request: Any) -> Group | Backend:
             f"backend ({backends}). Upgrade torch, or give init_process_group the other backend "
             'alone and make a second group with new_group(backend="gompi")'
         )
+    if getattr(request, "enable_reconfigure", False):
+        if backends is None or not alone:
+            raise ArgumentError(
+                f"gompi: enable_reconfigure needs gompi as the only backend, not {backends}"
+            )
+        from gompi._torch.reconfigure import ReconfigurableGroup
+
+        compat.mend_functional_all_gather()
+        return ReconfigurableGroup(request, device, [torch.device(kind) for kind in backends])
     store, timeout = request.store, request.timeout
     members = request.global_ranks_in_group or range(request.group_size)
-    runner = Runner(
-        rendezvous.connect(store, request.group_rank, members, timeout, device), timeout
-    )
+    connected = rendezvous.connect(store, request.group_rank, members, timeout, device, _world())
+    runner = Runner(connected, timeout)
     if backends is None or not alone:
         return Backend(runner, device)
     compat.mend_functional_all_gather()
     return Group(runner, store, device, [torch.device(kind) for kind in backends])
+
+
+def _world() -> _core.Group | None:
+    """Gives the default group, if there is one and gompi serves it."""
+    world: Any = dist.group.WORLD
+    parts = [world]
+    if world is not None and not isinstance(world, _Member):
+        parts = [world._get_backend(device) for device in world._device_types]
+    return next((part._runner.group for part in parts if isinstance(part, _Member)), None)
 
 
 def _finish_destroying() -> None:

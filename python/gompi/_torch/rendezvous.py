@@ -25,15 +25,21 @@ _LONGEST_MESSAGE = 16384
 
 
 def connect(
-    store: Store, rank: int, members: Sequence[int], timeout: timedelta, device: torch.device | None
+    store: Store,
+    rank: int,
+    members: Sequence[int],
+    timeout: timedelta,
+    device: torch.device | None,
+    world: _core.Group | None = None,
 ) -> _core.Group:
-    """Makes a group through torch's store. members has the global number of each rank."""
-    joiner = _Joiner(rank, members, timeout, device)
+    """Makes a group through torch's store. members has the number of each rank in world."""
+    check_peers = functools.partial(_check_alive, world, members)
+    joiner = _Joiner(rank, members, timeout, device, check_peers)
     if len(members) == 1:
         return joiner.lead(joiner.new_ticket(store))
     try:
         if rank != 0:
-            return joiner.follow(functools.partial(_ticket_in_store, store))
+            return joiner.follow(functools.partial(_ticket_in_store, store, check_peers))
         ticket = joiner.new_ticket(store)
         store.set(_KEY, ticket)
         store.check([_KEY])  # set does not wait for an answer, so it cannot tell if the store died.
@@ -58,7 +64,9 @@ def split(
 ) -> _core.Group:
     """Makes a group of some of parent's ranks. The store may have gone with rank 0 by now."""
     numbers = parent.ranks()
-    joiner = _Joiner(ranks.index(parent.rank), [numbers[rank] for rank in ranks], timeout, device)
+    members = [numbers[rank] for rank in ranks]
+    check_peers = functools.partial(_check_alive, parent, ranks)
+    joiner = _Joiner(ranks.index(parent.rank), members, timeout, device, check_peers)
     # Without the label, ranks that split in different orders would join each other's groups.
     label = hashlib.sha256(array("q", ranks)).digest()
     if parent.rank != ranks[0]:
@@ -69,12 +77,26 @@ def split(
     return joiner.lead(ticket)
 
 
+def _check_alive(parent: _core.Group | None, ranks: Sequence[int]) -> None:
+    """Raises the parent's error if one of these ranks of it has died, and so will never arrive."""
+    if parent is None or not isinstance(error := parent.error(), PeerLostError):
+        return
+    if not set(ranks).isdisjoint(parent.status().get("lost", ())):
+        raise error
+
+
 class _Joiner:
     """Joins this rank to a group that is being made, as its first rank or as one of the others."""
 
     def __init__(
-        self, rank: int, members: Sequence[int], timeout: timedelta, device: torch.device | None
+        self,
+        rank: int,
+        members: Sequence[int],
+        timeout: timedelta,
+        device: torch.device | None,
+        check_peers: Callable[[], None],
     ) -> None:
+        self._check_peers = check_peers
         self._rank, self._members, self._seconds = rank, members, timeout.total_seconds()
         self._device = device.index if device is not None and device.type == "cuda" else None
 
@@ -116,12 +138,16 @@ class _Joiner:
             ticket=ticket,
             timeout=self._seconds,
             device=self._device,
+            check_peers=self._check_peers,
         )
 
 
-def _ticket_in_store(store: Store, known: str | None, deadline: float) -> str | None:
+def _ticket_in_store(
+    store: Store, check_peers: Callable[[], None], known: str | None, deadline: float
+) -> str | None:
     """Polls, because the store's own wait does not let Ctrl-C through."""
     for _ in _polls(deadline):
+        check_peers()
         if store.check([_KEY]) and (ticket := store.get(_KEY).decode()) != known:
             return ticket
     return None

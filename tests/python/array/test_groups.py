@@ -1,13 +1,14 @@
 """Making groups, and the life of works."""
 
 import gc
+import os
 import threading
 import time
 import weakref
 
 import numpy as np
 import pytest
-from ranks import await_mark, mark, run
+from ranks import await_mark, free_port, mark, run
 
 import gompi
 
@@ -126,3 +127,22 @@ def collected_group():
 
 def test_a_collected_group_closes_without_blocking():
     run(collected_group, 2)
+
+
+def growth_at_another_address(address):
+    if os.environ["RANK"] == "2":
+        with pytest.raises(gompi.MismatchError, match="3 on the newcomer"):
+            gompi.join(address=address, secret="shared", vcis=3)
+        with gompi.join(address=address, secret="shared") as g:
+            return g.ranks
+    with gompi.init(rank=int(os.environ["RANK"]), size=2) as old:
+        with pytest.raises(gompi.PeerLostError, match="the least size is 3"):
+            old.shrink(min_size=3)
+        with pytest.raises(gompi.TimedOutError, match="0 of 1 newcomers"):
+            old.grow(1, timeout=0.01)
+        with old.grow(1, address=address, secret="shared") as g:
+            return g.ranks
+
+
+def test_growth_at_another_address():
+    assert run(growth_at_another_address, 3, f"127.0.0.1:{free_port()}") == [[0, 1, 2]] * 3
