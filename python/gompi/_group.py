@@ -171,6 +171,7 @@ def init(
     )
 
 
+@_arguments.keywords_only
 def join(
     *,
     address: str | None = None,

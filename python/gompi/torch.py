@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import timedelta
 
 import torch
-from torch.distributed import Store
+from torch._C._distributed_c10d import Store
 
 from gompi._errors import ArgumentError
 from gompi._torch import compat, rendezvous

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import torch
-from torch.distributed import Store
+from torch._C._distributed_c10d import Store
 from torchft.process_group import ProcessGroupWrapper
 
 from gompi._torch.reconfigure import retire
@@ -28,7 +28,7 @@ class ProcessGroupGompi(ProcessGroupWrapper):  # type: ignore[misc]
         group = self._pg
         if group is None:
             return None
-        if torch.cuda.is_initialized():
+        if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
             torch.cuda.current_stream().synchronize()
         return group._runner.group.error()
 

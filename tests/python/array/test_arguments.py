@@ -19,7 +19,9 @@ NOT_INTEGERS = [*ANYWHERE, 1, [None], [0.5], [2**70], np.ones(1), np.ones((1, 2)
 NOT_AN_ARRAY = [*ANYWHERE, 1, 0.5, [1], [None], []]
 NOT_TEXT = [1, b"a:1", ("localhost", 1), "a\0b"]
 WRONG = {
-    **dict.fromkeys(("root", "peer", "tag", "color", "key"), (*NOT_AN_INTEGER, None)),
+    **dict.fromkeys(
+        ("root", "peer", "tag", "color", "key", "min_size", "count"), (*NOT_AN_INTEGER, None)
+    ),
     **dict.fromkeys(("rank", "size", "device", "vcis"), NOT_AN_INTEGER),
     **dict.fromkeys(("ranks", "exclude"), (*NOT_INTEGERS, None)),
     **dict.fromkeys(("counts", "out_counts"), (*NOT_INTEGERS, [])),
@@ -36,6 +38,7 @@ WRONG = {
 def try_each_argument(function):
     declared = inspect.signature(function).parameters
     right = {"array": np.ones(2), "out": np.ones(2), "peer": 0, "color": 0, "rank": 0, "size": 1}
+    right["count"] = 1
     right = {name: value for name, value in right.items() if name in declared}
     for name, parameter in declared.items():
         required = name == "out" and parameter.default is parameter.empty
@@ -58,8 +61,8 @@ def wrong_values():
                 for form in (g, g.start)
                 for name in [operation.name for operation in OPERATIONS.values()]
             ),
-            *(g.set_timeout, g.reserve, g.new_group, g.split, g.shrink),
-            *(work.wait, work.order, gompi.init),
+            *(g.set_timeout, g.reserve, g.new_group, g.split, g.shrink, g.grow),
+            *(work.wait, work.order, gompi.init, gompi.join),
         ):
             try_each_argument(function)
 
