@@ -13,6 +13,9 @@ type rank struct {
 	shrinking, gone      bool
 	pausedUntil          int
 	outcome              *Outcome
+	// mustHear holds the ranks that had a group when this one began to shrink, and have been in reach since.
+	mustHear Set
+	mistake  error
 	// faulty says that the rank was killed, and cutFrom whom a cut ever parted it from.
 	faulty  bool
 	cutFrom Set
@@ -28,6 +31,14 @@ func (r *rank) log(what string, args ...any) {
 func (r *rank) shrink() {
 	r.log("shrinks")
 	r.shrinking, r.holding, r.outcome = true, nil, nil
+	if r.machine.round == nil {
+		r.mustHear = nil
+		for id := range r.terms.Candidates.All() {
+			if peer := r.ranks[id]; peer.holding != nil && !r.parted(r, peer) && !r.machine.isOut(id) {
+				r.mustHear.add(id)
+			}
+		}
+	}
 	terms := r.terms
 	r.terms.Suspects = nil
 	r.machine.Begin(terms)
@@ -78,14 +89,35 @@ func (r *rank) Form(proposal Proposal) {
 		return
 	}
 	r.watchGroup(g)
+	var delay int
+	if victim := r.ranks[g.Members.Ranks()[r.random.IntN(g.Members.Len())]]; r.lateCuts > 0 && victim != r {
+		r.lateCuts, delay = r.lateCuts-1, 3*heartbeat
+		r.cut(victim, r.random.IntN(2)*2*heartbeat)
+	}
 	for id := range g.Members.All() {
 		member := r.ranks[id]
-		r.after(r.latency(), member, func() {
+		r.after(r.latency()+r.random.IntN(2)*delay, member, func() {
 			if member.forming == g {
 				member.forming, member.holding = nil, g
+				member.checkRivals()
 				member.machine.Formed()
 			}
 		})
+	}
+}
+
+// checkRivals notes a mistake if r has made a group beside that of a rank which could have told it.
+func (r *rank) checkRivals() {
+	for id := range r.machine.round.Candidates.minus(r.holding.Members).All() {
+		peer := r.ranks[id]
+		theirs := peer.machine.peers[r.id]
+		sameRound := r.machine.round.outcome == nil && theirs.rounds == r.machine.peers[id].rounds+1
+		if sameRound && !peer.gone && !r.cutFrom.Has(id) && theirs.last.Least == 0 && theirs.last.Name != r.holding.Name {
+			r.mistake = fmt.Errorf("made %v in a round that rank %d ended with %v", r.holding.Members.Ranks(), id, theirs.last.Members.Ranks())
+		}
+		if peer.holding != nil && !peer.gone && (r.mustHear.Has(id) || !r.cutFrom.Has(id)) {
+			r.mistake = fmt.Errorf("made %v while rank %d had %v", r.holding.Members.Ranks(), id, peer.holding.Members.Ranks())
+		}
 	}
 }
 
@@ -149,6 +181,8 @@ func (r *rank) cut(peer *rank, duration int) {
 		r.after(duration, nil, func() { r.cuts[way]-- })
 	}
 	r.cutFrom, peer.cutFrom = r.cutFrom.with(peer.id), peer.cutFrom.with(r.id)
+	r.mustHear.remove(peer.id)
+	peer.mustHear.remove(r.id)
 	for _, end := range [][2]*rank{{r, peer}, {peer, r}} {
 		if c := end[0].following[end[1].id]; c != nil {
 			c.watch()

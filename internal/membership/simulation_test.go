@@ -26,6 +26,7 @@ type schedule struct {
 func newSchedule(seed int) *schedule {
 	random := rand.New(rand.NewPCG(uint64(seed), 1))
 	s := &schedule{world: &world{random: random, cuts: map[[2]int]int{}, groups: map[uint64]*group{}}, settled: random.IntN(3) == 0}
+	s.busy = random.IntN(2) == 0
 	size := 2 + random.IntN(5)
 	if seed%1000 == 999 {
 		size = 64 - random.IntN(2)*random.IntN(48)
@@ -59,7 +60,7 @@ func (s *schedule) addFault() {
 	random := s.random
 	at, duration, kinds := 0, 0, 7
 	if !s.settled {
-		at, kinds = random.IntN(2)*random.IntN([]int{100, 2 * heartbeat, 5 * heartbeat}[random.IntN(3)]), 12
+		at, kinds = random.IntN(2)*random.IntN([]int{100, 2 * heartbeat, 5 * heartbeat}[random.IntN(3)]), 13
 		duration = random.IntN(2) * random.IntN(3*heartbeat)
 	}
 	r, a, b := s.ranks[random.IntN(len(s.ranks))], random.IntN(len(s.hosts)), random.IntN(len(s.hosts))
@@ -79,6 +80,8 @@ func (s *schedule) addFault() {
 		s.after(at, r, func() { r.pausedUntil = s.now + duration })
 	case 9:
 		s.after(at, r, r.giveUp)
+	case 11:
+		s.lateCuts++
 	case 10: // A data link is reset.
 		s.after(at, r, func() {
 			if r.forming != nil {
@@ -121,6 +124,8 @@ func (s *schedule) check() error {
 func (s *schedule) checkRank(r *rank) error {
 	g := r.holding
 	switch {
+	case r.mistake != nil:
+		return r.mistake
 	case r.gone && r.faulty:
 		return nil
 	case r.shrinking:

@@ -5,17 +5,20 @@ import (
 	"math/rand/v2"
 )
 
-// heartbeat is how long a simulated cut takes to be noticed. A message takes from 1 to 50.
+// heartbeat is how long a simulated cut takes to be noticed. Most messages take from 1 to 50.
 const heartbeat = 200
 
 // world runs Machines over a network that delays, reorders and loses what TCP connections can.
 type world struct {
 	random   *rand.Rand
+	busy     bool // Some messages take longer than a heartbeat.
 	now      int
 	events   events
 	sequence int
 	ranks    []*rank
 	cuts     map[[2]int]int // The directions that carry nothing, and how many cuts say so.
+	// lateCuts is how many groups get a cut just as they form, which holds up some of their members.
+	lateCuts int
 	groups   map[uint64]*group
 }
 
@@ -41,7 +44,12 @@ func (w *world) after(delay int, on *rank, run func()) {
 	heap.Fix(&w.events, len(w.events)-1)
 }
 
-func (w *world) latency() int { return 1 + w.random.IntN([]int{3, 10, 10, 50}[w.random.IntN(4)]) }
+func (w *world) latency() int {
+	if w.busy && w.random.IntN(10) == 0 {
+		return 1 + w.random.IntN(3*heartbeat)
+	}
+	return 1 + w.random.IntN([]int{3, 10, 10, 50}[w.random.IntN(4)])
+}
 
 // run reports whether the world came to rest.
 func (w *world) run() bool {
