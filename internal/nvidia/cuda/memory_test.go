@@ -34,7 +34,7 @@ func TestKindsOfMemory(t *testing.T) {
 		{"pageable", uintptr(unsafe.Pointer(&newPage(t)[0])), cuda.Location{}},
 		{"pinned", uintptr(unsafe.Pointer(&pinned[8])), cuda.Location{}},
 		{"device", device + 1023, cuda.Location{Device: true, Start: device, Size: 1024}},
-		{"managed", uintptr(managed) + 1, cuda.Location{Device: true, Start: uintptr(managed), Size: 4096}},
+		{"managed", uintptr(managed) + 1, cuda.Location{Device: true, Managed: true, Start: uintptr(managed), Size: 4096}},
 	} {
 		if got, err := cuda.Locate(c.p); err != nil || got != c.want {
 			t.Errorf("%s memory: Locate gave %+v, %v; want %+v", c.name, got, err, c.want)
