@@ -115,6 +115,10 @@ func (r *rank) checkRivals() {
 		if sameRound && !peer.gone && !r.cutFrom.Has(id) && theirs.last.Least == 0 && theirs.last.Name != r.holding.Name {
 			r.mistake = fmt.Errorf("made %v in a round that rank %d ended with %v", r.holding.Members.Ranks(), id, theirs.last.Members.Ranks())
 		}
+		// The peer's own report of a cut stands for the round, also if that has healed since.
+		if report := r.machine.round.reports[id]; report != nil && report.Down.Has(r.id) {
+			r.mustHear.remove(id)
+		}
 		if peer.holding != nil && !peer.gone && (r.mustHear.Has(id) || !r.cutFrom.Has(id)) {
 			r.mistake = fmt.Errorf("made %v while rank %d had %v", r.holding.Members.Ranks(), id, peer.holding.Members.Ranks())
 		}
