@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import sys
 import threading
 import time
 import weakref
@@ -20,7 +21,10 @@ Job = Callable[[], object]
 
 _threads: weakref.WeakSet[threading.Thread] = weakref.WeakSet()
 _pools: weakref.WeakSet[_Pool] = weakref.WeakSet()
-_exiting = threading.Event()  # Once it is set, callers complete their own futures.
+exiting = threading.Event()  # Once it is set, callers complete their own futures.
+
+_EXIT_SECONDS = 10.0
+"""How long an exiting process waits for the calls that only its threads can see through."""
 
 
 def promise(outcome: Job) -> tuple[Future[Any], Job]:
@@ -48,7 +52,7 @@ def _unwrap(inner: Future[Any]) -> Any:
 
 def run_in_background(job: Job) -> None:
     """Runs job on a thread of its own, or here if the interpreter is exiting."""
-    if _exiting.is_set():
+    if exiting.is_set():
         job()
     else:
         _start_thread(job)
@@ -138,7 +142,7 @@ class Completer:
         self._pool = _Pool()
 
     def submit(self, wait: Job, then: Job = lambda: None) -> None:
-        if self._pool.includes_caller() or _exiting.is_set():
+        if self._pool.includes_caller() or exiting.is_set():
             with contextlib.suppress(Exception):
                 wait()  # Waiting on this thread keeps a chain of callbacks within the fence.
             then()
@@ -182,17 +186,24 @@ class _ThreadStopper:
         for pool in _pools:
             pool.stop()
         # Finalizers may still need the groups, so they are closed only to end a thread's wait.
-        if not _join_threads():
+        # A program that an exception has ended does not wait long, as its peers may never come.
+        seconds = 1.0 if hasattr(sys, "last_value") else _EXIT_SECONDS
+        if not _join_threads(seconds):
+            print(
+                f"gompi: closing all groups, because {seconds:g} s into this process's exit a call "
+                "still waits for a peer; wait for every work and future before exiting",
+                file=sys.stderr,
+            )
             _library.load().gompi_close_all()
-            _join_threads()
+            _join_threads(1.0)
 
 
-atexit.register(lambda _: _exiting.set(), _ThreadStopper())
+atexit.register(lambda _: exiting.set(), _ThreadStopper())
 
 
-def _join_threads() -> bool:
-    """Whether they all end within a second."""
-    deadline = time.monotonic() + 1
+def _join_threads(seconds: float) -> bool:
+    """Whether they all end in time."""
+    deadline = time.monotonic() + seconds
     for thread in (threads := list(_threads)):
         thread.join(max(0, deadline - time.monotonic()))
     return not any(thread.is_alive() for thread in threads)

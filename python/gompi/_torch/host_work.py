@@ -15,6 +15,7 @@ from torch import Tensor
 
 from gompi import _core
 from gompi._errors import ArgumentError, Error
+from gompi._in_flight import SLICE_MS
 from gompi._torch import compat, futures
 from gompi._torch.ordering import Call, InFlight, Postponed, await_all
 from gompi._torch.overlap import Use
@@ -79,6 +80,14 @@ class HostWork(Work):
         self._in_flight.discard(self._entry or self)
         self._entry = None
         return True
+
+    def wait_until_exit(self) -> bool:
+        """Waits, but gives False if the interpreter begins to exit before the call has finished."""
+        call = self.call or self._await_start()
+        while not call.wait(SLICE_MS / 1000):
+            if futures.exiting.is_set():
+                return False
+        return self.wait()
 
     def enter(self, uses: list[Use]) -> None:
         """Lets later calls find this one, which has been started or postponed."""

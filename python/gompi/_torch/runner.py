@@ -300,7 +300,9 @@ class Runner:
             self.unwritten.discard(work)
 
     def _write_back(self, work: HostWork) -> None:
-        await_all([work])
+        with contextlib.suppress(Error):  # The work and the group raise it again.
+            if not work.wait_until_exit():
+                return  # The thread must end, so a finalizer's next call does the writing back.
         self.unwritten.discard(work)
 
     def _started(self, work: Work, count: int) -> Work:
@@ -315,6 +317,7 @@ class Runner:
     def close(self) -> None:
         if not _in_flight.exiting_from_a_wait():  # Then the peers may never join the calls.
             self.completer.drain()  # Callbacks may still have collectives to issue.
+            await_all(list(self.unwritten))  # At exit, no thread writes them back.
             self.transfers.drain()
         try:
             self.group.close()
