@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from gompi._view import View
@@ -15,7 +15,7 @@ class Footprint(NamedTuple):
     start: int
     end: int
     run: int
-    axes: Sequence[tuple[int, int]] = ()  # Each is a stride and a length, smallest stride first.
+    axes: tuple[tuple[int, int], ...] = ()  # Each is a stride and a length, smallest stride first.
 
     @staticmethod
     def of(view: View) -> Footprint:
@@ -40,7 +40,7 @@ class Footprint(NamedTuple):
         axes.sort()
         while axes and axes[0][0] == run:
             run *= axes.pop(0)[1]
-        return Footprint(start, end, run, axes)
+        return Footprint(start, end, run, tuple(axes))
 
     def overlaps_itself(self) -> bool:
         """Whether two indices share memory, as in a broadcast view or in sliding windows."""

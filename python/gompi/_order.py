@@ -8,12 +8,15 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
+import threading
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from gompi import _core, _in_flight, _library
 from gompi._errors import Error
 from gompi._footprint import Footprint
+from gompi._memory_index import MemoryIndex
 from gompi._operand import Operand
 from gompi._view import View
 
@@ -39,14 +42,50 @@ def _await_earlier(handle: int, interruptions: list[Exception]) -> None:
             interruptions.append(interruption)
 
 
+class _Writers:
+    """The memory that the collectives in flight write to.
+
+    It catches up with `_in_flight.kept` when it is asked, so dense calls pay nothing for it.
+    """
+
+    def __init__(self) -> None:
+        self._index: MemoryIndex[int] = MemoryIndex()
+        self._seen: set[int] = set()
+        self._lock = threading.RLock()
+
+    def overlapping(self, footprint: Footprint) -> list[int]:
+        with self._lock:
+            if len(self._seen) > 2 * len(_in_flight.kept):
+                for handle in self._seen.difference(_in_flight.kept):
+                    self._seen.discard(handle)
+                    self._index.discard(handle)
+            for handle in reversed(self._unseen()):
+                self._index.add(handle, _written_by(_in_flight.kept.get(handle)))
+                self._seen.add(handle)
+            return self._index.overlapping(footprint)
+
+    def finished(self, handle: int) -> None:
+        self._index.discard(handle)
+
+    def _unseen(self) -> list[int]:
+        """Gives the handles that are new since the last search, the newest first."""
+        while True:
+            with contextlib.suppress(RuntimeError):  # Another thread has started or ended a call.
+                newest_first = reversed(_in_flight.kept)
+                return list(itertools.takewhile(lambda h: h not in self._seen, newest_first))
+
+
+_writers = _Writers()
+
+
 def await_writers(view: View, interruptions: list[Exception]) -> None:
     """Waits for the collectives in flight that write to an array which is about to be copied."""
     if not _in_flight.kept:
         return
-    footprint = Footprint.of(view)
-    for handle, keep in _in_flight.kept.copy().items():
-        if any(footprint.overlaps(other) for other in _written_by(keep)):
+    for handle in _writers.overlapping(Footprint.of(view)):
+        if handle in _in_flight.kept:
             _await_earlier(handle, interruptions)
+        _writers.finished(handle)
 
 
 def _written_by(keep: object) -> Iterable[Footprint]:
@@ -70,10 +109,18 @@ class CopyBacks:
     """The calls of one group whose results are still to be copied into strided arrays."""
 
     def __init__(self) -> None:
-        self.unwritten: list[_Unwritten] = []  # The fast path in C declines unless this is empty.
+        # Receives come first, and then collectives in order. The fast path in C declines unless
+        # this is empty.
+        self.unwritten: list[_Unwritten] = []
+        self._collectives: MemoryIndex[_Unwritten] = MemoryIndex()
 
     def add(self, work: _core.Work, operand: Operand, *, collective: bool) -> None:
-        self.unwritten.append(_Unwritten(work, operand, collective))
+        entry = _Unwritten(work, operand, collective)
+        if collective:
+            self._collectives.add(entry, operand.originals)
+            self.unwritten.append(entry)
+        else:
+            self.unwritten.insert(0, entry)
 
     def after_interruption(
         self, work: _core.Work | None, keep: object, operand: Operand, *, collective: bool
@@ -90,20 +137,20 @@ class CopyBacks:
 
     def finish_overlapping(self, view: View, interruptions: list[Exception]) -> None:
         """Completes the collectives whose results belong in the memory of view."""
-        footprint = Footprint.of(view)
-        for entry in tuple(self.unwritten):
-            if entry.collective and any(footprint.overlaps(f) for f in entry.operand.originals):
-                _await_earlier(entry.work.handle, interruptions)
-                self._put_back(entry)
+        for entry in self._collectives.overlapping(Footprint.of(view)):
+            _await_earlier(entry.work.handle, interruptions)
+            self._put_back(entry)
 
     def finish_completed(self) -> None:
         """Copies back the results that have arrived. It does not block."""
-        in_order = True  # Collectives finish in order, so one in flight rules out the later ones.
-        for entry in tuple(self.unwritten):
-            if (in_order or not entry.collective) and entry.work.poll():
+        position = 0
+        while following := self.unwritten[position : position + 1]:
+            if (entry := following[0]).work.poll():
                 self._put_back(entry)
-            elif entry.collective:
-                in_order = False
+            elif entry.collective:  # Collectives finish in order, so the later ones are in flight.
+                return
+            else:
+                position += 1
 
     def _put_back(self, entry: _Unwritten) -> None:
         try:
@@ -112,5 +159,6 @@ class CopyBacks:
             succeeded = False
         if succeeded:
             entry.operand.put_back(None)
+        self._collectives.discard(entry)
         with contextlib.suppress(ValueError):  # Another thread has removed it.
             self.unwritten.remove(entry)

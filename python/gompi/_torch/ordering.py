@@ -10,16 +10,17 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import torch
 
 from gompi import _core, _in_flight
 from gompi._errors import Error, TimedOutError
+from gompi._memory_index import MemoryIndex
 from gompi._torch import futures, overlap
 from gompi._torch.interrupted import BorrowedCall
-from gompi._torch.overlap import Span, Use
+from gompi._torch.overlap import Use
 
 _MOST_NOTED = 4096
 
@@ -38,16 +39,17 @@ class InFlight:
     """
 
     def __init__(self) -> None:
-        self.calls: dict[Call, Sequence[Span]] = {}
+        self.calls: dict[Call, None] = {}
         self._unindexed: dict[Call, list[Use]] = {}
-        self._by_storage: dict[int, dict[Call, list[Span]]] = {}
+        self._readers: MemoryIndex[Call] = MemoryIndex()
+        self._writers: MemoryIndex[Call] = MemoryIndex()
         self._indexing = threading.RLock()  # A finalizer may enter while its thread holds it.
         self._abandoned: deque[Call] = deque()
 
     def add(self, call: Call, uses: list[Use]) -> None:
         if self._abandoned:
             self._sweep()
-        self.calls[call] = ()
+        self.calls[call] = None
         self._unindexed[call] = uses
 
     def abandon(self, call: Call) -> None:
@@ -71,20 +73,18 @@ class InFlight:
             self.calls.pop(call, None)
             return
         with self._indexing:
-            for storage in {span.storage for span in self.calls.pop(call, ())}:
-                del self._by_storage[storage][call]
-                if not self._by_storage[storage]:
-                    del self._by_storage[storage]
+            self.calls.pop(call, None)
+            self._readers.discard(call)
+            self._writers.discard(call)
 
     def index(self) -> None:
         """Replaces the tensors of the calls by their addresses."""
         with self._indexing:
             for call in list(self._unindexed):
                 if (uses := self._unindexed.pop(call, None)) is not None:
-                    self.calls[call] = spans = overlap.spans_to_index(uses)
-                    for span in spans:
-                        calls = self._by_storage.setdefault(span.storage, {})
-                        calls.setdefault(call, []).append(span)
+                    spans = overlap.spans(uses)
+                    self._readers.add(call, (s.footprint for s in spans if not s.written))
+                    self._writers.add(call, (s.footprint for s in spans if s.written))
 
     def conflicts(self, uses: list[Use]) -> list[Call]:
         """The unfinished calls that write what a new call uses, or use what it writes."""
@@ -92,12 +92,10 @@ class InFlight:
         if not self.calls:
             return []
         self.index()
-        found = {
-            call: None
-            for span in overlap.spans_to_index(uses)
-            for call, theirs in list(self._by_storage.get(span.storage, {}).items())
-            if any(map(span.conflicts_with, theirs))
-        }
+        found: dict[Call, None] = {}
+        for footprint, written in overlap.spans(uses):
+            for index in (self._writers, self._readers) if written else (self._writers,):
+                found.update(dict.fromkeys(index.overlapping(footprint)))
         return [call for call in found if not call.poll()]
 
     def clear(self) -> None:

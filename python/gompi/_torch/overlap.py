@@ -15,7 +15,6 @@ Use = tuple[Tensor, bool]
 class Span(NamedTuple):
     """The memory of a tensor."""
 
-    storage: int  # The address of the storage, by which spans are indexed.
     footprint: Footprint
     written: bool
 
@@ -32,24 +31,13 @@ def spans(uses: list[Use]) -> list[Span]:
     return [_span(tensor, written) for tensor, written in uses if tensor.numel()]
 
 
-def spans_to_index(uses: list[Use]) -> list[Span]:
-    """Also lists borrowed memory under one common storage.
-
-    Tensors from `torch.from_numpy` or DLPack can share memory though their storages differ. Such a
-    storage cannot be resized, nor can one that torch has lent to NumPy.
-    """
-    borrowed = [use for use in uses if not use[0].untyped_storage().resizable()]
-    return spans(uses) + [span._replace(storage=0) for span in spans(borrowed)]
-
-
 def _span(tensor: Tensor, written: bool) -> Span:
     start, item = tensor.data_ptr(), tensor.element_size()
-    storage = start - int(tensor.storage_offset()) * item
     if tensor.is_contiguous():
         size = tensor.nbytes
-        return Span(storage, Footprint(start, start + size, size), written)
+        return Span(Footprint(start, start + size, size), written)
     strides = [step * item for step in tensor.stride()]
-    return Span(storage, Footprint.strided(start, item, strides, tensor.shape), written)
+    return Span(Footprint.strided(start, item, strides, tensor.shape), written)
 
 
 def conflict_within(uses: list[Use]) -> bool:

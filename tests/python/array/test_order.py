@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from ranks import await_mark, mark, run
 
 import gompi
 from gompi._footprint import Footprint, any_overlap
+from gompi._memory_index import MemoryIndex
 from gompi._protocols import view_of
 
 VIEWS = {
@@ -102,3 +104,41 @@ def test_overlap_agrees_with_a_count_of_the_bytes():
         assert footprints[0].overlaps_itself() == (len(sets[0]) < len(places[0]))
         assert footprints[0].overlaps(footprints[1]) == bool(sets[0] & sets[1])
         assert any_overlap(footprints) == (len(set.union(*sets)) < sum(map(len, sets)))
+
+
+def many_pending():
+    with gompi.init() as g:
+        count = 200
+        rows, grid = np.ones((count, 8)), np.ones((3, count))
+        arrays = [*(np.ones((2, 2)).T for _ in range(count)), *rows[:, ::2], *grid.T]
+        for position, array in enumerate(arrays):
+            array *= position + g.rank
+        if g.rank == 1:
+            await_mark("started")
+        with mock.patch.object(
+            Footprint, "overlaps", autospec=True, side_effect=Footprint.overlaps
+        ) as overlaps:
+            works = [g.start.all_reduce(array) for array in arrays]
+        mark("started")
+        for position, (work, array) in enumerate(zip(works, arrays, strict=True)):
+            work.wait()
+            assert (array == 2 * position + 1).all()
+        assert overlaps.call_count < 20 * len(arrays)
+
+
+def test_a_call_is_compared_with_few_of_those_pending():
+    run(many_pending, 2, timeout=60)
+
+
+def test_the_index_finds_what_a_scan_finds():
+    draw, index, held = random.Random(0), MemoryIndex(), {}
+    for owner in range(1500):
+        shape = [draw.randint(1, 5) for _ in range(draw.randint(0, 3))]
+        strides = [draw.choice([-64, 0, 2, 6, 32, 64, 64, 128, 320]) for _ in shape]
+        footprint = Footprint.strided(draw.randint(1000, 2000), draw.randint(1, 4), strides, shape)
+        assert index.overlapping(footprint) == [o for o in held if footprint.overlaps(held[o])]
+        held[owner] = footprint
+        index.add(owner, [footprint])
+        if len(held) > 40:
+            index.discard(gone := draw.choice(list(held)))
+            del held[gone]

@@ -2,6 +2,7 @@
 
 import itertools
 from datetime import timedelta
+from unittest import mock
 
 import pytest
 import torch
@@ -20,6 +21,7 @@ from pytorch.harness import (
 from ranks import await_mark, mark
 
 import gompi
+from gompi._footprint import Footprint
 from gompi._torch import overlap
 
 pytestmark = pytest.mark.every_torch
@@ -220,7 +222,6 @@ def test_spans_conflict_only_where_they_share_memory():
     ]
     described = [(set(v.flatten().tolist()), *overlap.spans([(v, True)])) for v in views]
     for (elements, span), (other_elements, other) in itertools.product(described, repeat=2):
-        assert span.storage == other.storage
         assert span.conflicts_with(other) == bool(elements & other_elements)
     assert not overlap.conflict_within([(numbers[:, :3], True), (numbers[:, 3:], True)])
     assert not overlap.conflict_within([(numbers, False), (numbers, False)])
@@ -238,3 +239,23 @@ def test_tensors_that_borrow_one_array_keep_their_order():
     expected = total(size, 4, 3, device="cpu")
     expected[:, 1:] *= size
     same(torch.from_numpy(array), expected)
+
+
+@on_ranks(2)
+def test_a_call_is_compared_with_few_of_those_pending():
+    (rank, _), count = me(), 150
+    borrowed = [torch.from_numpy(torch.ones(2, 2).numpy()).t() for _ in range(count)]
+    tensors = [*borrowed, *torch.ones(count, 8)[:, ::2], *torch.ones(3, count).t()]
+    for position, tensor in enumerate(tensors):
+        tensor.mul_(position + rank)
+    if rank == 1:
+        await_mark("many pending")
+    with mock.patch.object(
+        Footprint, "overlaps", autospec=True, side_effect=Footprint.overlaps
+    ) as overlaps:
+        works = [dist.all_reduce(tensor, async_op=True) for tensor in tensors]
+    mark("many pending")
+    for position, (work, tensor) in enumerate(zip(works, tensors, strict=True)):
+        work.wait()
+        assert (tensor == 2 * position + 1).all()
+    assert overlaps.call_count < 20 * len(tensors)
