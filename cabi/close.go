@@ -8,8 +8,11 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"sync/atomic"
 	"time"
+
+	"github.com/gompi/gompi/internal/observe/record"
 )
 
 // An exiting process waits this long for its groups to close, before and after it aborts them.
@@ -79,6 +82,33 @@ func gompiCloseAll() C.int {
 		_ = awaitClosed(open, abortPatience)
 		return err
 	})
+}
+
+// gompiFinishCalls gives the collectives and sends in flight time to finish, and leaves their groups
+// open. Like Close, it does not wait for a receive that no peer has matched.
+//
+//export gompiFinishCalls
+func gompiFinishCalls() C.int {
+	return answer(func() error {
+		ctx, cancel := context.WithTimeout(context.Background(), exitPatience)
+		defer cancel()
+		// Status takes locks, which must not hold up an exit if another thread keeps one.
+		go func() {
+			defer cancel()
+			for _, g := range groups.Live() {
+				for ctx.Err() == nil && g.Err() == nil && isBusy(g.Status()) {
+					time.Sleep(time.Millisecond)
+				}
+			}
+		}()
+		<-ctx.Done()
+		return nil
+	})
+}
+
+func isBusy(status record.Rank) bool {
+	return slices.ContainsFunc(status.VCIs, func(v record.VCI) bool { return v.Finished < v.Issued }) ||
+		slices.ContainsFunc(status.Transfers, func(t record.Transfer) bool { return t.Send })
 }
 
 // awaitClosed deletes from open the groups that close in time, and gives an error of theirs.

@@ -41,20 +41,39 @@ const char *gompi_last_error(void) {
 
 int gompi_abi_version(void) { return GOMPI_ABI_VERSION; }
 
-void shim_close_at_exit(void) {
-  /* Go dies if it is preempted on a thread whose signal stack has been taken away, which Python's
-   * faulthandler does as the interpreter ends. */
+/* Go dies if it is preempted on a thread whose signal stack has been taken away, which Python's
+ * faulthandler does as the interpreter ends. */
+static void restore_signal_stack(void) {
   static char spare[1 << 16];
   stack_t current;
   if (!sigaltstack(NULL, &current) && (current.ss_flags & SS_DISABLE)) {
     sigaltstack(&(stack_t){.ss_sp = spare, .ss_size = sizeof spare}, NULL);
   }
+}
+
+/* Whether a group has been asked for. Otherwise the exit has no need to enter Go. */
+static int initialized;
+
+/* A library's destructor runs after the program's exit handlers and static destructors, and after
+ * those of the libraries that depend on it, so all of them can still communicate. */
+__attribute__((destructor)) void shim_close_at_exit(void) {
+  if (!initialized) return;
+  restore_signal_stack();
   gompi_close_all();
 }
 
-static void register_exit_handler(void) { atexit(shim_close_at_exit); }
+static void finish_calls_at_exit(void) {
+  restore_signal_stack();
+  (void)ENTER(gompiFinishCalls());
+}
 
-/* Exit handlers run in reverse order, so this one precedes all that are registered so far. */
+/* Exit handlers run in reverse order, so this one precedes those that are registered so far, which
+ * may free the buffers of calls in flight or shut CUDA down. */
+static void register_exit_handler(void) {
+  initialized = 1;
+  atexit(finish_calls_at_exit);
+}
+
 static void ensure_exit_handler(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, register_exit_handler);

@@ -49,7 +49,7 @@ func (e *Engine) Report(now time.Time) []record.Transfer {
 	longest := slices.SortedStableFunc(e.unfinished.All(), func(a, b *Transfer) int { return cmp.Compare(quiet(b), quiet(a)) })
 	list := []record.Transfer{}
 	for _, t := range longest[:min(len(longest), reported)] {
-		list = append(list, record.Transfer{Text: t.String(), Peer: t.Peer, Seconds: quiet(t).Seconds()})
+		list = append(list, record.Transfer{Text: t.String(), Peer: t.Peer, Send: t.Kind == plan.Send, Seconds: quiet(t).Seconds()})
 	}
 	return list
 }

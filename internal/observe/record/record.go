@@ -53,5 +53,6 @@ type Call struct {
 type Transfer struct {
 	Text    string  `json:"text"`
 	Peer    int     `json:"peer"` // -1 for a receive from any rank
+	Send    bool    `json:"send"`
 	Seconds float64 `json:"seconds"`
 }

@@ -53,6 +53,11 @@ def test_misuse_gives_error_codes(tmp_path):
     run_command([compile_c(Path(__file__).parent / "c/misuse.c", tmp_path)], 2)
 
 
+def test_an_exit_handler_from_before_init_can_communicate(tmp_path):
+    outputs = run_command([compile_c(Path(__file__).parent / "c/exit.c", tmp_path)], 2)
+    assert outputs == ["sum 3\n", "received\nsum 3\nrank 0 has closed\n"]
+
+
 def test_python_has_the_numbers_of_the_header():
     header = (ROOT / "cabi/gompi.h").read_text()
     numbers = {name: int(n) for name, n in re.findall(r"GOMPI_(\w+) = (\d+)", header)}
