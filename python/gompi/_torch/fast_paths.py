@@ -1,14 +1,9 @@
-"""The commonest collectives on dense tensors, which skip the general code where they can.
-
-torch's own functions, such as `dist.all_reduce`, drop the work of a blocking call, and making one
-would add a tenth to a small call. So none is made for them. Any other caller gets a work with the
-call's tensors, as they would too if they were not recognised.
-"""
+"""The commonest collectives on dense tensors, which skip the general code where they can."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from sys import _getframe as frame
+from sys import _getframe
 from typing import Any
 
 from torch import Tensor
@@ -40,6 +35,16 @@ class FastPaths(Coalesced):
         # torch's Python code takes None for a finished call, but its dispatcher needs a work.
         self._dropped = None if self._bypasses_dispatcher else FINISHED
 
+    def _finished(self, output: Tensor) -> Work | None:
+        """Gives the result of a blocking call. Only the methods below may call it, and directly.
+
+        torch's own functions, such as `dist.all_reduce`, drop that work, and making one would add a
+        tenth to a small call. Nothing in the arguments tells them from a caller who wants the
+        tensors, and a reused work would keep its last tensor alive, so this looks at who called the
+        method. It assumes nothing of torch's own stack: a caller that it does not know gets a work.
+        """
+        return self._dropped if _getframe(2).f_globals is C10D_GLOBALS else Work([output])
+
     def allreduce(self, tensors: Any, opts: Any = None, *, op: Any = None) -> Any:
         if type(opts) is AllreduceOptions and type(tensors) is list and len(tensors) == 1:
             (tensor,), runner, later = tensors, self._runner, opts.asyncOp
@@ -61,7 +66,7 @@ class FastPaths(Coalesced):
                     raise
                 if taken:
                     runner.sequence += 1
-                    return self._dropped if frame(1).f_globals is C10D_GLOBALS else Work(tensors)
+                    return self._finished(tensor)
             elif code and (work := runner.in_place(ALL_REDUCE, tensor, later, code, 0)):
                 return Work(tensors) if work is FINISHED else work
         return super().allreduce(tensors, opts, op=op)
@@ -75,9 +80,7 @@ class FastPaths(Coalesced):
                 REDUCE, tensor, getattr(opts, "asyncOp", True), code, root_of(opts, root)
             )
         ):
-            if work is not FINISHED:
-                return work
-            return self._dropped if frame(1).f_globals is C10D_GLOBALS else Work([tensor])
+            return self._finished(tensor) if work is FINISHED else work
         return super().reduce(tensors, opts, op, root=root)
 
     def broadcast(self, tensors: Any, opts: Any = None, *, root: int = 0) -> Any:
@@ -85,16 +88,12 @@ class FastPaths(Coalesced):
         if work := self._in_place(
             BROADCAST, tensor, getattr(opts, "asyncOp", True), 0, root_of(opts, root)
         ):
-            if work is not FINISHED:
-                return work
-            return self._dropped if frame(1).f_globals is C10D_GLOBALS else Work([tensor])
+            return self._finished(tensor) if work is FINISHED else work
         return super().broadcast(tensors, opts, root=root)
 
     def all_gather_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Any:
         if work := self._out_of_place(ALL_GATHER, input, output, getattr(opts, "asyncOp", True), 0):
-            if work is not FINISHED:
-                return work
-            return self._dropped if frame(1).f_globals is C10D_GLOBALS else Work([output])
+            return self._finished(output) if work is FINISHED else work
         return super().all_gather_single(output, input, opts)
 
     def reduce_scatter_single(self, output: Tensor, input: Tensor, opts: Any = None) -> Any:
@@ -104,9 +103,7 @@ class FastPaths(Coalesced):
                 REDUCE_SCATTER, input, output, getattr(opts, "asyncOp", True), code
             )
         ):
-            if work is not FINISHED:
-                return work
-            return self._dropped if frame(1).f_globals is C10D_GLOBALS else Work([output])
+            return self._finished(output) if work is FINISHED else work
         return super().reduce_scatter_single(output, input, opts)
 
     def all_to_all_single(
@@ -122,8 +119,6 @@ class FastPaths(Coalesced):
             if work := self._out_of_place(
                 ALL_TO_ALL, input, output, getattr(opts, "asyncOp", True), 0
             ):
-                if work is not FINISHED:
-                    return work
-                return self._dropped if frame(1).f_globals is C10D_GLOBALS else Work([output])
+                return self._finished(output) if work is FINISHED else work
         splits = output_split_sizes, input_split_sizes
         return super().all_to_all_single(output, input, *splits, opts)
