@@ -171,6 +171,26 @@ func TestDeviceMemory(t *testing.T) {
 	}
 }
 
+// The buffers go round the staged path's ring, and through both halves of the mapped path's staging.
+func TestDeviceBuffersLargerThanTheirStaging(t *testing.T) {
+	if testing.Short() {
+		t.Skip("it moves much data")
+	}
+	for name, job := range map[string]testjob.Job{"staged": {Ranks: 2, Hosts: []int{0, 1}}, "mapped": {Ranks: 2, Env: []string{noPeerAccess}}} {
+		t.Run(name, func(t *testing.T) {
+			cudatest.Setup(t)
+			job.Processes(t, func(t *testing.T, g *pg.Group) {
+				m := deviceMemory(t, g.Rank())
+				for i, kind := range collectives {
+					s := scenario{kind: kind, typ: pg.Float64, op: pg.Sum, length: 1<<20 + 70001, pieces: 1 + i%2, seed: uint64(i), root: i % 2}
+					s.uneven = kind == pg.KindGather || kind == pg.KindAllToAll
+					check(t, g, m, s)
+				}
+			})
+		})
+	}
+}
+
 func TestSmallCallsOnOneHostTakeTheExpressPath(t *testing.T) {
 	for name, job := range twoRanks {
 		t.Run(name, func(t *testing.T) {

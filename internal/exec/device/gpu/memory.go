@@ -1,8 +1,9 @@
 package gpu
 
 import (
+	"crypto/rand"
+	"encoding/binary"
 	"errors"
-	"math/rand/v2"
 	"os"
 	"strconv"
 	"strings"
@@ -94,7 +95,9 @@ func (l *Lane) NewWorkspace(bytes int) (*Workspace, error) {
 	if err != nil {
 		return nil, err
 	}
-	w := &Workspace{Address: address, gpu: l.GPU, identity: rand.Uint64() | 1, references: 1}
+	var random [8]byte
+	_, _ = rand.Read(random[:]) // It never fails.
+	w := &Workspace{Address: address, gpu: l.GPU, identity: binary.NativeEndian.Uint64(random[:]) | 1, references: 1}
 	if err := w.InitState(0, l.FirstCount); err != nil {
 		return nil, errors.Join(err, l.GPU.Free(address))
 	}
