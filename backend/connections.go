@@ -111,7 +111,7 @@ func (cs *connections) Refused(peer int, purpose mesh.Purpose, err error) {
 			c.health.CutOff(peer)
 		}
 	} else if purpose.Flow > 0 {
-		c.log.Warn("a link has fewer flows than it could use", "peer", peer, "cause", err)
+		c.log.Info("a link has fewer flows than it could use", "peer", peer, "cause", err)
 	} else if purpose.Kind == control.ForChannel || !errors.Is(err, fault.ErrPeerLost) {
 		c.health.Raise(err)
 	} else if l := cs.laneFor(peer, purpose); l != nil {

@@ -191,9 +191,9 @@ func (x *Executor) mayBeginRound() bool {
 // flows fall far behind the others, and the call would end with only those at work.
 func (x *Executor) roundsInFlight() int {
 	roundTrip := x.links.RoundTrip()
-	if roundTrip == 0 && !x.slept {
+	if roundTrip == 0 && !x.slept && !x.Program.Plan.Unrounded {
 		// On loopback a short wait means that the peer's core is busy, and more tiles in flight
-		// would only push each other out of the cache.
+		// would only push each other out of the cache. In a chain, though, the peer is then idle.
 		return 1
 	}
 	bytes := leastInFlight + int(roundTrip.Nanoseconds())*fastestLine
