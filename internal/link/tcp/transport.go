@@ -25,10 +25,11 @@ import (
 var Network = link.Network{
 	Name: "tcp",
 	Prices: plan.Prices{
-		Hop:    20_000, // With Tile at both ends, a message takes 25 µs.
-		Tile:   2_500,  // This is the system call that sends or receives.
-		Byte:   0.8,    // This is 10 Gbit/s. Taking a line for faster than it is costs far more than the reverse.
-		Window: 16 << 20,
+		Hop:        20_000, // With Tile at both ends, a message takes 25 µs.
+		Tile:       2_500,  // This is the system call that sends or receives.
+		Byte:       0.8,    // This is 10 Gbit/s. Taking a line for faster than it is costs far more than the reverse.
+		FoldedByte: 0.05,   // This is a copy at 20 GB/s.
+		Window:     16 << 20,
 	},
 	Open: func(o link.Options) (link.Transport, error) {
 		return &transport{Options: o, links: map[int]*Link{}, striped: map[int]bool{}}, nil

@@ -78,6 +78,6 @@ func allReduceCost(t *Topology, c call, g grid, rails int) float64 {
 	folded := g.members - 1 + exchanges + g.extras()*g.members // This many blocks come to a rank over the network.
 	sent := 2*folded - exchanges
 	return c.networkHops(2*g.hops()+exchanges+2*g.extras()) + c.shmHops(t, 2) +
-		c.messageWork(2*sent) + c.wire(rails*sent) + c.fold(folded+exchanges) +
+		c.messageWork(2*sent) + c.wire(rails*sent) + c.fold(folded+exchanges) + c.foldRemote(folded) +
 		float64(g.members)*(collectCost(t, c, rails)+passCost(t, c, rails))
 }

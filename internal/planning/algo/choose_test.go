@@ -106,3 +106,12 @@ func TestACrowdedHostSendsSmallCallsThroughOneRank(t *testing.T) {
 		}
 	}
 }
+
+// Measured on loopback, one shot takes 13% longer at 1 MiB.
+func TestTwoHostsTakeTwoShotsFrom1MiB(t *testing.T) {
+	for _, bytes := range largeSizes {
+		if a := Choose(overTCP([]int{0, 1}), Shape{Kind: plan.AllReduce, Bytes: bytes}); a != twoShot {
+			t.Errorf("%d bytes take %s", bytes, a.Name)
+		}
+	}
+}

@@ -103,6 +103,9 @@ func (c call) messageWork(n int) float64 { return float64(n) * c.rounds * c.netw
 // wire prices the passage through one host's interface.
 func (c call) wire(n int) float64 { return float64(n) * c.block * c.network.Byte }
 
+// foldRemote prices an all_reduce's sources that come from other hosts, beyond wire and fold.
+func (c call) foldRemote(n int) float64 { return float64(n) * c.block * c.network.FoldedByte }
+
 // fold prices the sources of folds.
 func (c call) fold(n int) float64 { return float64(n) * c.block * prices.foldByte }
 

@@ -39,7 +39,7 @@ func oneShotCost(t *Topology, c call) float64 {
 	near, far := flatPeers(t)
 	switch c.Kind {
 	case plan.AllReduce:
-		return c.waits*c.flatHop(t) + c.crowding(t) + c.shm(min(near, 1)+near) + c.messageWork(2*far) + c.wire(flatPairs(t)) + c.fold(t.Size())
+		return c.waits*c.flatHop(t) + c.crowding(t) + c.shm(min(near, 1)+near) + c.messageWork(2*far) + c.wire(flatPairs(t)) + c.fold(t.Size()) + c.foldRemote(far)
 	case plan.Reduce:
 		return c.flatHop(t) + c.firstTile().shm(1) + c.shm(near) + c.messageWork(far) + c.wire(t.Size()-t.minLocal) + c.fold(t.Size())
 	default:

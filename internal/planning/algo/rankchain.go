@@ -148,7 +148,7 @@ func rankChainCost(t *Topology, c call, rails int) float64 {
 	filling := c.networkHops(hops) + first.messageWork(2*hops) + first.wire((hops-1)*rails*c.Widening)
 	eachPass := c.messageWork(2) + c.wire(rails*busiest) + collectCost(t, c, rails)
 	if c.Kind == plan.AllReduce {
-		eachPass += c.messageWork(min(t.Hosts()-2, 1)) + passCost(t, c, rails)
+		eachPass += c.foldRemote(c.Widening) + c.messageWork(min(t.Hosts()-2, 1)) + passCost(t, c, rails)
 	}
 	return filling + c.shmHops(t, 2) + float64(passes)*eachPass
 }

@@ -67,7 +67,7 @@ func twoShotCost(t *Topology, c call) float64 {
 	hops += c.crowding(t)
 	switch c.Kind {
 	case plan.AllReduce:
-		return hops + c.crowding(t) + c.shm(3*near+min(near, 1)) + c.messageWork(4*far) + c.wire(2*pairs) + c.fold(t.Size())
+		return hops + c.crowding(t) + c.shm(3*near+min(near, 1)) + c.messageWork(4*far) + c.wire(2*pairs) + c.fold(t.Size()) + c.foldRemote(far)
 	case plan.Reduce:
 		return hops + c.shm(3*near+min(near, 1)) + c.messageWork(3*far) + c.wire(pairs+far) + c.fold(t.Size())
 	default:

@@ -9,6 +9,8 @@ type Prices struct {
 	Tile float64
 	// Byte is the nanoseconds that a byte takes through a host's interface, in each direction.
 	Byte float64
+	// FoldedByte is what a byte costs in addition if it is folded, and so passes through the link's memory.
+	FoldedByte float64
 	// Window is the bytes of a call's buffer that may be in flight at once.
 	Window int
 }
