@@ -3,14 +3,12 @@ package backend
 import (
 	"context"
 	"runtime/debug"
-	"time"
 
 	"github.com/gompi/gompi/internal/base/cpu"
 	"github.com/gompi/gompi/internal/data/call"
 	"github.com/gompi/gompi/internal/exec"
 	"github.com/gompi/gompi/internal/exec/host"
 	"github.com/gompi/gompi/internal/health"
-	"github.com/gompi/gompi/work"
 )
 
 // cachedCall is what a VCI remembers of a shape of call that passed its checks.
@@ -32,35 +30,6 @@ func (v *View) DoPlain(ctx context.Context, p *call.Plain) error {
 		return w.Wait(ctx)
 	}
 	return err
-}
-
-// TryPlain is Try for a call that has yet to be checked. A small one whose peers are on time
-// finishes here, without ever entering its lane's queue.
-func (v *View) TryPlain(p *call.Plain, patience time.Duration) (*work.Work, error) {
-	if v.c.trace == nil && !v.freed.Load() {
-		var seq uint64
-		var done bool
-		if p.Kind.Collective() {
-			seq, done = v.vci.express(p)
-		} else {
-			done = v.c.transfers.express(p, v.vci.index)
-		}
-		if done {
-			return nil, nil
-		} else if seq != 0 {
-			return v.await(seq, exec.Route{}, patience)
-		}
-	}
-	return v.tryChecked(p, patience)
-}
-
-func (v *View) tryChecked(p *call.Plain, patience time.Duration) (*work.Work, error) {
-	var c call.Call
-	p.Expand(&c)
-	if err := c.Check(v.c.rank, v.c.size); err != nil {
-		return nil, err
-	}
-	return v.Try(&c, patience)
 }
 
 // express runs a call on an idle VCI. While it holds mu nobody can give the VCI other work, and so

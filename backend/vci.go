@@ -117,15 +117,6 @@ func (v *vci) push(c *call.Call, route exec.Route, w *work.Work) (seq uint64) {
 	return seq
 }
 
-func (v *vci) submit(c *call.Call, w *work.Work) (seq uint64, err error) {
-	v.mu.Lock()
-	if err = v.admit(); err == nil {
-		seq = v.push(c, exec.Route{Path: &v.host}, w)
-	}
-	v.mu.Unlock()
-	return seq, err
-}
-
 // outcome is the error of a call that has finished.
 func (v *vci) outcome(seq uint64) error {
 	if from := v.failedFrom.Load(); from == 0 || seq < from {
@@ -147,33 +138,6 @@ func (v *vci) follow(seq uint64, w *work.Work) {
 }
 
 func (v *vci) busy() bool { return v.issued.Load() > v.finished.Load() }
-
-func (v *vci) advance(bool) (moved, eager bool, err error) {
-	polled := v.polled.Load()
-	if polled && !v.busy() {
-		v.takeReplay()
-	}
-	for v.busy() {
-		if v.current == nil {
-			v.mu.Lock()
-			v.current = v.pending.First()
-			v.mu.Unlock()
-		}
-		op := v.current
-		stepped, finished, err := op.Path.Advance(&op.Collective)
-		if !finished {
-			if stepped {
-				v.moves.Add(1)
-			}
-			return stepped, op.Begun, v.explain(op, err)
-		}
-		onHost := op.Begun
-		if v.retire(nil); onHost {
-			return true, true, nil
-		}
-	}
-	return false, polled, nil
-}
 
 // explain says in which call an error arose.
 func (v *vci) explain(op *operation, err error) error {

@@ -9,7 +9,6 @@ import (
 	"github.com/gompi/gompi/internal/base/fault"
 	"github.com/gompi/gompi/internal/bootstrap/config"
 	"github.com/gompi/gompi/internal/data/call"
-	"github.com/gompi/gompi/internal/exec"
 	"github.com/gompi/gompi/internal/exec/device/sendrecv"
 	"github.com/gompi/gompi/internal/observe/record"
 	"github.com/gompi/gompi/internal/planning/plan"
@@ -89,20 +88,6 @@ func (v *View) notBegun(ctx context.Context, kind plan.Kind) error {
 	return fault.New(fault.ErrAborted, "%v on rank %d was not begun: %w", kind, v.c.rank, context.Cause(ctx))
 }
 
-// Try runs a checked call for a while.
-func (v *View) Try(c *call.Call, patience time.Duration) (*work.Work, error) {
-	if c.Kind != plan.Recv || c.Peer != call.AnyRank {
-		return v.try(c, patience)
-	}
-	w, err := v.Start(c)
-	if err == nil && c.OnDevice() {
-		err = w.Order(c.Stream)
-	} else if err == nil {
-		w.WaitFor(patience)
-	}
-	return w, err
-}
-
 func (v *View) prepare(c *call.Call) error {
 	if v.vci.index == 0 {
 		return nil
@@ -111,42 +96,6 @@ func (v *View) prepare(c *call.Call) error {
 		return v.Err()
 	}
 	return nil
-}
-
-func (v *View) try(c *call.Call, patience time.Duration) (*work.Work, error) {
-	if err := v.prepare(c); err != nil {
-		return nil, err
-	}
-	if !c.Kind.Collective() {
-		return v.tryTransfer(c, patience)
-	}
-	var (
-		route exec.Route
-		seq   uint64
-		err   error
-	)
-	if !c.OnDevice() && !v.c.device.capturesEmpty(c) {
-		seq, err = v.vci.submit(c, nil)
-	} else if seq, err = v.vci.submitToStream(c, nil, &route); !c.OnHost() {
-		return nil, err
-	}
-	if err != nil {
-		return nil, err
-	}
-	return v.await(seq, route, patience)
-}
-
-// await drives a collective that was submitted without a Work, and makes one if it takes too long.
-func (v *View) await(seq uint64, route exec.Route, patience time.Duration) (*work.Work, error) {
-	finished := func() bool { return v.vci.finished.Load() >= seq }
-	impatient := v.c.driver.driveUntil(&v.vci.lane, patience, finished)
-	if finished() {
-		return nil, v.vci.outcome(seq)
-	}
-	owner := &collective{vci: v.vci, seq: seq, route: route}
-	owner.init(v.c, &v.vci.lane, owner).stalled.Store(!impatient)
-	v.vci.follow(seq, owner.work)
-	return owner.work, nil
 }
 
 func (v *View) tryTransfer(c *call.Call, patience time.Duration) (*work.Work, error) {

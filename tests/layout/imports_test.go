@@ -42,7 +42,7 @@ func TestImportsRunOneWay(t *testing.T) {
 	}
 	// And each of these imports nothing else of the module's.
 	confined := map[string][]string{
-		"./cabi":                   {"./pg", "./cabi", "./internal/bootstrap/config"},
+		"./cabi":                   {"./pg", "./cabi", "./internal/bootstrap/config", "./internal/observe/record"},
 		"./examples":               {"./pg", "./gpu"},
 		"./work":                   {},
 		"./internal/planning/plan": {"./internal/planning/plan"},
