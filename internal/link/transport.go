@@ -31,6 +31,13 @@ type Options struct {
 	Dial func(peer, flow int)
 }
 
+// KeepAlive is for a link's connection, which it ends if a firewall has forgotten that. It outlasts an
+// outage of a heartbeat, and the losses of a busy line.
+func KeepAlive(heartbeat time.Duration) net.KeepAliveConfig {
+	period := max(heartbeat/10, time.Second)
+	return net.KeepAliveConfig{Enable: true, Idle: 2 * period, Interval: period, Count: 11}
+}
+
 // Transport makes one lane's links to other hosts, and owns them.
 //
 // Connect may be called from any goroutine at any time before Close. The other methods belong to

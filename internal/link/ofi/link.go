@@ -24,8 +24,7 @@ type Link struct {
 var _ link.Remote = (*Link)(nil)
 
 func (e *endpoint) addLink(peer int, conn *net.TCPConn) *Link {
-	// Keep-alives find a cut between two ranks that have no control channel to each other.
-	_ = conn.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: e.Heartbeat / 2, Interval: e.Heartbeat / 10, Count: 5})
+	_ = conn.SetKeepAliveConfig(link.KeepAlive(e.Heartbeat))
 	l := &Link{endpoint: e, peer: peer, conn: forksafe.Conn(conn)}
 	e.mu.Lock()
 	defer e.mu.Unlock()

@@ -4,8 +4,11 @@ package ofi_test
 
 import (
 	"bytes"
+	"net"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/gompi/gompi/internal/link"
 	"github.com/gompi/gompi/internal/link/linkset"
@@ -124,6 +127,25 @@ func TestTilesAreDeliveredToALaneThatNobodyDrives(t *testing.T) {
 		must(t, sets[0].Close())
 		for tile := range 3 {
 			receive(t, sets[:2], 0, 1, tile, link.MaxTile)
+		}
+	})
+}
+
+// An outage can begin just before the first keep-alive, so only the time from that to the last counts.
+func TestKeepAlivesOutlastAnOutageOfAHeartbeat(t *testing.T) {
+	inProcess(t, ofitest.Strict.Environ(t), func(t *testing.T) {
+		conns := linktest.Loopback(t)
+		linktest.Job{Network: ofi.Network, Hosts: []int{0, 1}, Conns: func(*testing.T) [2]net.Conn { return conns }}.Connect(t)
+		var interval, count int
+		raw, err := conns[0].(*net.TCPConn).SyscallConn()
+		if err == nil {
+			err = raw.Control(func(fd uintptr) {
+				interval, _ = unix.GetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_KEEPINTVL)
+				count, _ = unix.GetsockoptInt(int(fd), unix.IPPROTO_TCP, unix.TCP_KEEPCNT)
+			})
+		}
+		if seconds := interval * (count - 1); err != nil || seconds < 10 {
+			t.Errorf("the link outlasts an outage of %d s, with a heartbeat of 10 s: %v", seconds, err)
 		}
 	})
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/gompi/gompi/internal/base/forksafe"
 	"github.com/gompi/gompi/internal/bootstrap/auth"
+	"github.com/gompi/gompi/internal/link"
 )
 
 // stream is the bytes of one connection. No method blocks, and every error is final.
@@ -54,10 +55,7 @@ type socket struct {
 // adopt takes the socket of conn out of Go's poller, and closes conn.
 func adopt(conn *net.TCPConn, heartbeat time.Duration) (*socket, error) {
 	defer func() { _ = conn.Close() }()
-	// Keep-alives end a connection that a firewall has forgotten. They must outlast an outage of a
-	// heartbeat, and the losses of a busy line.
-	period := max(heartbeat/10, time.Second)
-	_ = conn.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true, Idle: 2 * period, Interval: period, Count: 11})
+	_ = conn.SetKeepAliveConfig(link.KeepAlive(heartbeat))
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return nil, err
