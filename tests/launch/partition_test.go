@@ -99,6 +99,11 @@ func (s survivors) part(a, b int) {
 	s.hosts[b].Ignore(s.hosts[a])
 }
 
+// outage drops all that comes to a host for a time, and returns when that is over.
+func (s survivors) outage(host int, seconds float64) {
+	s.hosts[host].Run(fmt.Sprint("nft 'add table inet outage; add chain inet outage in { type filter hook input priority 0; policy drop; }'; sleep ", seconds, "; nft delete table inet outage"))
+}
+
 // wantGroup checks that these ranks go on together, and that every other fails with the phrases.
 func (s survivors) wantGroup(members []int, phrases ...string) {
 	s.ranks[0].t.Helper()
@@ -154,8 +159,24 @@ func TestALeastSizeLeavesOneSideOfASplit(t *testing.T) {
 // TCP tries again after 3.2 and 6.4 seconds, so the connections themselves stay silent for too long.
 func TestAnOutageShorterThanTheHeartbeatIsSurvived(t *testing.T) {
 	s := startSurvivors(t, addHosts(t, 2), 1, "GOMPI_HEARTBEAT=6")
-	s.hosts[1].Run("nft 'add table inet outage; add chain inet outage in { type filter hook input priority 0; policy drop; }'; sleep 4; nft delete table inet outage")
+	s.outage(1, 4)
 	s.wantGroup([]int{0, 1})
+}
+
+// Rank 0 waits for rank 1 in a shrink. A listener's keep-alives would come after 3, 6 and 9 seconds, and give up after 12.
+func TestAnOutageDuringAShrinkIsSurvived(t *testing.T) {
+	s := startSurvivors(t, addHosts(t, 3), 1, "LAUNCH_TEST_HOLD=1", "GOMPI_HEARTBEAT=12")
+	if err := syscall.Kill(s.ranks[2].pid, syscall.SIGKILL); err != nil {
+		t.Fatal(err)
+	}
+	s.ranks[0].await("lost:")
+	_, _ = fmt.Fprintln(s.ranks[0].input)
+	time.Sleep(300 * time.Millisecond)
+	s.outage(1, 9.3)
+	time.Sleep(4 * time.Second)
+	_, _ = fmt.Fprintln(s.ranks[1].input)
+	_ = s.ranks[0].input.Close()
+	s.ranks[0].await("ended in [0 1]")
 }
 
 // Only data comes in packets this large.

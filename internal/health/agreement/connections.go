@@ -82,6 +82,8 @@ func (a *Agreement) serve(member int, _ mesh.Purpose, conn net.Conn) {
 	ctx, hangUp := context.WithCancel(a.tasks.Context())
 	defer hangUp()
 	f := &follower{channel: control.NewChannel(conn), hangUp: hangUp}
+	// The listener's own keep-alives would give up on an outage that is shorter than the heartbeat.
+	f.channel.Watch(control.Watch{Node: a.node, Member: member, Heartbeat: a.heartbeat, Cut: hangUp})
 	f.channel.Start(func(m *control.Message) {
 		if m.Follow != nil && peer >= 0 {
 			a.unlessEnded(ctx, func() { a.admit(peer, f, *m.Follow) })
