@@ -100,7 +100,7 @@ func (c *communicator) teardown() error {
 	if c.trace != nil {
 		errs = multierror.Append(errs, c.trace.Close())
 	}
-	c.family.leave()
+	c.family.leave(c)
 	c.node.Release()
 	freed := make(chan error, 1)
 	go func() { freed <- c.freeMemory() }()

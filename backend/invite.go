@@ -54,6 +54,7 @@ func (g *growth) invite(waiting []*rendezvous.Newcomer, states []growthState, re
 	}()
 	failure, err = g.awaitAll(done, &madeErr, invited)
 	if failure == nil && err == nil {
+		made.c.family.succeed(c)
 		return made.View, nil, nil
 	}
 	cancel()

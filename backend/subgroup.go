@@ -49,7 +49,7 @@ func (c *communicator) derive(id mesh.GroupID, ranks []int, f *family) (child *c
 	c.tasks.UnlessStopped(func() {
 		c.node.Retain()
 		if child = newCommunicator(c.node, cfg, id, c.inJob(ranks)); f != nil {
-			child.family = f.join()
+			child.family = f.join(child)
 		} else {
 			child.family = newFamily(child, c.family.closedGroups)
 		}

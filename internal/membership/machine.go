@@ -26,6 +26,8 @@ type Machine struct {
 	round   *round   // It is nil between rounds.
 	leftOut *Outcome // It is set once this rank has been left out, which is final.
 	cutFrom Set      // It goes with leftOut.
+	made    *Outcome // It is the latest that put this rank in a group, or nil.
+	retired bool     // This rank will enter no more rounds.
 }
 
 // peer is what a Machine keeps of another rank from round to round.
@@ -140,7 +142,7 @@ func (m *Machine) answer(rank int) {
 			m.driver.Send(rank, Message{Outcome: p.last})
 		}
 		m.dismiss(rank)
-	case m.leftOut != nil:
+	case m.leftOut != nil || m.retired:
 		m.dismiss(rank)
 	case r == nil || r.outcome != nil || p.request.Rounds > p.rounds || !r.Candidates.Has(rank):
 	case !r.own.Down.Has(rank):

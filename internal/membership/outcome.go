@@ -3,6 +3,7 @@ package membership
 // Formed notes that the group of Driver.Form works.
 func (m *Machine) Formed() {
 	if r := m.round; r.outcome != nil {
+		m.made = r.outcome
 		m.finish(r.outcome, nil)
 	} else {
 		m.conclude(&Outcome{Proposal: *r.forming, Excluded: r.Excluded}, true)
@@ -43,6 +44,7 @@ func (m *Machine) conclude(outcome *Outcome, formed bool) {
 		m.abandon()
 		m.finish(outcome, nil)
 	case formed:
+		m.made = outcome
 		m.finish(outcome, nil)
 	case !outcome.Members.Has(m.self):
 		m.abandon()

@@ -100,6 +100,64 @@ func TestBadNewcomersDoNoHarm(t *testing.T) {
 	})
 }
 
+// Rank 1 asks only when the others have replaced it, and have closed every group that it was in.
+func TestARankThatWasReplacedMakesNoSecondGroup(t *testing.T) {
+	for name, failed := range map[string]bool{"of a failed group": true, "of a working group": false} {
+		t.Run(name, func(t *testing.T) {
+			scenario{on: []layout{{"mixed", []int{0, 1, 0, 1}}}}.launch(t, func(r *rank) {
+				if r.initFirst(3); failed && r.id < 3 {
+					r.g.Abort()
+				}
+				var g *pg.Group
+				switch r.id {
+				case 1:
+					r.meet()
+					_, err := r.g.Shrink(r.Context())
+					r.expect(err, pg.ErrPeerLost, "rank 1 is left out of the shrunken group (rank 0, rank 2), because they excluded it")
+					r.must(r.g.Close())
+					return
+				case 3:
+					g = r.keep(pg.JoinGroup(r.Context(), pg.WithRank(3, 4)))
+				default:
+					shrunk := r.shrink(r.g, 1)
+					r.must(r.g.Close())
+					g = r.keep(shrunk.Grow(r.Context(), 1))
+					r.must(shrunk.Close())
+				}
+				r.works(g, 0, 2, 3)
+				kept := r.descriptors()
+				if r.meet(); r.id != 3 {
+					r.eventually("the old listeners to close", func() bool { return r.descriptors() < kept-1 })
+				}
+				r.meet(1)
+				r.must(g.Close())
+			})
+		})
+	}
+}
+
+// Rank 0 keeps the old family open for rank 2, which must not make rank 1 wait for it.
+func TestARankThatHasGrownIsNotWaitedForInTheOldGroup(t *testing.T) {
+	scenario{on: []layout{{"shm", []int{0, 0, 0, 0}}}}.launch(t, func(r *rank) {
+		switch r.initFirst(3); r.id {
+		case 0, 1:
+			shrunk := r.shrink(r.g, 2)
+			r.must(r.g.Close())
+			grown := r.keep(shrunk.Grow(r.Context(), 1))
+			if r.works(grown, 0, 1, 3); r.id == 0 {
+				r.must(shrunk.Close())
+			} else {
+				r.works(r.shrink(shrunk), 1)
+			}
+		case 2:
+			r.keep(r.g, nil)
+		case 3:
+			r.works(r.keep(pg.JoinGroup(r.Context(), pg.WithRank(3, 4))), 0, 1, 3)
+		}
+		r.meet()
+	})
+}
+
 func TestGrowAndJoinGiveUp(t *testing.T) {
 	scenario{on: pairs[:1]}.run(t, func(r *rank) {
 		_, err := pg.JoinGroup(r.Context(), pg.WithTimeout(50*time.Millisecond))
