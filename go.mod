@@ -15,6 +15,8 @@ require (
 
 require golang.org/x/sync v0.25.0
 
+require al.essio.dev/pkg/shellescape v1.6.1
+
 require (
 	github.com/hashicorp/errwrap v1.0.0 // indirect
 	github.com/inconshreveable/mousetrap v1.1.0 // indirect

@@ -4,7 +4,7 @@ import os
 
 from gompi._errors import ArgumentError
 
-_KNOWN = {"gloo"}
+_KNOWN = {"gloo", "mpi4py", "nccl"}
 
 
 def requested() -> set[str]:
