@@ -6,6 +6,7 @@ import (
 
 	"github.com/gompi/gompi/internal/base/fault"
 	"github.com/gompi/gompi/internal/exec"
+	"github.com/gompi/gompi/internal/exec/device/sendrecv"
 	"github.com/gompi/gompi/internal/exec/p2p"
 	"github.com/gompi/gompi/internal/health"
 	"github.com/gompi/gompi/work"
@@ -69,6 +70,7 @@ func (o *collective) Order(stream uintptr) error { return o.vci.order(stream, o.
 type transfer struct {
 	owner
 	*p2p.Transfer
+	captured *sendrecv.Captured // It takes the place of the Transfer in a CUDA graph.
 }
 
 func (o *transfer) Cancel(cause error) {
@@ -83,7 +85,9 @@ func (o *transfer) Order(stream uintptr) error {
 	l := o.c.transfers
 	l.enqueue.Lock()
 	defer l.enqueue.Unlock()
-	if err := o.c.health.Err(); o.work.Poll() {
+	if err := o.c.health.Err(); o.captured != nil {
+		return l.orderCaptured(stream, *o.captured)
+	} else if o.work.Poll() {
 		return o.work.Err()
 	} else if err != nil || !o.OnDevice() {
 		return err

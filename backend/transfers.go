@@ -80,8 +80,9 @@ func (l *transferLane) noteActivity() {
 
 func (l *transferLane) working() bool { return l.p2p != nil && l.c.health.Err() == nil }
 
-// submitToStream posts a transfer with a device buffer. With hold, the stream waits for it.
-func (l *transferLane) submitToStream(request *call.Call, vci int, w *work.Work, hold bool) (*p2p.Transfer, error) {
+// submitToStream posts a transfer with a device buffer, or adds it to the graph that its stream is
+// capturing. The stream waits for it unless it has an owner.
+func (l *transferLane) submitToStream(request *call.Call, vci int, owner *transfer) error {
 	l.enqueue.Lock()
 	defer l.enqueue.Unlock()
 	l.drive.Lock()
@@ -91,22 +92,34 @@ func (l *transferLane) submitToStream(request *call.Call, vci int, w *work.Work,
 		err = l.openDevice(request)
 	}
 	if err != nil {
-		return nil, err
+		return err
+	}
+	stream, err := l.c.device.gpu.Load().Inspect(request.Stream)
+	if err != nil {
+		return l.c.about(request, err)
+	} else if stream.Capture != 0 {
+		return l.c.about(request, l.capture(request, vci, stream, owner))
 	}
 	onDevice, err := l.device.Admit(request)
 	if err != nil {
-		return nil, l.c.about(request, err)
+		return l.c.about(request, err)
+	}
+	var w *work.Work
+	if owner != nil {
+		w = owner.work
 	}
 	// From here on the launches must be enqueued whatever happens, since Close waits for them.
 	t, refusal := l.submit(request, vci, w, onDevice)
 	l.c.driver.wake(napping)
-	if err = l.device.Enqueue(request.Stream, onDevice); err == nil && hold && refusal == nil {
+	if err = l.device.Enqueue(request.Stream, onDevice); owner != nil {
+		owner.Transfer = t
+	} else if err == nil && refusal == nil {
 		err = l.order(request.Stream, t)
 	}
 	if err != nil {
-		return nil, l.c.health.FailAndReport(l.c.about(request, err))
+		return l.c.health.FailAndReport(l.c.about(request, err))
 	}
-	return t, refusal
+	return refusal
 }
 
 // order makes a stream wait for a transfer. It needs enqueue. Where the caller has to wait instead,
@@ -170,18 +183,27 @@ func (l *transferLane) retire(t *p2p.Transfer) {
 func (l *transferLane) busy() bool { return l.active.Load() }
 
 func (l *transferLane) advance(drain bool) (moved, eager bool, err error) {
+	polled := l.polled.Load()
+	if polled {
+		l.takeReplay()
+	}
 	moved, err = l.p2p.Advance(drain)
 	l.noteActivity()
-	return moved, l.p2p.Pending > 0, err
+	return moved, l.p2p.Pending > 0 || polled, err
 }
 
-func (l *transferLane) prepareSleep(w *link.Watch) { l.p2p.Watch(w) }
+func (l *transferLane) prepareSleep(w *link.Watch) {
+	if l.p2p.Watch(w); l.polled.Load() {
+		w.Within(0)
+	}
+}
 
 func (l *transferLane) fail(err error) {
 	if l.refusal = err; l.p2p != nil {
 		l.p2p.Fail(err)
 	}
 	l.active.Store(false)
+	l.polled.Store(false)
 }
 
 // finishLatePeers ends an orderly close, once no more connections can come.

@@ -101,8 +101,7 @@ func (v *View) prepare(c *call.Call) error {
 func (v *View) tryTransfer(c *call.Call, patience time.Duration) (*work.Work, error) {
 	l := v.c.transfers
 	if c.OnDevice() {
-		_, err := l.submitToStream(c, v.vci.index, nil, true)
-		return nil, err
+		return nil, l.submitToStream(c, v.vci.index, nil)
 	}
 	t, err := l.submit(c, v.vci.index, nil, sendrecv.Transfer{})
 	if err != nil {
@@ -158,7 +157,7 @@ func (v *View) startTransfer(c *call.Call) (_ *work.Work, err error) {
 	owner, l := &transfer{}, v.c.transfers
 	owner.init(v.c, &l.lane, owner)
 	if c.OnDevice() {
-		owner.Transfer, err = l.submitToStream(c, v.vci.index, owner.work, false)
+		err = l.submitToStream(c, v.vci.index, owner)
 	} else {
 		owner.Transfer, err = l.submit(c, v.vci.index, owner.work, sendrecv.Transfer{})
 	}

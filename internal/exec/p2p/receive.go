@@ -87,7 +87,7 @@ func (e *Engine) data(p *peer, h *link.Header, m *message) bool {
 			return false
 		}
 	case h.Kind == frameShared:
-		e.stores.Push(copying{t, bytes, nil, h.Slot, e.Device.Fetch(p.rank, h.Slot, &t.Out, m.arrived, bytes)})
+		e.stores.Push(copying{t, bytes, nil, h.Slot, e.Device.Fetch(t.Device, p.rank, h.Slot, &t.Out, m.arrived, bytes)})
 	case t.onDevice:
 		if !e.readToDevice(p, t, m.arrived, bytes) {
 			return false
@@ -135,7 +135,7 @@ func (e *Engine) readToDevice(p *peer, t *Transfer, offset, bytes int) bool {
 		return false
 	}
 	p.hasChunk = false
-	e.stores.Push(copying{t, bytes, pool, p.chunk, e.Device.Store(p.chunk, &t.Out, offset, bytes)})
+	e.stores.Push(copying{t, bytes, pool, p.chunk, e.Device.Store(t.Device, p.chunk, &t.Out, offset, bytes)})
 	return true
 }
 
@@ -189,7 +189,7 @@ func (e *Engine) proceed(t *Transfer) bool {
 			return false
 		}
 		bytes := copy(incoming.Bytes(chunk), m.data[t.loaded:])
-		e.stores.Push(copying{t, bytes, incoming, chunk, e.Device.Store(chunk, &t.Out, t.loaded, bytes)})
+		e.stores.Push(copying{t, bytes, incoming, chunk, e.Device.Store(t.Device, chunk, &t.Out, t.loaded, bytes)})
 		t.loaded += bytes
 	}
 	if m.total == 0 {

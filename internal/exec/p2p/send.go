@@ -110,7 +110,7 @@ func (e *Engine) load(p *peer, t *Transfer) bool {
 			return false
 		}
 		bytes := min(pool.ChunkBytes, t.total-t.loaded)
-		p.loads.Push(copying{t, bytes, pool, chunk, e.Device.Load(pool, chunk, &t.In, t.loaded, bytes)})
+		p.loads.Push(copying{t, bytes, pool, chunk, e.Device.Load(t.Device, pool, chunk, &t.In, t.loaded, bytes)})
 		t.loaded += bytes
 		e.moved = true
 	}

@@ -83,7 +83,7 @@ class StreamWork(Work):
         self._done = events.record(side.stream)
 
     def enter(self, in_flight: InFlight, uses: list[Use]) -> None:
-        """Lets sends and receives find this call, unless it is captured, as they cannot be."""
+        """Lets sends and receives find this call, unless it is captured: its event has no state."""
         if not torch.cuda.is_current_stream_capturing():
             self._entry = in_flight, streams.CollectiveEnd(self._done, self._side.device)
             in_flight.add(self._entry[1], uses)

@@ -333,13 +333,25 @@ def test_graph_replays_with_new_data_between_eager_calls(device, async_op):
 
 @on_gpu
 @on_ranks(2)
-def test_send_cannot_be_captured(device):
-    rank, size = me()
-    tensor = data(rank, 5, device=device)
-    warm_up(tensor)
-    with torch.cuda.graph(torch.cuda.CUDAGraph()):
-        doubled = tensor * 2
-        with pytest.raises(ValueError, match=r"captur|graph"):
-            dist.isend(doubled, 1 - rank)
-    dist.all_reduce(tensor)
-    same(tensor, total(size, 5, device=device))
+def test_graph_replays_sends_and_receives(device):
+    rank, _ = me()
+    peer, group = 1 - rank, dist.new_group()
+    mine = data(rank, 1 << 18, device=device)
+    theirs, echo = torch.zeros_like(mine), torch.zeros_like(mine)
+    warm_up(echo, group)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        exchange = [(dist.isend, mine * 2), (dist.irecv, theirs)]
+        for work in dist.batch_isend_irecv([dist.P2POp(*op, peer, group) for op in exchange]):
+            work.wait()
+        if rank == 0:
+            dist.send(theirs + 1, peer, group)
+        else:
+            dist.recv(echo, peer, group)
+    for step in range(3):
+        mine.copy_(data(rank, 1 << 18, device=device) + step)
+        graph.replay()
+        same(theirs, 2 * (data(peer, 1 << 18, device=device) + step))
+        if rank == 1:
+            same(echo, 2 * mine + 1)
+    dist.destroy_process_group(group)

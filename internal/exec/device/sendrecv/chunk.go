@@ -65,27 +65,38 @@ func (p *Pool) Bytes(chunk uint8) []byte {
 
 func (p *Pool) at(chunk uint8) uintptr { return p.memory.Address + uintptr(int(chunk)*p.ChunkBytes) }
 
-// Mark is a point in the copier's commands.
-type Mark = copier.Mark
-
-// Load posts a copy of bytes of a device buffer into a chunk.
-func (ts *Transfers) Load(p *Pool, chunk uint8, from *buffer.Buffer, offset, bytes int) Mark {
-	return ts.copier.Copy(from, offset, bytes, p.at(chunk), false)
+// Mark is a point in a copier's commands.
+type Mark struct {
+	copier *copier.Copier
+	at     copier.Mark
 }
 
-// Store posts a copy of a chunk of Incoming into a device buffer.
-func (ts *Transfers) Store(chunk uint8, to *buffer.Buffer, offset, bytes int) Mark {
-	return ts.copier.Copy(to, offset, bytes, ts.Incoming.at(chunk), true)
+func (ts *Transfers) copy(t Transfer, b *buffer.Buffer, offset, bytes int, address uintptr, intoBuffer bool) Mark {
+	c := ts.copier
+	if t.replayed {
+		c = ts.graphs.copier
+	}
+	return Mark{c, c.Copy(b, offset, bytes, address, intoBuffer)}
 }
 
-// Fetch posts a copy of one of a peer's Shared chunks into a device buffer.
-func (ts *Transfers) Fetch(peer int, chunk uint8, to *buffer.Buffer, offset, bytes int) Mark {
+// Load posts a copy of bytes of a transfer's device buffer into a chunk.
+func (ts *Transfers) Load(t Transfer, p *Pool, chunk uint8, from *buffer.Buffer, offset, bytes int) Mark {
+	return ts.copy(t, from, offset, bytes, p.at(chunk), false)
+}
+
+// Store posts a copy of a chunk of Incoming into a transfer's device buffer.
+func (ts *Transfers) Store(t Transfer, chunk uint8, to *buffer.Buffer, offset, bytes int) Mark {
+	return ts.copy(t, to, offset, bytes, ts.Incoming.at(chunk), true)
+}
+
+// Fetch posts a copy of one of a peer's Shared chunks into a transfer's device buffer.
+func (ts *Transfers) Fetch(t Transfer, peer int, chunk uint8, to *buffer.Buffer, offset, bytes int) Mark {
 	address := ts.senders.addresses[peer].Load() + kernels.StateBytes + uintptr(int(chunk)*ts.Shared.ChunkBytes)
-	return ts.copier.Copy(to, offset, bytes, address, true)
+	return ts.copy(t, to, offset, bytes, address, true)
 }
 
 // Copied reports whether the copies up to a mark have been made.
-func (ts *Transfers) Copied(m Mark) bool { return ts.copier.Copied(m) }
+func (*Transfers) Copied(m Mark) bool { return m.copier.Copied(m.at) }
 
 // senders is the workspaces of the ranks whose Shared chunks this rank can read. Its slices go by rank.
 type senders struct {

@@ -5,6 +5,8 @@
 // pinned memory: the caller's stream sets one when the buffer is ready, and waits for the other,
 // which the host sets when the transfer has finished.
 //
+// Transfers in a CUDA graph have a copier of their own: see graph.go.
+//
 // Two of CUDA's settings change how the copier is launched:
 //   - With few hardware queues, launches in reserve would hold up the caller's streams, and with them
 //     the other half of an exchange. A running kernel does not. So one launch starts at once and polls
@@ -14,6 +16,7 @@
 package sendrecv
 
 import (
+	"cmp"
 	"errors"
 	"sync"
 	"sync/atomic"
@@ -35,7 +38,11 @@ const (
 	// never blocks on a full stream.
 	queuedLaunches = 320
 	launchBytes    = 2 << 20
+	// A workspace holds the eager copier's state, the shared chunks, and the state of the graphs' copier.
+	graphStateAt = kernels.StateBytes + sharedChunks*sharedChunkBytes
 )
+
+var errTooMany = fault.Argumentf("%d sends and receives on device buffers are in flight, which is the limit", MaxTransfers)
 
 // Transfers is the device side of the send/recv lane.
 type Transfers struct {
@@ -48,6 +55,7 @@ type Transfers struct {
 	stream    gpu.Stream
 	flags     *[MaxTransfers]flags
 	senders   senders
+	graphs    graphs
 
 	mu     sync.Mutex // It is never held across a call of the driver.
 	free   []int32    // These flags are not in use.
@@ -64,20 +72,25 @@ type Transfer struct {
 	serial     uint32
 	lastLaunch uint32
 	launches   int
+	replayed   bool
 }
 
 // New takes the lane's device and pinned memory. It calls the driver.
 func New(l *gpu.Lane, tile int) (_ *Transfers, err error) {
 	ts := &Transfers{lane: l, serial: l.FirstCount, stream: gpu.Stream{Multiprocessors: l.GPU.Info.Multiprocessors}}
 	const flagBytes = int(unsafe.Sizeof(*ts.flags))
-	if ts.workspace, err = l.NewWorkspace(kernels.StateBytes + sharedChunks*sharedChunkBytes); err != nil {
+	if ts.workspace, err = l.NewWorkspace(graphStateAt + kernels.StateBytes); err != nil {
 		return nil, err
 	}
-	if ts.copier, err = copier.New(l, ts.workspace.Address, flagBytes+2*pinnedPoolBytes); err == nil {
+	var errs [3]error
+	ts.copier, errs[0] = copier.New(l, ts.workspace.Address, flagBytes+2*pinnedPoolBytes)
+	ts.graphs.copier, errs[1] = copier.New(l, ts.workspace.Address+graphStateAt, 4)
+	ts.graphs.launch, errs[2] = l.FirstCount, ts.workspace.InitState(graphStateAt, l.FirstCount)
+	if err = errors.Join(errs[:]...); err == nil {
 		ts.stream.Handle, err = l.GPU.NewStream()
 	}
 	if err != nil {
-		return nil, errors.Join(err, ts.copier.Close(), ts.workspace.Release())
+		return nil, errors.Join(err, ts.copier.Close(), ts.graphs.copier.Close(), ts.workspace.Release())
 	}
 	ts.flags = (*[MaxTransfers]flags)(unsafe.Pointer(&ts.copier.Extra().Bytes[0]))
 	ts.makePools(ts.copier.Extra().From(flagBytes), tile)
@@ -92,21 +105,14 @@ func New(l *gpu.Lane, tile int) (_ *Transfers, err error) {
 // WaitsOnHost reports whether a caller must wait for a transfer itself, instead of calling Order.
 func (ts *Transfers) WaitsOnHost() bool { return ts.lane.GPU.Info.LaunchBlocking }
 
-// Admit checks a send or receive and reserves what it needs. An error leaves all as it was. It calls
-// the driver.
+// Admit reserves what a send or receive needs that is not being captured. An error leaves all as it
+// was. It calls the driver.
 func (ts *Transfers) Admit(request *call.Call) (Transfer, error) {
-	stream, err := ts.lane.GPU.Inspect(request.Stream)
-	if err == nil && stream.Capture != 0 {
-		err = fault.Argumentf("%v cannot be captured in a CUDA graph, since the host matches messages", request.Kind)
-	}
-	if err != nil {
-		return Transfer{}, err
-	}
 	ts.mapSenders(request.Peer)
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
 	if len(ts.free) == 0 {
-		return Transfer{}, fault.Argumentf("%d sends and receives on device buffers are in flight, which is the limit", MaxTransfers)
+		return Transfer{}, errTooMany
 	}
 	ts.serial++
 	t := Transfer{index: ts.free[len(ts.free)-1], serial: ts.serial, launches: ts.launchesFor(request.Bytes())}
@@ -156,10 +162,16 @@ func (ts *Transfers) flagAddress(t Transfer) uintptr {
 }
 
 // Ready reports whether the caller's stream has reached the transfer.
-func (ts *Transfers) Ready(t Transfer) bool { return ts.flags[t.index].ready.Load() == t.serial }
+func (ts *Transfers) Ready(t Transfer) bool {
+	return t.replayed || ts.flags[t.index].ready.Load() == t.serial
+}
 
 // Finish releases the streams that wait for a transfer, which must have been Ready.
 func (ts *Transfers) Finish(t Transfer) {
+	if t.replayed {
+		ts.graphs.finishTransfer()
+		return
+	}
 	ts.flags[t.index].done.Store(t.serial)
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
@@ -171,6 +183,7 @@ func (ts *Transfers) Finish(t Transfer) {
 
 // Flush gets the posted copies going. It must be called again while any are outstanding.
 func (ts *Transfers) Flush() {
+	ts.graphs.copier.Publish()
 	ts.mu.Lock()
 	defer ts.mu.Unlock()
 	switch {
@@ -192,23 +205,32 @@ func (ts *Transfers) Flush() {
 // Abort stops the copier and releases every stream that waits, or will wait, for a transfer.
 func (ts *Transfers) Abort() {
 	ts.copier.Abort()
+	ts.graphs.copier.Abort()
 	ts.mu.Lock()
 	serial := ts.serial
 	ts.mu.Unlock()
-	_ = ts.copier.AwaitIdle(copier.AbortWait) // The copier must let go of the buffers first.
+	_ = ts.awaitIdle(copier.AbortWait) // The copiers must let go of the buffers first.
 	for index := range ts.flags {
 		ts.flags[index].done.Store(serial + 1<<30)
 	}
 }
 
-// Close frees the lane's memory, or leaves it to gpu.FreeRetired. freed is called once the lane's
-// shared memory is no longer needed. It calls the driver.
+func (ts *Transfers) awaitIdle(patience time.Duration) error {
+	return cmp.Or(ts.copier.AwaitIdle(patience), ts.graphs.copier.AwaitIdle(patience))
+}
+
+// Close hands the lane's memory to gpu.FreeRetired, which calls freed once the lane's shared memory
+// is no longer needed. A graph keeps all of it for as long as it lives. It calls the driver.
 func (ts *Transfers) Close(patience time.Duration, freed func()) error {
 	ts.Abort()
-	if err := ts.copier.AwaitIdle(patience); err != nil {
+	if err := ts.awaitIdle(patience); err != nil {
 		return err
 	}
-	err := errors.Join(ts.senders.mappings.Close(), ts.lane.GPU.DestroyStream(ts.stream.Handle), ts.copier.Close())
-	ts.lane.Retire(ts.workspace, freed)
-	return ts.lane.GPU.UnlessFailed(err)
+	g := ts.lane.GPU
+	gpu.FreeLater(ts.graphs.anyAlive, func() error {
+		err := errors.Join(ts.senders.mappings.Close(), g.DestroyStream(ts.stream.Handle), ts.copier.Close(), ts.graphs.close(g))
+		ts.lane.Retire(ts.workspace, freed)
+		return g.UnlessFailed(err)
+	})
+	return nil
 }
