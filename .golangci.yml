@@ -19,7 +19,7 @@ linters:
   exclusions:
     rules:
       # Tests want numbers that repeat, and seed their own generators.
-      - path: (_test\.go|^tests/|^benchmarks/)
+      - path: (_test\.go|^tests/|^benchmarks/|/devicetest/)
         linters: [forbidigo]
 formatters:
   enable:

@@ -38,7 +38,7 @@ test-go: $(VENV)/.tools
 	CGO_ENABLED=0 $(GO_TEST) ./pg ./internal/link/ofi/libfabric
 
 test-large: ## 4,096 simulated ranks, and messages of 1 to 4 GiB
-	$(FULL_SIZE) -run 'At4096Ranks|FourGiB|Gigabyte'
+	$(FULL_SIZE) -run 'At4096Ranks|FourGiB|Gigabyte|Hierarchical'
 
 test-libfabric: ## all conformance and fault tests, with libfabric's tcp provider between hosts
 	GOMPI_TRANSPORT=shm+ofi FI_PROVIDER=tcp $(GO_TEST) -count 1 -p 1 -short -timeout 30m ./internal/link/ofi/... ./tests/conformance ./tests/faults

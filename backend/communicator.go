@@ -71,7 +71,7 @@ func newCommunicator(node *mesh.Node, cfg config.Config, id mesh.GroupID, member
 	c.timeout.Store(int64(cfg.Timeout))
 	c.topology = algo.NewTopology(c.hosts, c.network.Prices)
 	vcis := cfg.VCIs
-	if device.AlwaysStaged(c.size, c.topology.Hosts()) {
+	if device.NeedsHostThread(c.size, c.topology.Hosts()) {
 		vcis++
 	}
 	c.memory.init(&c.roster, c.topology, cfg, vcis+1)

@@ -39,6 +39,7 @@ func (c *communicator) deviceLane(g *gpu.GPU, l *lane) *gpu.Lane {
 	}
 	for rank := range c.size {
 		d.Peers = append(d.Peers, l.devicePeer(rank))
+		d.SharesMachine = d.SharesMachine || d.Peers[rank].Page == nil && c.member(rank).Hostname == c.member(c.rank).Hostname
 	}
 	return d
 }

@@ -13,7 +13,7 @@ import (
 	"github.com/gompi/gompi/work"
 )
 
-// A group whose collectives on CUDA buffers are always staged has one more VCI than its user sees.
+// A group whose collectives on CUDA buffers need a host thread has one more VCI than its user sees.
 // Captured calls go to that VCI's queue, and the progress thread runs them there when a graph replays
 // them. Its enqueue lock is taken after that of the VCI on which the call is made.
 //

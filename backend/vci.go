@@ -191,9 +191,10 @@ func (v *vci) prepareSleep(w *link.Watch) {
 	if !op.Path.PrepareSleep(&op.Collective, w) {
 		return
 	}
-	v.host.Watch(w)
+	links := op.Links(&v.host)
+	links.Watch(w)
 	v.mu.Lock()
-	v.waitingFor = v.host.WaitingFor(v.waitingFor[:0])
+	v.waitingFor = links.WaitingFor(v.waitingFor[:0])
 	v.mu.Unlock()
 }
 

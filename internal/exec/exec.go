@@ -19,13 +19,14 @@ const (
 	OnHost
 	Direct
 	Mapped
+	Hierarchical
 	Staged
 	Captured
 	PathCount
 )
 
 func (id PathID) String() string {
-	return [PathCount]string{"express", "host", "direct", "mapped", "staged", "captured"}[id]
+	return [PathCount]string{"express", "host", "direct", "mapped", "hierarchical", "staged", "captured"}[id]
 }
 
 // Path runs a VCI's collectives of one kind. Its methods are for the thread that drives the VCI, and
@@ -35,10 +36,18 @@ type Path interface {
 	// Advance does what can be done without waiting. It may hand the call to another path.
 	Advance(c *Collective) (moved, finished bool, err error)
 	// PrepareSleep limits a sleep to when Advance might do something. It reports whether the call
-	// is waiting for the host executor's links, which the caller must then watch.
+	// is waiting for its Links, which the caller must then watch.
 	PrepareSleep(c *Collective, w *link.Watch) (onLinks bool)
 	// FinishedAlone reports whether the call has finished with no help from the host.
 	FinishedAlone(c *Collective) bool
+}
+
+// Links says what a call waits for.
+type Links interface {
+	// Watch ends a sleep when a link might let the call go on.
+	Watch(w *link.Watch)
+	// WaitingFor appends the ranks that hold the call up.
+	WaitingFor(ranks []int) []int
 }
 
 // Route is the path chosen for a call, and what was enqueued for it on a CUDA stream.
@@ -63,6 +72,14 @@ type Collective struct {
 	ResumeStep int
 	// Begun says that the host executor has begun the call.
 	Begun bool
+}
+
+// Links gives what the call waits for, if its path's PrepareSleep says that it waits for links.
+func (c *Collective) Links(host *HostPath) Links {
+	if own, ok := c.Path.(Links); ok {
+		return own
+	}
+	return host
 }
 
 // HostPath runs calls on host memory.

@@ -65,17 +65,32 @@ func (s setting) run(t *testing.T, memoryOf func(t *testing.T, rank int) *memory
 		if m.device != nil {
 			s.checkDevicePath(t, g, m)
 		} else if s.onHost != nil {
-			checkEachCollective(t, g, m)
+			checkEachCollective(t, g, m, s.pathLength())
 		}
 	})
 }
 
+func (s setting) localRanks(g *pg.Group) (ranks []int) {
+	for rank := range s.ranks {
+		if s.hosts == nil || s.hosts[rank] == s.hosts[g.Rank()] {
+			ranks = append(ranks, rank)
+		}
+	}
+	return ranks
+}
+
+// pathLength is the elements of a block in the calls whose paths are checked. Between hosts they are
+// too short for the hierarchical path unless the slots are tiny.
+func (s setting) pathLength() int {
+	if s.tiny {
+		return 1100
+	}
+	return 500
+}
+
 // checkLinks fails a job that gave the right results over other links than it was meant to use.
 func (s setting) checkLinks(t *testing.T, g *pg.Group) {
-	local := s.ranks
-	if s.hosts != nil {
-		local = len(slices.DeleteFunc(slices.Clone(s.hosts), func(host int) bool { return host != s.hosts[g.Rank()] }))
-	}
+	local := len(s.localRanks(g))
 	network := "tcp"
 	if strings.Contains(os.Getenv("GOMPI_TRANSPORT"), "ofi") {
 		network = "ofi"
@@ -87,27 +102,39 @@ func (s setting) checkLinks(t *testing.T, g *pg.Group) {
 
 // checkDevicePath fails a job whose collectives fall back to a slower path once it is set up.
 func (s setting) checkDevicePath(t *testing.T, g *pg.Group, m *memory) {
-	want := "direct"
+	local, all := s.localRanks(g), uint64(len(collectives))
+	allOnDevices := !slices.ContainsFunc(local, func(rank int) bool { return slices.Contains(s.onHost, rank) })
+	mapped := slices.Contains(s.env, cudatest.NoPeerAccess) || slices.Contains(s.env, cudatest.NVLinkOnly) || slices.Contains(s.env, noPeerAccess)
+	// Hosts that are one machine may share its GPU, so only under MPS do they take the hierarchical path.
+	hierarchical := s.hosts != nil && s.tiny && m.device.Info.MPS && allOnDevices && !mapped
+	want := map[string]uint64{"direct": all}
 	switch {
+	case hierarchical && len(local) == 1:
+		want = map[string]uint64{"hierarchical": 3, "staged": all - 3} // It takes the reductions.
+	case hierarchical:
+		want = map[string]uint64{"hierarchical": all}
 	case s.onHost != nil || s.hosts != nil:
-		want = "staged"
-	case slices.Contains(s.env, cudatest.NoPeerAccess), slices.Contains(s.env, cudatest.NVLinkOnly), slices.Contains(s.env, noPeerAccess):
-		want = "mapped"
+		want = map[string]uint64{"staged": all}
+	case mapped:
+		want = map[string]uint64{"mapped": all}
 	}
-	if before, after := checkEachCollective(t, g, m); after[want]-before[want] != uint64(len(collectives)) {
-		t.Errorf("%d collectives should have taken the %s path, but the counts went from %v to %v", len(collectives), want, before, after)
+	before, after := checkEachCollective(t, g, m, s.pathLength())
+	for path, count := range want {
+		if after[path]-before[path] != count {
+			t.Errorf("%d collectives should have taken the %s path, but the counts went from %v to %v", count, path, before, after)
+		}
 	}
 }
 
 // checkEachCollective gives the counts of calls by path, before and after one of each.
-func checkEachCollective(t *testing.T, g *pg.Group, m *memory) (before, after map[string]uint64) {
+func checkEachCollective(t *testing.T, g *pg.Group, m *memory, length int) (before, after map[string]uint64) {
 	paths := func() map[string]uint64 {
 		must(t, pg.Barrier(t.Context(), g)) // It finishes after the calls before it.
 		return g.Status().VCIs[0].Paths
 	}
 	before = paths()
 	for _, kind := range collectives {
-		check(t, g, m, scenario{kind: kind, typ: pg.Float32, op: pg.Sum, length: 500, pieces: 1, exact: true})
+		check(t, g, m, scenario{kind: kind, typ: pg.Float32, op: pg.Sum, length: length, pieces: 1, exact: true})
 	}
 	return before, paths()
 }
@@ -159,16 +186,18 @@ func TestDeviceMemory(t *testing.T) {
 		)
 	}
 	for _, s := range settings {
-		t.Run(s.String(), func(t *testing.T) {
-			cudatest.Setup(t)
-			s.run(t, func(t *testing.T, rank int) *memory {
-				if len(s.onHost) > 0 && s.onHost[0] == rank {
-					return hostMemory(t)
-				}
-				return deviceMemory(t, rank)
-			})
-		})
+		t.Run(s.String(), s.runOnDevices)
 	}
+}
+
+func (s setting) runOnDevices(t *testing.T) {
+	cudatest.Setup(t)
+	s.run(t, func(t *testing.T, rank int) *memory {
+		if slices.Contains(s.onHost, rank) {
+			return hostMemory(t)
+		}
+		return deviceMemory(t, rank)
+	})
 }
 
 // The buffers go round the staged path's ring, and through both halves of the mapped path's staging.

@@ -37,7 +37,11 @@ func (q *Queue) prepareCapture(c *call.Call) (err error) {
 	case c.OnHost():
 		err = errors.New("one of its buffers is in host memory")
 	case q.replays != nil:
-		q.replays.add(c, !q.graphs.anyAlive())
+		path := exec.Path(q.staged)
+		if q.takesHierarchical(c, math.MaxUint64) {
+			path = q.hierarchical
+		}
+		q.replays.add(c, path, !q.graphs.anyAlive())
 	case q.direct == nil:
 		return ErrNeedsReplayQueue
 	default:

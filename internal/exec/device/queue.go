@@ -1,8 +1,9 @@
 // Package device puts collectives on CUDA buffers on their streams, and chooses their paths.
 //
 // Where all ranks are on one host, package direct has the GPUs run a call by themselves. Everywhere
-// else package staged gives it to the host executor, and a copier kernel on the stream moves the data
-// to and from pinned memory. Package sendrecv serves sends and receives with a copier too.
+// else a host thread runs the plan, and gives orders to a copier kernel on the stream. With package
+// hierarchical that kernel does the steps. With package staged it only moves the data to and from
+// pinned memory, for the host executor. Package sendrecv serves sends and receives with a copier too.
 //
 // One rule keeps all this free of deadlock: a parked stream never depends on a CUDA call that its
 // process has yet to make. So methods come in two kinds. Those that say that they call the driver
@@ -13,7 +14,6 @@ package device
 import (
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/gompi/gompi/internal/data/call"
@@ -21,6 +21,7 @@ import (
 	"github.com/gompi/gompi/internal/exec/device/copier"
 	"github.com/gompi/gompi/internal/exec/device/direct"
 	"github.com/gompi/gompi/internal/exec/device/gpu"
+	"github.com/gompi/gompi/internal/exec/device/hierarchical"
 	"github.com/gompi/gompi/internal/exec/device/kernels"
 	"github.com/gompi/gompi/internal/exec/device/staged"
 )
@@ -32,13 +33,16 @@ const setupWait = 250 * time.Millisecond
 // perThreadStream is one handle for another stream on each thread.
 const perThreadStream = 2
 
-// AlwaysStaged reports whether a group can never take the direct path.
-func AlwaysStaged(size, hosts int) bool { return hosts > 1 || size > kernels.MaxRanks }
+// NeedsHostThread reports whether a group can never take the direct path.
+func NeedsHostThread(size, hosts int) bool { return hosts > 1 || size > kernels.MaxRanks }
 
 // SharedBytes is how much shared memory each rank must set aside for a lane's gpu.Peer.Staging.
 func SharedBytes(size, hosts int) int {
-	if size == 1 || AlwaysStaged(size, hosts) {
+	switch {
+	case size == 1:
 		return 0
+	case NeedsHostThread(size, hosts):
+		return hierarchical.SharedBytes
 	}
 	return direct.HostWorkspaceBytes
 }
@@ -50,9 +54,12 @@ type Queue struct {
 	workspace *gpu.Workspace
 	copier    *copier.Copier
 	staged    *staged.Path
-	direct    *direct.Path // It is nil in a group that can never take that path.
-	graphs    graphs
-	replays   *replays // It is nil unless the queue serves staged replays.
+	// A group has one of these two paths.
+	direct       *direct.Path
+	hierarchical *hierarchical.Path
+
+	graphs  graphs
+	replays *replays // It is nil unless the queue serves the replays that need a host thread.
 
 	patience   time.Duration // The next call may wait so long for the other ranks.
 	stream     gpu.Stream    // The call that was routed last is for this stream.
@@ -61,19 +68,21 @@ type Queue struct {
 
 // NewQueue takes a VCI's device and pinned memory. It calls the driver.
 func NewQueue(l *gpu.Lane, host *exec.HostPath) (_ *Queue, err error) {
-	q, bytes := &Queue{lane: l, patience: setupWait}, kernels.StateBytes
-	oneHost := !slices.ContainsFunc(l.Peers, func(p gpu.Peer) bool { return p.Page == nil })
-	if oneHost && l.Size <= kernels.MaxRanks {
+	q, local := &Queue{lane: l, patience: setupWait}, len(l.LocalRanks())
+	bytes, isDirect := hierarchical.WorkspaceBytes(local), local == l.Size && l.Size <= kernels.MaxRanks
+	if isDirect {
 		bytes = direct.WorkspaceBytes
-	} else if oneHost {
+	} else if local == l.Size {
 		l.WarnOnce("collectives on CUDA buffers will go through a host thread", fmt.Sprintf("the group has more than %d ranks", kernels.MaxRanks))
 	}
 	if q.workspace, err = l.NewWorkspace(bytes); err != nil {
 		return nil, err
 	}
 	if q.copier, err = copier.New(l, q.workspace.Address, staged.RingBytes(l.Size)); err == nil {
-		if q.staged = staged.New(host, q.copier); bytes == direct.WorkspaceBytes {
+		if q.staged = staged.New(host, q.copier); isDirect {
 			q.direct, err = direct.New(l, q.workspace, q.copier, q.staged)
+		} else {
+			q.hierarchical, err = hierarchical.New(l, q.workspace, q.copier, host, q.staged)
 		}
 	}
 	if err != nil {
@@ -82,11 +91,13 @@ func NewQueue(l *gpu.Lane, host *exec.HostPath) (_ *Queue, err error) {
 	return q, nil
 }
 
-// Connect sets the direct path up ahead of the first call, if the other ranks do so now too. It calls
+// Connect maps the other ranks' memory ahead of the first call, if the other ranks do so now too. It calls
 // the driver.
 func (q *Queue) Connect() {
 	if q.direct != nil {
 		_ = q.direct.Connect(setupWait, 1) // The first call tries again.
+	} else {
+		q.hierarchical.Connect(setupWait, 1)
 	}
 }
 
@@ -99,6 +110,9 @@ func (q *Queue) Route(c *call.Call, seq uint64) (r exec.Route, err error) {
 	if q.stream.Capture != 0 {
 		return exec.Route{Path: captured{}, Launches: 1}, q.prepareCapture(c)
 	}
+	if q.direct == nil && q.takesHierarchical(c, seq) {
+		return exec.Route{Path: q.hierarchical, Launches: 1}, nil
+	}
 	if q.direct != nil && !c.OnHost() {
 		if err, q.patience = q.direct.Connect(q.patience, seq), 0; err == nil {
 			if err = q.direct.Prepare(c, q.stream); err == nil {
@@ -110,6 +124,12 @@ func (q *Queue) Route(c *call.Call, seq uint64) (r exec.Route, err error) {
 	return exec.Route{Path: q.staged, Launches: staged.Launches(c, q.lane.GPU.Info.MPS)}, nil
 }
 
+func (q *Queue) takesHierarchical(c *call.Call, seq uint64) bool {
+	q.hierarchical.Connect(q.patience, seq)
+	q.patience = 0
+	return q.hierarchical.Takes(c)
+}
+
 // Admit numbers the launches of the call that was routed last, which must then be enqueued.
 func (q *Queue) Admit(r *exec.Route) {
 	if q.stream.Capture == 0 {
@@ -118,7 +138,7 @@ func (q *Queue) Admit(r *exec.Route) {
 }
 
 // NeedsHost reports whether a routed call's launches wait for the thread that drives the VCI.
-func (q *Queue) NeedsHost(r *exec.Route) bool { return r.Path == q.staged }
+func (q *Queue) NeedsHost(r *exec.Route) bool { return r.Path == q.staged || r.Path == q.hierarchical }
 
 // Enqueue puts all of the admitted call on its stream. hash covers the calls up to it. It calls the
 // driver, and blocks while the stream's queue is full.
@@ -174,6 +194,8 @@ func (q *Queue) Close(patience time.Duration, freed func()) (err error) {
 	gpu.FreeLater(q.graphs.anyAlive, func() (err error) {
 		if q.direct != nil {
 			err = q.direct.Close()
+		} else {
+			err = q.hierarchical.Close()
 		}
 		err = errors.Join(err, q.copier.Close(), q.graphs.release(g))
 		q.lane.Retire(q.workspace, freed)

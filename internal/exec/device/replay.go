@@ -9,27 +9,32 @@ import (
 	"github.com/gompi/gompi/internal/exec"
 )
 
-// A staged call needs a host thread, but nothing tells the host when a graph is replayed. So the call
-// is kept in a table, and its copier posts the call's index when it starts. The host cannot order a
-// replay against its other calls, so all of a group's staged replays run on a VCI of their own.
+// A staged or hierarchical call needs a host thread, but nothing tells the host when a graph is replayed.
+// So the call is kept in a table, and its copier posts the call's index when it starts. The host cannot
+// order a replay against its other calls, so all such replays of a group run on a VCI of their own.
 
 // ErrNeedsReplayQueue says that a call must be captured by the queue of that VCI.
-var ErrNeedsReplayQueue = errors.New("the call is staged")
+var ErrNeedsReplayQueue = errors.New("the call needs a host thread")
 
 // replays is the table of a queue that serves them.
 type replays struct {
 	mu    sync.Mutex
-	calls []*call.Call
+	calls []*replayed
 
 	taken uint32 // This is the last launch that NextReplay gave. It belongs to the thread that drives the VCI.
 }
 
-// ServeReplays makes q the queue that captures staged calls. It must come before any call.
+type replayed struct {
+	call.Call
+	path exec.Path
+}
+
+// ServeReplays makes q the queue that captures such calls. It must come before any call.
 func (q *Queue) ServeReplays() { q.replays = &replays{taken: q.lane.FirstCount} }
 
 // add keeps a copy of a call. With reset, no graph is left that could replay the earlier ones.
-func (r *replays) add(c *call.Call, reset bool) {
-	kept := *c
+func (r *replays) add(c *call.Call, path exec.Path, reset bool) {
+	kept := replayed{*c, path}
 	kept.InCounts, kept.OutCounts = slices.Clone(c.InCounts), slices.Clone(c.OutCounts)
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -56,7 +61,8 @@ func (q *Queue) NextReplay() (*call.Call, exec.Route) {
 	r.taken = q.copier.Reserve(1)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.calls[s.ReplayedCall.Load()], exec.Route{Path: q.staged, Launches: 1, LastLaunch: r.taken}
+	c := r.calls[s.ReplayedCall.Load()]
+	return &c.Call, exec.Route{Path: c.path, Launches: 1, LastLaunch: r.taken}
 }
 
 // HasGraphs reports whether any graph that the queue has captured calls for is alive. It must not

@@ -109,6 +109,9 @@ func (x *Executor) Begin(c *call.Call, hash uint64, resumeStep int) {
 	x.beginRound().step = resumeStep
 }
 
+// Links is what the executor sends and receives on.
+func (x *Executor) Links() *linkset.Set { return x.links }
+
 // Rounds is the number of rounds of the current call.
 func (x *Executor) Rounds() int { return x.Layout.Rounds(x.Program.Tile) }
 
@@ -190,13 +193,17 @@ func (x *Executor) mayBeginRound() bool {
 // roundsInFlight is as much of the plan's Window as the round trip calls for. More would let some
 // flows fall far behind the others, and the call would end with only those at work.
 func (x *Executor) roundsInFlight() int {
-	roundTrip := x.links.RoundTrip()
-	if roundTrip == 0 && !x.slept && !x.Program.Plan.Unrounded {
+	if x.links.RoundTrip() == 0 && !x.slept && !x.Program.Plan.Unrounded {
 		// On loopback a short wait means that the peer's core is busy, and more tiles in flight
 		// would only push each other out of the cache. In a chain, though, the peer is then idle.
 		return 1
 	}
-	bytes := leastInFlight + int(roundTrip.Nanoseconds())*fastestLine
+	return x.RoundsToFillLine()
+}
+
+// RoundsToFillLine is how many rounds of the current call keep the longest of the links busy.
+func (x *Executor) RoundsToFillLine() int {
+	bytes := leastInFlight + int(x.links.RoundTrip().Nanoseconds())*fastestLine
 	return min(max(bytes/x.Program.Plan.RoundBytes, 2), x.Program.Plan.Window)
 }
 

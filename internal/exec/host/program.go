@@ -15,10 +15,12 @@ import (
 // Program is a plan with its peers sorted by the kind of their link.
 type Program struct {
 	Plan *plan.Plan
+	// PlanOf writes any rank's plan for the same calls.
+	PlanOf func(rank int) *plan.Plan
 	// Tile is the bytes of each block that one round handles, the same on all ranks.
 	Tile int
-	// widening is how many times its size a partial result takes on a link.
-	widening int
+	// Widening is how many times its size a partial result takes on a link.
+	Widening int
 	steps    []step
 	// localSenders and remoteSenders are the ranks whose tiles it takes, on this host and on others.
 	localSenders, remoteSenders []int
@@ -87,19 +89,21 @@ func (p *planner) program(s *call.Signature) *Program {
 		if len(p.programs) == mostPrograms {
 			clear(p.programs)
 		}
-		recent.program = p.compile(key.algorithm.Plan(p.topology, s.Kind, s.Root, p.links.Rank), key)
+		recent.program = p.compile(key)
 		p.programs[key] = recent.program
 		p.chosen(s, recent.program)
 	}
 	return recent.program
 }
 
-func (p *planner) compile(source *plan.Plan, key programKey) *Program {
-	program := &Program{Plan: source, widening: 1, steps: make([]step, len(source.Steps))}
+func (p *planner) compile(key programKey) *Program {
+	planOf := func(rank int) *plan.Plan { return key.algorithm.Plan(p.topology, key.kind, key.root, rank) }
+	source := planOf(p.links.Rank)
+	program := &Program{Plan: source, PlanOf: planOf, Widening: 1, steps: make([]step, len(source.Steps))}
 	if source.Unrounded {
-		program.widening = key.widening
+		program.Widening = key.widening
 	}
-	program.Tile = min(source.Tile, p.maxTile, link.MaxTile/program.widening)
+	program.Tile = min(source.Tile, p.maxTile, link.MaxTile/program.Widening)
 	var senders []int
 	for i := range source.Steps {
 		program.steps[i] = p.compileStep(&source.Steps[i], key.kind)

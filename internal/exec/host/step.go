@@ -119,7 +119,7 @@ func (x *Executor) incoming(r *round, peer, size int) link.Link {
 // lengthOf gives the bytes on a link of size bytes of elements, which may be a partial result.
 func (x *Executor) lengthOf(partial bool, size int) int {
 	if partial {
-		return size * x.Program.widening
+		return size * x.Program.Widening
 	}
 	return size
 }
@@ -172,7 +172,7 @@ func (x *Executor) fold(r *round, s *step, slot []byte, size int) {
 	switch x.spec.Partial, x.spec.Divisor = s.partial, x.divisor(s); {
 	case !s.folds:
 		copyTo(dsts, srcs[0], x.streams && len(s.stores) == 1 && s.stores[0].Place == plan.Out)
-	case x.Program.widening > 1 && (s.partial != nil || !s.Final):
+	case x.Program.Widening > 1 && (s.partial != nil || !s.Final):
 		x.unrounded.Fold(&x.spec, dsts, srcs, s.Final)
 	default:
 		reduce.Fold(&x.spec, dsts, srcs)

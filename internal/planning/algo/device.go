@@ -30,7 +30,7 @@ func (a DeviceAlgorithm) Plan(kind plan.Kind, size, root, rank int) *plan.Plan {
 	return Flat(kind, size, root, rank, a == DeviceTwoShot)
 }
 
-// Devices is what all ranks of a group on one host know of their GPUs.
+// Devices is what a group's ranks on one host know of their GPUs.
 type Devices struct {
 	Size int
 	// OneGPU says that all ranks use the same one.
@@ -59,6 +59,22 @@ func (d Devices) Choose(s Shape, sumsFloats bool) DeviceAlgorithm {
 		return DeviceTwoShot
 	}
 	return DeviceOneShot
+}
+
+// HierarchicalBytes is the least for which the copies that a host thread is spared outweigh its
+// waits for the GPU, of which it has one for each step of the plan's longest chain.
+const HierarchicalBytes = 256 << 10
+
+// Hierarchical reports whether these GPUs should do their ranks' steps of the plan that the package's
+// Choose gives a larger group. Otherwise host threads do them, in pinned memory.
+func (d Devices) Hierarchical(s Shape) bool {
+	switch {
+	case d.TakeTurns || d.ThroughHost:
+		return false // Every wait would cost a turn, or every tile would cross PCIe anyway.
+	case d.Size == 1:
+		return s.Kind.Reduces() && s.Bytes >= 4*HierarchicalBytes // Only the folds are spared.
+	}
+	return s.Bytes >= HierarchicalBytes
 }
 
 // twoShotsPay weighs one more wait against each rank's reading only 2/Size of what it would.

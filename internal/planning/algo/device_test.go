@@ -34,3 +34,24 @@ func TestDeviceChoices(t *testing.T) {
 		}
 	}
 }
+
+func TestHierarchicalChoices(t *testing.T) {
+	for _, c := range []struct {
+		devices Devices
+		kind    plan.Kind
+		bytes   int
+		want    bool
+	}{
+		{Devices{Size: 2}, plan.AllGather, HierarchicalBytes, true},
+		{Devices{Size: 8}, plan.AllReduce, HierarchicalBytes - 4, false},
+		{Devices{Size: 1}, plan.ReduceScatter, 1 << 20, true},
+		{Devices{Size: 1}, plan.AllReduce, HierarchicalBytes, false},
+		{Devices{Size: 1}, plan.Broadcast, 1 << 30, false},
+		{Devices{Size: 4, TakeTurns: true}, plan.AllReduce, 1 << 30, false},
+		{Devices{Size: 4, ThroughHost: true}, plan.AllReduce, 1 << 30, false},
+	} {
+		if got := c.devices.Hierarchical(Shape{Kind: c.kind, Bytes: c.bytes}); got != c.want {
+			t.Errorf("%+v: got %v", c, got)
+		}
+	}
+}

@@ -14,7 +14,7 @@ import (
 )
 
 // pathWords describes the paths that Status names, from the fastest to the slowest.
-var pathWords = [][2]string{{"direct", "peer access"}, {"mapped", "pinned host memory"}, {"staged", "a host thread"}}
+var pathWords = [][2]string{{"direct", "peer access"}, {"mapped", "pinned host memory"}, {"hierarchical", "a host thread"}, {"staged", "a host thread"}}
 
 var loggedCause = regexp.MustCompile(`cause="([^"]*)"`)
 

@@ -1,5 +1,5 @@
 // Package copier is the host's side of kernels/copier.cuh: it numbers a lane's launches, and has
-// them copy device memory on the orders of a thread that makes no CUDA call.
+// them copy and fold device memory on the orders of a thread that makes no CUDA call.
 //
 // Callers enqueue launches in advance, each behind a stream wait for its release. The thread that
 // drives the lane posts commands and releases one launch for each batch, so that the GPU is free in
@@ -71,13 +71,18 @@ func (c *Copier) Copy(b *buffer.Buffer, offset, bytes int, address uintptr, into
 	for bytes > 0 {
 		user, n := b.Address(offset, bytes)
 		if intoBuffer {
-			c.post(kernels.Command{To: user, From: address, Bytes: n})
+			c.Move(user, address, n)
 		} else {
-			c.post(kernels.Command{To: address, From: user, Bytes: n})
+			c.Move(address, user, n)
 		}
 		offset, bytes, address = offset+n, bytes-n, address+uintptr(n)
 	}
 	return c.Posted()
+}
+
+// Move posts a copy between two addresses.
+func (c *Copier) Move(to, from uintptr, bytes int) {
+	c.post(kernels.Command{Kind: kernels.CommandCopy, To: to, From: from, Bytes: bytes})
 }
 
 // Posted is the mark after all the commands so far.
@@ -97,7 +102,7 @@ func (c *Copier) HasBatch() bool { return c.flushed != c.issued && c.Finished(c.
 func (c *Copier) Flush(last uint32) {
 	if !c.Released(last) && c.HasBatch() {
 		if c.released++; c.released != last {
-			c.post(kernels.Command{LastLaunch: c.released})
+			c.post(kernels.Command{Kind: kernels.CommandStop, Number: c.released})
 		}
 		c.flushed = c.issued
 	}
@@ -106,7 +111,7 @@ func (c *Copier) Flush(last uint32) {
 
 // Stop lets the launches up to last end once they have made the copies posted so far.
 func (c *Copier) Stop(last uint32) {
-	c.post(kernels.Command{LastLaunch: last})
+	c.post(kernels.Command{Kind: kernels.CommandStop, Number: last})
 	c.released, c.flushed = last, c.issued
 	c.Publish()
 }

@@ -2,7 +2,6 @@ package direct
 
 import (
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/gompi/gompi/internal/exec/device/gpu"
@@ -14,8 +13,6 @@ import (
 // Setting up takes two steps, and each needs all ranks to have taken the one before. A rank exports
 // its workspace. Then it maps those of the others, and says which it has reached. After that all
 // ranks know which pairs have peer access.
-
-var errLatePeer = errors.New("some rank has yet to make a call on CUDA buffers")
 
 // connection is what set-up has found.
 type connection struct {
@@ -39,17 +36,17 @@ type connection struct {
 // for the other ranks, unless one of them has begun that call on the host. It calls the driver.
 func (p *Path) Connect(patience time.Duration, seq uint64) error {
 	if p.connected || p.refusal != nil {
-		return p.await(gpu.Connected, 0, seq)
+		return p.lane.Await(gpu.Connected, 0, seq)
 	}
 	if p.lane.Own().Status() == gpu.Exported {
-		if err := p.await(gpu.Exported, patience, seq); err != nil {
+		if err := p.lane.Await(gpu.Exported, patience, seq); err != nil {
 			return err
 		}
 		if err := p.mapWorkspaces(); err != nil {
 			return err
 		}
 	}
-	if err := p.await(gpu.Connected, patience, seq); err != nil {
+	if err := p.lane.Await(gpu.Connected, patience, seq); err != nil {
 		return err
 	}
 	p.survey()
@@ -61,34 +58,6 @@ func (p *Path) Connect(patience time.Duration, seq uint64) error {
 	p.connected = true
 	p.lane.Log.Info("the GPUs are connected", "device", p.lane.GPU.Ordinal, "path", p.ID(), "ranks_on_device", p.here, "take_turns", p.devices.TakeTurns)
 	return nil
-}
-
-// await waits until every rank has come as far as goal. Ranks that are expected get all the time
-// that they need to load the kernels.
-func (p *Path) await(goal gpu.Status, patience time.Duration, seq uint64) error {
-	var deadline time.Time
-	for {
-		late, expected, onHost := false, false, false
-		for rank, peer := range p.lane.Peers {
-			s := peer.State()
-			switch status := s.Status(); {
-			case status == gpu.Withdrawn:
-				return fmt.Errorf("rank %d has closed the group, or cannot pin its host's shared memory", rank)
-			case status < goal:
-				late, expected, onHost = true, expected || status == gpu.Expected, onHost || s.OnHost.Load() >= seq
-			}
-		}
-		if !late {
-			return nil
-		}
-		if deadline.IsZero() || expected {
-			deadline = time.Now().Add(patience)
-		}
-		if onHost || p.lane.Err() != nil || !time.Now().Before(deadline) {
-			return errLatePeer
-		}
-		time.Sleep(200 * time.Microsecond)
-	}
 }
 
 func (p *Path) mapWorkspaces() error {
@@ -133,7 +102,7 @@ func (p *Path) survey() {
 		for _, other := range p.lane.Peers[:rank] {
 			if a, b := &s.Export, &other.State().Export; a.UUID == b.UUID {
 				p.anyShared = true
-				p.devices.TakeTurns = p.devices.TakeTurns || a.Process != b.Process && (!a.MPS || !b.MPS)
+				p.devices.TakeTurns = p.devices.TakeTurns || a.TakesTurnsWith(b)
 			}
 		}
 	}

@@ -91,6 +91,8 @@ type Lane struct {
 	// Peers goes by rank and includes this one. A rank on another host has the zero Peer.
 	Peers        []Peer
 	NoPeerAccess bool
+	// SharesMachine says that some rank which counts as another host's runs here, and so may use this GPU.
+	SharesMachine bool
 	// Tests set SlotBytes and FirstCount, for tiny tiles and for counters that soon wrap.
 	SlotBytes  int
 	FirstCount uint32
@@ -102,6 +104,16 @@ type Lane struct {
 
 // Own is what this rank shares with the others of its host.
 func (l *Lane) Own() *PeerState { return l.Peers[l.Rank].State() }
+
+// LocalRanks lists the ranks of this host.
+func (l *Lane) LocalRanks() (ranks []int) {
+	for rank, peer := range l.Peers {
+		if peer.Page != nil {
+			ranks = append(ranks, rank)
+		}
+	}
+	return ranks
+}
 
 var warned sync.Map
 

@@ -2,8 +2,10 @@ package gpu
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -17,8 +19,8 @@ import (
 type Peer struct {
 	// Page holds a PeerState.
 	Page []byte
-	// Staging serves as the rank's workspace for ranks with no peer access to its GPU. It takes no
-	// memory until it is pinned.
+	// Staging serves as the rank's workspace for ranks with no peer access to its GPU, or in a group
+	// that spans hosts says how far the rank has come. It takes no memory until it is used.
 	Staging []byte
 }
 
@@ -64,6 +66,40 @@ func (s *PeerState) Status() Status { return Status(s.status.Load()) }
 // SetStatus is for the rank itself.
 func (s *PeerState) SetStatus(status Status) { s.status.Store(uint32(status)) }
 
+var errLatePeer = errors.New("some rank has yet to make a call on CUDA buffers")
+
+// Await waits until every rank of this host has come as far as goal, for up to patience, or until one has
+// begun call number seq on the host. Ranks that are expected get all the time that they need to load
+// the kernels.
+func (l *Lane) Await(goal Status, patience time.Duration, seq uint64) error {
+	var deadline time.Time
+	for {
+		late, expected, onHost := false, false, false
+		for rank, peer := range l.Peers {
+			if peer.Page == nil {
+				continue
+			}
+			s := peer.State()
+			switch status := s.Status(); {
+			case status == Withdrawn:
+				return fmt.Errorf("rank %d has closed the group, or cannot pin its host's shared memory", rank)
+			case status < goal:
+				late, expected, onHost = true, expected || status == Expected, onHost || s.OnHost.Load() >= seq
+			}
+		}
+		if !late {
+			return nil
+		}
+		if deadline.IsZero() || expected {
+			deadline = time.Now().Add(patience)
+		}
+		if onHost || l.Err() != nil || !time.Now().Before(deadline) {
+			return errLatePeer
+		}
+		time.Sleep(200 * time.Microsecond)
+	}
+}
+
 // Export describes a rank's GPU, and says how to map its workspace.
 type Export struct {
 	UUID            [16]byte
@@ -75,6 +111,11 @@ type Export struct {
 	handle    [64]byte
 	identity  uint64
 	numaNode  int
+}
+
+// TakesTurnsWith reports whether two ranks share a GPU on which only one of them runs at a time.
+func (e *Export) TakesTurnsWith(other *Export) bool {
+	return e.UUID == other.UUID && e.Process != other.Process && (!e.MPS || !other.MPS)
 }
 
 // Export offers a workspace to the ranks of this host. It calls the driver.
@@ -93,11 +134,20 @@ func (l *Lane) Export(w *Workspace) {
 func (l *Lane) PinStaging(rank int) (address uintptr, err error) {
 	peer := l.Peers[rank]
 	preferNode(peer.Staging, peer.State().Export.numaNode)
-	// Kernels before 5.14 lack this advice, which makes a lack of memory an error and not a SIGBUS.
-	if err := unix.Madvise(peer.Staging, unix.MADV_POPULATE_WRITE); err != nil && !errors.Is(err, unix.EINVAL) {
-		return 0, fault.New(fault.ErrSystem, "there is no memory for %d bytes of shared staging: %w", len(peer.Staging), err)
+	if err := l.PopulateStaging(rank); err != nil {
+		return 0, err
 	}
 	return l.GPU.Register(peer.Staging)
+}
+
+// PopulateStaging takes the pages of a rank's Staging now, where a lack of memory is an error and not
+// a SIGBUS. Kernels before 5.14 lack the advice for that.
+func (l *Lane) PopulateStaging(rank int) error {
+	staging := l.Peers[rank].Staging
+	if err := unix.Madvise(staging, unix.MADV_POPULATE_WRITE); err != nil && !errors.Is(err, unix.EINVAL) {
+		return fault.New(fault.ErrSystem, "there is no memory for %d bytes of shared staging: %w", len(staging), err)
+	}
+	return nil
 }
 
 // addImporter keeps the rank from freeing its workspace until the result is set to 0. It gives nil

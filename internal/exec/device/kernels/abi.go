@@ -11,6 +11,8 @@ import (
 const (
 	// MaxRanks is the largest group that the kernels can run a collective among.
 	MaxRanks = 16
+	// MaxSources is the most that one of the copier's folds has.
+	MaxSources = 32
 	// Commands is the length of the copier's ring of commands.
 	Commands = 1024
 	// CopyBlocks is the most blocks that a copier uses.
@@ -22,12 +24,28 @@ const (
 	StateBytes = 36864
 )
 
-// Command is a copy that the host asks for.
+// Command is what the host asks of the copier.
 type Command struct {
-	To, From      uintptr
-	Bytes         int
-	LastLaunch, _ uint32
+	To, From              uintptr
+	Bytes                 int
+	Number                uint32
+	Kind, Type, Op, Flags uint8
 }
+
+// The values of Command.Kind.
+const (
+	CommandCopy = iota
+	CommandStop
+	CommandSource
+	CommandFold
+)
+
+// The bits of Command.Flags.
+const (
+	SourcePartial = 1 << iota
+	FoldUnrounded
+	FoldFinal
+)
 
 // Signals is the pinned memory through which the host and a lane's kernels talk.
 type Signals struct {

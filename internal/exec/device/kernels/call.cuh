@@ -102,7 +102,7 @@ __device__ __forceinline__ bool aborted_before(const Call& call, volatile State*
 // fall_back follows a wait that the host ended. Unless that was an abort, the host runs the call
 // and this kernel serves as its copier.
 __device__ __forceinline__ void fall_back(const Call& call, volatile State* state) {
-  const bool aborted = (call.flags & CAPTURED) || !execute_commands(call.signals, state);
+  const bool aborted = (call.flags & CAPTURED) || !execute_commands<false>(call.signals, state);
   // After an abort, block 0 may have passed the barrier and left, so any block reports.
   if ((aborted || blockIdx.x == 0) && threadIdx.x == 0) report_done(call);
 }

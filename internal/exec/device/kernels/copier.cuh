@@ -1,11 +1,11 @@
-// The copier is a kernel that makes the copies that the host posts, until a command stops it.
+// The copier is a kernel that makes the copies and folds that the host posts, until a command stops it.
 //
 // It lets the progress thread move device data without a CUDA call, which could block behind a
 // parked stream. Block 0 forwards the commands, and every block copies its stripe of each.
 #pragma once
-#include "shared.cuh"
+#include "commanded_fold.cuh"
 
-constexpr u32 BATCH = 32;
+constexpr u32 BATCH = 64;
 
 // forward_commands runs in all of block 0. It waits for commands from next on, and copies a batch
 // of them to device memory.
@@ -30,8 +30,9 @@ __device__ __forceinline__ void forward_commands(u64 signals, volatile State* st
   }
 }
 
-// execute_commands returns when a command stops it, or with false when the group is aborted.
-__device__ __noinline__ bool execute_commands(u64 signals, volatile State* state) {
+// execute_commands returns when a command stops it, or with false when the group is aborted. Kernels
+// that only fall back on it are never asked to fold, and are built without that code.
+template <bool WITH_FOLDS> __device__ __noinline__ bool execute_commands(u64 signals, volatile State* state) {
   __shared__ Command batch[BATCH];
   __shared__ u32 count;
   const u32 blocks = gridDim.x < COPY_BLOCKS ? gridDim.x : COPY_BLOCKS;
@@ -52,9 +53,14 @@ __device__ __noinline__ bool execute_commands(u64 signals, volatile State* state
     }
     __syncthreads();
     for (u32 i = 0; i < fetched && !stopped; i++, next++) {
-      stopped = batch[i].bytes == 0;
-      last_launch = batch[i].last_launch;
-      copy_bytes(batch[i].to, 0, batch[i].from, batch[i].bytes, share_of((blockIdx.x + next) % blocks, blocks));
+      const Command& command = batch[i];
+      const Share share = share_of((blockIdx.x + next) % blocks, blocks);
+      stopped = command.kind == COMMAND_STOP, last_launch = command.number;
+      if (command.kind == COMMAND_COPY) {
+        copy_bytes(command.to, 0, command.from, command.bytes, share);
+      } else if (WITH_FOLDS && !stopped) {
+        execute_fold(command, share);
+      }
     }
     __syncthreads();
     if (threadIdx.x == 0) {
@@ -95,6 +101,6 @@ __device__ __forceinline__ void run_copier(const CopierParams& params) {
     __threadfence_system();
     signals->replayed_launch = launch;
   }
-  if (!reached(last_launch, launch)) execute_commands(params.signals, state);
+  if (!reached(last_launch, launch)) execute_commands<true>(params.signals, state);
   if (reports) signals->done = launch;
 }

@@ -32,7 +32,7 @@ __device__ __forceinline__ void run_step(const Call& call, const Step& step, u64
       for (u32 rank = threadIdx.x; rank < call.size; rank += blockDim.x) move.source[rank] = source(rank);
       if (threadIdx.x == 0) {
         move.destination[0] = to, move.destination[1] = also, move.bytes = bytes, move.sources = call.size;
-        move.op = call.op, move.scale = call.scale, move.divisor = call.op == AVG ? call.size : 1;
+        move.partial = 0, move.op = call.op, move.scale = call.scale, move.divisor = call.op == AVG ? call.size : 1;
         move.aligned = (in | out | offset) % 16 == 0;
       }
       __syncthreads();

@@ -110,6 +110,9 @@ template <class S, int E, int M, bool INFINITE> struct Minifloat : Float32 {
   }
 };
 
+typedef Minifloat<u8, 4, 3, false> Float8E4M3;
+typedef Minifloat<u8, 5, 2, true> Float8E5M2;
+
 #ifdef GOMPI_SIMULATED
 typedef Minifloat<u16, 5, 10, true> Float16;
 #else

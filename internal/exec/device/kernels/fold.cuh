@@ -3,14 +3,15 @@
 #pragma once
 #include "elements.cuh"
 
-constexpr u32 MAX_RANKS = 16;
+constexpr u32 MAX_RANKS = 16, MAX_SOURCES = 32;
 
 struct Move {
-  u64 source[MAX_RANKS];
+  u64 source[MAX_SOURCES];
   u64 destination[2];  // The second may be 0.
   u64 bytes;
   double scale;
   u32 sources, divisor;
+  u32 partial;  // It has a bit for each source that has been scaled by an earlier fold.
   u8 op;
   bool aligned;  // Every address is a multiple of 16.
 };
@@ -106,7 +107,7 @@ template <class T> __device__ __noinline__ void fold_any(const Move& move, Share
     Accumulator<T> sum = {};
 #pragma unroll 1
     for (u32 s = 0; s < move.sources; s++) {
-      sum.take(load_any(move.source[s] + offset, count), s == 0, move.op, move.op == PREMUL_SUM, move.scale);
+      sum.take(load_any(move.source[s] + offset, count), s == 0, move.op, move.op == PREMUL_SUM && !(move.partial >> s & 1), move.scale);
     }
     const Pack pack = sum.result(move.divisor);
     store_any(move.destination[0] + offset, count, pack);
@@ -183,13 +184,18 @@ __device__ __noinline__ void fold_rest(u8 type, const Move& move, Share share) {
     case UINT64: return fold_any<Integer<u64, u64>>(move, share);
     case COMPLEX64: return fold_any<ComplexProduct<Float32>>(move, share);
     case COMPLEX128: return fold_any<ComplexProduct<Float64>>(move, share);
-    case FLOAT8_E4M3: return fold_any<Minifloat<u8, 4, 3, false>>(move, share);
-    case FLOAT8_E5M2: return fold_any<Minifloat<u8, 5, 2, true>>(move, share);
+    case FLOAT8_E4M3: return fold_any<Float8E4M3>(move, share);
+    case FLOAT8_E5M2: return fold_any<Float8E5M2>(move, share);
   }
 }
 
+__device__ __forceinline__ u8 folded_as(u8 type, u8 op) {
+  return op == PRODUCT ? type : type == COMPLEX64 ? (u8)FLOAT32 : type == COMPLEX128 ? (u8)FLOAT64 : type;
+}
+
+// fold is for moves with no partial source.
 __device__ __forceinline__ void fold(u8 type, const Move& move, Share share) {
-  if (move.op != PRODUCT) type = type == COMPLEX64 ? (u8)FLOAT32 : type == COMPLEX128 ? (u8)FLOAT64 : type;
+  type = folded_as(type, move.op);
   if (move.aligned && (move.op == SUM || move.op == AVG || move.op == PREMUL_SUM)) {
     if (type == FLOAT32) share.first = sum_floats<Float32>(move, share);
     if (type == BFLOAT16) share.first = sum_floats<BFloat16>(move, share);

@@ -4,11 +4,20 @@
 
 constexpr u32 COMMANDS = 1024, COPY_BLOCKS = 16, PROBES = 64;
 
-// Command is a copy that the host asks for. One with no bytes stops the launches up to last_launch.
+// Command is what the host asks of the copier. A fold takes a SOURCE for each source, and then a FOLD.
+//
+//           to                 from                 bytes                    number
+//   COPY    destination        source               length
+//   STOP                                                                     the last launch to stop
+//   SOURCE                     source               the bits of the scale    the source's index
+//   FOLD    first destination  second one, or 0     length                   divisor
 struct Command {
   u64 to, from, bytes;
-  u32 last_launch, padding;
+  u32 number;
+  u8 kind, type, op, flags;
 };
+enum CommandKind : u8 { COMMAND_COPY, COMMAND_STOP, COMMAND_SOURCE, COMMAND_FOLD };
+enum CommandFlags : u8 { SOURCE_PARTIAL = 1, FOLD_UNROUNDED = 2, FOLD_FINAL = 4 };
 
 // Signals is pinned host memory. A rank has one for each lane, and numbers the lane's launches.
 struct Signals {

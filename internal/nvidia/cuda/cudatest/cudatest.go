@@ -19,8 +19,10 @@ const (
 	NoPeerAccess     = "SIMULATED_CUDA_PEER_ACCESS=0"
 	NVLinkOnly       = "SIMULATED_CUDA_PEER_ACCESS=nvlink"
 	BrokenPeerAccess = "SIMULATED_CUDA_PEER_ACCESS=broken"
-	MPS              = "SIMULATED_CUDA_MPS=1"
+	MPS              = mpsVariable + "=1"
 )
+
+const mpsVariable = "SIMULATED_CUDA_MPS"
 
 // Real reports whether tests run on a real GPU.
 func Real() bool { return os.Getenv("GOMPI_TEST_GPU") == "1" }
@@ -64,6 +66,17 @@ func Open(t testing.TB, ordinal int) *cuda.Device {
 	d, err := cuda.Open(ordinal)
 	must(t, err)
 	return d
+}
+
+// NeedMPS is Setup for a test whose child processes must run under MPS. It skips the test on a real GPU
+// that has none.
+func NeedMPS(t *testing.T) {
+	t.Helper()
+	if Setup(t); !Real() {
+		t.Setenv(mpsVariable, "1")
+	} else if os.Getenv("CUDA_MPS_PIPE_DIRECTORY") == "" {
+		t.Skip("it needs MPS, and CUDA_MPS_PIPE_DIRECTORY is not set")
+	}
 }
 
 // Environ is this process's environment, changed so that a child finds the same driver.
