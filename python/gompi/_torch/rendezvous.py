@@ -21,6 +21,7 @@ from gompi._torch import messages
 _KEY = "gompi/ticket"
 _LONGEST_PAUSE = 0.05
 _RETRY_SECONDS = 1.0
+_NEWS_SECONDS = 1.0
 _LONGEST_MESSAGE = 16384
 
 
@@ -34,7 +35,7 @@ def connect(
 ) -> _core.Group:
     """Makes a group through torch's store. members has the number of each rank in world."""
     check_peers = functools.partial(_check_alive, world, members)
-    joiner = _Joiner(rank, members, timeout, device, check_peers)
+    joiner = _Joiner(rank, members, timeout, device, None if world is None else check_peers)
     if len(members) == 1:
         return joiner.lead(joiner.new_ticket(store))
     try:
@@ -94,7 +95,7 @@ class _Joiner:
         members: Sequence[int],
         timeout: timedelta,
         device: torch.device | None,
-        check_peers: Callable[[], None],
+        check_peers: Callable[[], None] | None,
     ) -> None:
         self._check_peers = check_peers
         self._rank, self._members, self._seconds = rank, members, timeout.total_seconds()
@@ -131,15 +132,22 @@ class _Joiner:
         )
 
     def _join(self, ticket: str) -> _core.Group:
-        return _core.init(
-            rank=self._rank,
-            size=len(self._members),
-            job_ranks=self._members,
-            ticket=ticket,
-            timeout=self._seconds,
-            device=self._device,
-            check_peers=self._check_peers,
-        )
+        try:
+            return _core.init(
+                rank=self._rank,
+                size=len(self._members),
+                job_ranks=self._members,
+                ticket=ticket,
+                timeout=self._seconds,
+                device=self._device,
+                check_peers=self._check_peers,
+            )
+        except (AbortedError, PeerLostError):
+            # A rank that gives up because of a death cannot say whose, but the parent soon will.
+            if self._check_peers:
+                for _ in _polls(time.monotonic() + _NEWS_SECONDS):
+                    self._check_peers()
+            raise
 
 
 def _ticket_in_store(
