@@ -104,10 +104,16 @@ func (m *Machine) Pause() {
 	}
 }
 
-// resume can only narrow the candidates, since what a rank has reported stands.
+// resume takes the terms of a paused round anew. What a rank has reported stands, so from its first
+// report on it can only narrow the candidates.
 func (m *Machine) resume(terms Terms) {
 	r := m.round
 	r.paused, r.Least, r.own.Least = false, terms.Least, terms.Least
+	for rank := range terms.Candidates.minus(r.Candidates).All() {
+		if r.reports[m.self] == nil && !m.isOut(rank) {
+			m.readmit(rank)
+		}
+	}
 	r.Candidates, r.Excluded = r.Candidates.within(terms.Candidates), r.Excluded.union(r.Candidates.minus(terms.Candidates))
 	for rank := range r.Excluded.All() {
 		if m.hears(rank) {
@@ -115,6 +121,15 @@ func (m *Machine) resume(terms Terms) {
 		}
 	}
 	m.advance(true)
+}
+
+// readmit makes a candidate of a rank that the caller had excluded.
+func (m *Machine) readmit(rank int) {
+	r, one := m.round, SetOf(rank)
+	r.Candidates, r.Excluded, r.own.Down = r.Candidates.union(one), r.Excluded.minus(one), r.own.Down.minus(one)
+	r.pending.add(rank)
+	m.driver.Follow(rank, Request{Rounds: m.peers[rank].rounds})
+	m.answer(rank)
 }
 
 // Requested notes that a peer wants to follow this rank, in place of any earlier connection.

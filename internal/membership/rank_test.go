@@ -177,6 +177,15 @@ func (r *rank) giveUp() {
 	}
 }
 
+// excludeByMistake is a caller who excludes the next rank, gives up, and tries again with all.
+func (r *rank) excludeByMistake() {
+	right, next := r.terms, SetOf((r.id+1)%len(r.ranks))
+	r.terms.Candidates, r.terms.Excluded = right.Candidates.minus(next), next
+	r.shrink()
+	r.terms = right
+	r.giveUp()
+}
+
 // cut blocks what r sends to peer for a while, or for ever if duration is 0.
 func (r *rank) cut(peer *rank, duration int) {
 	r.log("is cut from", peer.id, duration)

@@ -89,7 +89,8 @@ func (m *Machine) learn(report *Report) bool {
 // advance does whatever the reports now allow. changed says that more than votes may be new.
 func (m *Machine) advance(changed bool) {
 	r := m.round
-	if r.pending.Len() > 0 {
+	// A first report waits for the caller, who may yet come back with other exclusions.
+	if r.pending.Len() > 0 || r.paused && r.reports[m.self] == nil {
 		return
 	}
 	if changed {

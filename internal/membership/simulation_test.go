@@ -48,7 +48,11 @@ func newSchedule(seed int) *schedule {
 	}
 	for _, r := range s.ranks {
 		r.terms = Terms{Candidates: all, Least: s.least}
-		s.after(1+random.IntN([]int{10, 10, 100, 3 * heartbeat}[random.IntN(4)]), r, r.shrink)
+		begin := r.shrink
+		if size > 2 && random.IntN(8) == 0 {
+			begin = r.excludeByMistake
+		}
+		s.after(1+random.IntN([]int{10, 10, 100, 3 * heartbeat}[random.IntN(4)]), r, begin)
 	}
 	for range random.IntN(7) {
 		s.addFault()

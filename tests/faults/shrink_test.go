@@ -167,3 +167,19 @@ func TestShrinkMayExcludeWhomItTimedOutFor(t *testing.T) {
 		r.meet()
 	})
 }
+
+func TestShrinkMayTakeBackWhomItExcludedInVain(t *testing.T) {
+	scenario{on: []layout{mixed}}.run(t, func(r *rank) {
+		const late, suspected = 1, 2
+		if r.g.Abort(); r.id != late && r.id != suspected {
+			r.must(r.g.SetTimeout(100 * time.Millisecond))
+			_, err := r.g.Shrink(r.Context(), suspected)
+			r.expect(err, pg.ErrTimeout, "shrinking the group", "rank 1")
+			r.must(r.g.SetTimeout(time.Minute))
+		}
+		if r.meet(); r.id != late {
+			r.works(r.shrink(r.g, late), r.allBut(late)...)
+		}
+		r.meet()
+	})
+}
