@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"go.uber.org/goleak"
+	"golang.org/x/sys/unix"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -164,6 +165,34 @@ func TestDroppedDiallerStartsOver(t *testing.T) {
 	})
 	if err := enter(t, dialer(ours), "tcp", address); err != nil {
 		t.Fatal(err)
+	}
+}
+
+func TestAHandshakeThatTimesOutInAnOutageStartsOver(t *testing.T) {
+	first := true
+	address := serveRaw(t, func(conn net.Conn) {
+		if first {
+			first = false
+			dropAllPackets(t, conn.(*net.TCPConn))
+		} else if _, result, err := ours.challenge(conn, TLSRefused); err == nil {
+			_, _ = conn.Write(append(result, "in"...))
+		}
+	})
+	if err := enter(t, Dialer{Credentials: ours, Heartbeat: time.Second}, "tcp", address); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// dropAllPackets makes a socket deaf, and keeps it open until the test ends.
+func dropAllPackets(t *testing.T, conn *net.TCPConn) {
+	kept, err := conn.File()
+	if err == nil {
+		t.Cleanup(func() { _ = kept.Close() })
+		filter := unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}}
+		err = control(conn, func(fd int) error { return unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &filter) })
+	}
+	if err != nil {
+		t.Error(err)
 	}
 }
 

@@ -19,9 +19,9 @@ const (
 	connectLife = 10 * time.Second
 )
 
-// connect opens a TCP connection within the heartbeat. It counts attempts and not time, so that a
-// stop of this process is not held against the peer.
-func (d Dialer) connect(ctx context.Context, dialer net.Dialer, address string) (net.Conn, error) {
+// connect opens a TCP connection within patience, unless that is zero. It counts attempts and not
+// time, so that a stop of this process is not held against the peer.
+func (d Dialer) connect(ctx context.Context, dialer net.Dialer, address string, patience time.Duration) (net.Conn, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	type result struct {
@@ -41,7 +41,7 @@ func (d Dialer) connect(ctx context.Context, dialer net.Dialer, address string) 
 		}
 	}
 	last := error(os.ErrDeadlineExceeded)
-	for waited := time.Duration(0); d.Heartbeat == 0 || waited < d.Heartbeat; waited += connectPeriod {
+	for waited := time.Duration(0); patience == 0 || waited < patience; waited += connectPeriod {
 		go attempt()
 		for next := time.After(connectPeriod); next != nil; {
 			select {

@@ -52,9 +52,9 @@ func Absent(err error) bool {
 // Dial returns a connection on which both sides have proved the key, in the state that
 // AcceptorConfig.Admit describes. It starts over when it is evicted. Errors name the address.
 func (d Dialer) Dial(ctx context.Context, network, address string) (net.Conn, error) {
-	hangUps := 0
+	hangUps, patience := 0, d.Heartbeat
 	for wait := time.Millisecond; ; wait = min(2*wait, 100*time.Millisecond) {
-		conn, err := d.dialOnce(ctx, network, address)
+		conn, err := d.dialOnce(ctx, network, address, patience)
 		if err == nil {
 			return conn, nil
 		}
@@ -63,6 +63,10 @@ func (d Dialer) Dial(ctx context.Context, network, address string) (net.Conn, er
 		if !again && (errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)) {
 			hangUps++
 			err, again = ErrOtherListener, hangUps < maxHangUps
+		}
+		// TCP resends at ever longer intervals, so a handshake can time out after an outage has ended.
+		if errors.Is(err, syscall.ETIMEDOUT) && patience > connectPeriod {
+			again, patience = true, connectPeriod
 		}
 		if again && !route.Pause(ctx, wait) {
 			err, again = errDropped, false
@@ -104,14 +108,14 @@ func First(ctx context.Context, ways []route.Attempt) (net.Conn, error) {
 	return route.Race(ctx, headStart, best, others)
 }
 
-func (d Dialer) dialOnce(ctx context.Context, network, address string) (conn net.Conn, err error) {
+func (d Dialer) dialOnce(ctx context.Context, network, address string, patience time.Duration) (conn net.Conn, err error) {
 	dialer := net.Dialer{KeepAliveConfig: KeepAlive(d.Heartbeat)}
 	var socket net.Conn
 	if network == "unix" {
 		socket, err = dialer.DialContext(ctx, network, address)
 	} else {
 		bindSource(&dialer, d.Sources, address)
-		socket, err = d.connect(ctx, dialer, address)
+		socket, err = d.connect(ctx, dialer, address, patience)
 	}
 	if err != nil {
 		return nil, err
