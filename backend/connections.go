@@ -109,6 +109,8 @@ func (cs *connections) Refused(peer int, purpose mesh.Purpose, err error) {
 	if purpose.Kind == control.ForWatch {
 		if errors.Is(err, mesh.ErrUnreachable) {
 			c.health.CutOff(peer)
+		} else if errors.Is(err, fault.ErrSystem) { // Without its watch, a cut of the link would go unnoticed.
+			c.health.Raise(err)
 		}
 	} else if purpose.Flow > 0 {
 		c.log.Info("a link has fewer flows than it could use", "peer", peer, "cause", err)

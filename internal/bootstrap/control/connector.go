@@ -171,7 +171,7 @@ func (c *Connector) connect(k key, connected chan struct{}) error {
 
 // dial gives a connection that the peer has taken.
 func (c *Connector) dial(ctx context.Context, k key) (net.Conn, error) {
-	conn, err := c.node.Dial(ctx, c.members[k.peer], c.group, k.purpose)
+	conn, err := c.node.DialAmong(ctx, c.members, k.peer, c.group, k.purpose)
 	if err != nil {
 		return nil, err
 	}

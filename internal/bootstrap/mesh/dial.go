@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/netip"
+	"slices"
 	"syscall"
 	"time"
 
@@ -29,13 +30,25 @@ var (
 // *net.TCPConn or, with encryption, an *auth.TLSConn. It waits for a stopped rank until ctx ends;
 // the error then matches ctx.Err().
 func (n *Node) Dial(ctx context.Context, rank int, group GroupID, p Purpose) (net.Conn, error) {
+	return n.dial(ctx, rank, group, p, ends{n.rank, rank})
+}
+
+// DialAmong is Dial for members[peer]. Its errors number the ranks by their places in members.
+func (n *Node) DialAmong(ctx context.Context, members []int, peer int, group GroupID, p Purpose) (net.Conn, error) {
+	return n.dial(ctx, members[peer], group, p, ends{slices.Index(members, n.rank), peer})
+}
+
+// ends holds the numbers by which an error names the two ranks of a connection.
+type ends struct{ from, to int }
+
+func (n *Node) dial(ctx context.Context, rank int, group GroupID, p Purpose, named ends) (net.Conn, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(n.released, cancel)()
 	for {
 		conn, err := n.connect(ctx, &n.peers[rank], p.Flow)
 		if err != nil {
-			return nil, n.dialError(ctx, rank, p.Flow, err)
+			return nil, n.dialError(ctx, rank, p.Flow, named, err)
 		}
 		if err = n.ask(ctx, conn, request{uint32(n.rank), group, p}); err == nil {
 			return conn, nil
@@ -43,7 +56,7 @@ func (n *Node) Dial(ctx context.Context, rank int, group GroupID, p Purpose) (ne
 		_ = conn.Close()
 		// A rank that hangs up here is going away, which the next try will show.
 		if errors.Is(err, ErrNoGroup) || route.Shortage(err) || auth.Altered(err) || !route.Pause(ctx, time.Millisecond) {
-			return nil, n.dialError(ctx, rank, p.Flow, fmt.Errorf("%s: %w", conn.RemoteAddr(), err))
+			return nil, n.dialError(ctx, rank, p.Flow, named, fmt.Errorf("%s: %w", conn.RemoteAddr(), err))
 		}
 	}
 }
@@ -101,9 +114,9 @@ func (n *Node) ask(ctx context.Context, conn net.Conn, r request) error {
 	})
 }
 
-func (n *Node) dialError(ctx context.Context, rank int, flow uint8, tried error) error {
+func (n *Node) dialError(ctx context.Context, rank int, flow uint8, named ends, tried error) error {
 	p := &n.peers[rank]
-	what := fmt.Sprintf("rank %d cannot connect to rank %d (pid %d on %s)", n.rank, rank, p.PID, p.Hostname)
+	what := fmt.Sprintf("rank %d cannot connect to rank %d (pid %d on %s)", named.from, named.to, p.PID, p.Hostname)
 	switch {
 	case errors.Is(tried, ErrNoGroup):
 		return fault.New(fault.ErrPeerLost, "%s at %w", what, tried)

@@ -37,6 +37,8 @@ func TestDialSaysWhyItFailed(t *testing.T) {
 		err = call(t.Context(), nodes[0], 1, GroupID{1})
 		expect.Error(t, err, ErrGone, "rank 1 (pid", "connection refused")
 		expect.Error(t, err, fault.ErrPeerLost)
+		_, err = nodes[0].DialAmong(t.Context(), []int{1, 0}, 0, GroupID{1}, Purpose{})
+		expect.Error(t, err, ErrGone, "rank 1 cannot connect to rank 0 (pid")
 	})
 }
 

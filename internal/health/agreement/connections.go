@@ -52,7 +52,7 @@ func (a *Agreement) follow(ctx context.Context, peer int, request membership.Req
 	if suspect {
 		inTime = time.AfterFunc(suspectTime, hangUp).Stop
 	}
-	conn, err := a.node.Dial(connected, a.members[peer], a.id, mesh.Purpose{})
+	conn, err := a.node.DialAmong(connected, a.members, peer, a.id, mesh.Purpose{})
 	if inTime(); err != nil {
 		return err
 	}
