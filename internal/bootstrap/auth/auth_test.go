@@ -189,7 +189,9 @@ func dropAllPackets(t *testing.T, conn *net.TCPConn) {
 	if err == nil {
 		t.Cleanup(func() { _ = kept.Close() })
 		filter := unix.SockFprog{Len: 1, Filter: &unix.SockFilter{Code: unix.BPF_RET | unix.BPF_K}}
-		err = control(conn, func(fd int) error { return unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &filter) })
+		err = control(conn, func(fd int) error {
+			return unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_FILTER, &filter)
+		})
 	}
 	if err != nil {
 		t.Error(err)
