@@ -12,5 +12,6 @@ done
 go build -ldflags='-s -w' -o "$stage" ./tests/chaos ./examples/stream
 rm -rf build/gpu
 mkdir -p build/gpu
-tar -C "$stage" -cf - . | gzip -1 >build/gpu/programs.tar.gz
+# The programs share most of their code, which only a long dictionary finds.
+tar -C "$stage" -cf - . | xz --lzma2=preset=1,dict=64MiB >build/gpu/programs.tar.xz
 "${PYTHON:-python3}" -m build --wheel --no-isolation --outdir build/gpu . >/dev/null

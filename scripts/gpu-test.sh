@@ -31,6 +31,8 @@ suite() {
     command) go_test cmd/gompi -test.run 'Devices|GPUs' && gompi run -n 2 -- "$programs/stream" | grep -F 'rank 1 has [0.5 5 7]' ;;
     libfabric) libfabric ;;
     arrays) "$PYTHON" -m pytest -q -m gpu -p no:cacheprovider tests/python/array ;;
+    mpi4py) "$PYTHON" -m pytest -q -m gpu -p no:cacheprovider tests/python/mpi ;;
+    nccl) "$PYTHON" -m pytest -q -m gpu -p no:cacheprovider --durations 5 -n 4 tests/python/nccl ;;
     pytorch) "$PYTHON" -m pytest -q -m gpu -p no:cacheprovider --durations 5 -n 6 tests/python/pytorch ;;
     *) echo "there is no suite called $1" && return 2 ;;
   esac
@@ -38,7 +40,7 @@ suite() {
 export -f suite go_test libfabric
 export programs PYTHON FI_PROVIDER=${FI_PROVIDER:-tcp}
 
-[ $# -gt 0 ] || set -- driver executor folds conformance streams faults chaos command libfabric arrays pytorch
+[ $# -gt 0 ] || set -- driver executor folds conformance streams faults chaos command libfabric arrays mpi4py nccl pytorch
 "$programs/site/bin/gompi" doctor >"$logs/tests.log" 2>&1 # which also has the driver compile the kernels
 for name in "$@"; do
   (

@@ -3,8 +3,8 @@
 # lasts as long as the script.
 programs=$(mktemp -d)
 trap 'rm -rf "$programs"' EXIT
-tar -C "$programs" -xzf build/gpu/programs.tar.gz
-"${PYTHON:=python3}" -m pip install -q --no-index --no-deps --target "$programs/site" build/gpu/*.whl
+"${PYTHON:=python3}" -m tarfile -e build/gpu/programs.tar.xz "$programs"
+"$PYTHON" -m pip install -q --no-index --no-deps --target "$programs/site" build/gpu/*.whl
 export PYTHONPATH=$programs/site PATH=$programs/site/bin:$PATH PYTHONUNBUFFERED=1 GOMPI_TEST_GPU=1
 logs=${GOMPI_LOGS:-build/gpu/logs}
 mkdir -p "$logs"
