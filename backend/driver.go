@@ -31,7 +31,7 @@ func (d *driver) init(c *communicator) {
 		d.lanes = append(d.lanes, &v.lane)
 	}
 	d.lanes, d.transfers = append(d.lanes, &c.transfers.lane), &c.transfers.lane
-	d.rank, d.health, d.pace = c.rank, &c.health, choosePace(c.node, runtime.NumCPU())
+	d.rank, d.health, d.pace = c.rank, &c.health, choosePace(c.node, c.topology.Hosts(), runtime.NumCPU())
 }
 
 // visit advances a lane once, unless another thread is driving it.

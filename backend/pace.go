@@ -17,9 +17,12 @@ const (
 	wakeSpin = 200 * time.Microsecond // This applies to a progress thread that was woken and has found nothing yet.
 )
 
+const fewSpins, manySpins = 8, 256
+
 // pace is how a thread polls.
 type pace struct {
-	spins int // A thread polls this often before it starts to yield its core.
+	spins          int // A thread polls this often before it starts to yield its core.
+	contendedSpins int // Where other work competes for the cores, it polls this often and then sleeps.
 	// longYield is more than the other ranks on a core take for their tiles.
 	longYield time.Duration
 	// goroutines yields to other goroutines too, which costs a thread that came from C dearly, but
@@ -27,8 +30,13 @@ type pace struct {
 	goroutines bool
 }
 
-func choosePace(node *mesh.Node, cores int) pace {
-	here, neighbours, p := node.Member(node.Rank()), 0, pace{spins: 256, longYield: time.Millisecond}
+func choosePace(node *mesh.Node, hosts, cores int) pace {
+	here, neighbours := node.Member(node.Rank()), 0
+	p := pace{spins: manySpins, contendedSpins: manySpins, longYield: time.Millisecond}
+	if hosts > 1 {
+		// A yield costs no more than a poll of a socket, and hosts may be containers that share cores.
+		p.spins = fewSpins
+	}
 	for rank := range node.Size() {
 		member := node.Member(rank)
 		if member.Hostname == here.Hostname {
@@ -38,7 +46,7 @@ func choosePace(node *mesh.Node, cores int) pace {
 	}
 	// A rank that is bound to one core cannot tell how many the others have, so it assumes their own.
 	if neighbours > cores && cores > 1 {
-		p.spins = 8 // The rank that is awaited may need this very core.
+		p.spins, p.contendedSpins = fewSpins, fewSpins // The rank that is awaited may need this very core.
 		p.longYield += time.Duration((neighbours-1)/cores) * 200 * time.Microsecond
 	}
 	return p
@@ -63,11 +71,11 @@ func (w *waiter) pause() bool {
 		runtime.Gosched()
 	}
 	before := clock()
-	if coreContention.present(before) {
-		return false
-	}
 	if w.polls == w.spins+1 {
 		w.since = before
+	}
+	if coreContention.present(before) {
+		return w.polls <= w.contendedSpins
 	}
 	_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 	after := clock()
