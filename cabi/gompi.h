@@ -92,6 +92,11 @@ int gompi_init(const gompi_options *options, gompi_group *group, gompi_work *wor
  * Release *ticket with free(). */
 int gompi_ticket(const gompi_options *options, char **ticket);
 
+/* The same, in at most GOMPI_SHORT_TICKET_BYTES with the final zero. Any process may make it, and
+ * must then live until all ranks have joined. It leads to as many of that host's addresses as fit. */
+#define GOMPI_SHORT_TICKET_BYTES 128
+int gompi_short_ticket(const gompi_options *options, char **ticket);
+
 /* Makes a group of count ranks of parent, numbered in that order. Only they call it. */
 int gompi_new_group(gompi_group parent, const int32_t *ranks, int32_t count, gompi_group *group,
                     gompi_work *work);

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/gompi/gompi/internal/bootstrap/config"
 	"github.com/gompi/gompi/pg"
 )
 
@@ -40,7 +41,7 @@ func makeGroupWithOptions(build func(context.Context, ...pg.Option) (*pg.Group, 
 }
 
 //export gompiTicket
-func gompiTicket(packed *C.gompi_options, result **C.char) C.int {
+func gompiTicket(packed *C.gompi_options, isShort bool, result **C.char) C.int {
 	return answer(func() error {
 		if err := give("ticket", result, nil); err != nil {
 			return err
@@ -49,7 +50,7 @@ func gompiTicket(packed *C.gompi_options, result **C.char) C.int {
 		if err != nil {
 			return err
 		}
-		ticket, err := pg.NewTicket(options...)
+		ticket, err := pg.NewTicket(append(options, func(o *config.Overrides) { o.ShortTicket = isShort })...)
 		if err == nil {
 			*result = C.CString(ticket)
 		}

@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -90,7 +91,11 @@ int gompi_join(const gompi_options *options, gompi_group *group, gompi_work *wor
 }
 
 int gompi_ticket(const gompi_options *options, char **ticket) {
-  return ENTER(gompiTicket((gompi_options *)options, ticket));
+  return ENTER(gompiTicket((gompi_options *)options, false, ticket));
+}
+
+int gompi_short_ticket(const gompi_options *options, char **ticket) {
+  return ENTER(gompiTicket((gompi_options *)options, true, ticket));
 }
 
 int gompi_new_group(gompi_group parent, const int32_t *ranks, int32_t count, gompi_group *group,

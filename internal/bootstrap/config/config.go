@@ -62,6 +62,8 @@ type Config struct {
 	Port    int
 	Secret  string
 	Launch  Launch
+
+	ShortTicket bool // A new ticket fits 128 bytes, and need not be rank 0's.
 }
 
 // TimeoutSetting names the setting that gave the timeout, for an error that advises raising it.
@@ -86,6 +88,8 @@ type Overrides struct {
 	Transport  *string
 	HostID     *string
 	Getenv     func(string) string // Reads the environment; nil stands for os.Getenv.
+
+	ShortTicket bool
 }
 
 func (o Overrides) environment() func(string) string {
@@ -127,6 +131,7 @@ func load(getenv func(string) string, o Overrides, ranked bool) (Config, error) 
 		Log:           p.logger(p.variable("GOMPI_LOG")),
 		Tuning:        p.tuning(p.variable("GOMPI_TEST_TUNING")),
 		Ticket:        override("ticket", o.Ticket).text,
+		ShortTicket:   o.ShortTicket,
 		Secret:        p.setting("GOMPI_SECRET", override("secret", o.Secret)).text,
 	}
 	if c.Encrypt && c.Transport.UsesLibfabric() {

@@ -75,7 +75,7 @@ func Open(ctx context.Context, cfg config.Config) (*Session, error) {
 	}
 	if err != nil {
 		if s.server != nil {
-			s.server.coordinator.quit(0, &proto.Quit{Reason: printable(fault.Text(err))})
+			s.server.coordinator.quit(uint32(cfg.Rank), &proto.Quit{Reason: printable(fault.Text(err))})
 			s.server.await(ctx)
 		}
 		return nil, err

@@ -36,6 +36,7 @@ type ticket struct {
 	secret [32]byte
 	port   int
 	hosts  []string // There are none if the job is on one machine.
+	short  bool     // It has the form of short_ticket.go, and any process may have made it.
 }
 
 // hosted holds the servers of this process's tickets, by ID, until rank 0 claims them.
@@ -43,8 +44,10 @@ var hosted sync.Map
 
 // NewTicket starts a rendezvous and returns the ticket that leads to it.
 func NewTicket(cfg config.Config) (string, error) {
-	t := ticket{id: auth.NewID()}
-	rand.Read(t.secret[:])
+	t := ticket{id: auth.NewID(), short: cfg.ShortTicket}
+	if rand.Read(t.secret[:]); t.short {
+		t.id = t.derivedID()
+	}
 	offer, err := route.Offer(cfg.Interfaces)
 	if err != nil {
 		return "", err
@@ -56,7 +59,9 @@ func NewTicket(cfg config.Config) (string, error) {
 	listeners := []net.Listener{local}
 	// If the launcher has started ranks on other hosts, a loopback address is only how this one finds itself.
 	loopback := route.IsLoopback(cfg.Address)
-	if !cfg.Launch.OneHost && cfg.Size != 1 && cfg.Transport != config.SHM && (!loopback || cfg.Launch.SeveralHosts) {
+	severalHosts := !cfg.Launch.OneHost && cfg.Size != 1 && (!loopback || cfg.Launch.SeveralHosts)
+	// The maker of a short ticket need not be of the job, so its launcher says nothing about the ranks.
+	if (severalHosts || t.short) && cfg.Transport != config.SHM {
 		remote, err := auth.Listen("tcp", ":0", cfg.Heartbeat)
 		if err != nil {
 			_ = local.Close()
@@ -88,12 +93,20 @@ func (t ticket) credentials(cfg config.Config) auth.Credentials {
 }
 
 func (t ticket) String() string {
+	if t.short {
+		return t.shortString()
+	}
 	fields := []string{ticketPrefix, hex.EncodeToString(t.id[:]), hex.EncodeToString(t.secret[:]), strconv.Itoa(t.port)}
 	return strings.Join(append(fields, t.hosts...), ",")
 }
 
 // parseTicket never quotes text in its error: it may hold a secret.
 func parseTicket(text string) (ticket, error) {
+	if rest, found := strings.CutPrefix(strings.TrimSpace(text), shortTicketPrefix); found {
+		if t, ok := parseShortTicket(rest); ok {
+			return t, nil
+		}
+	}
 	var t ticket
 	fields := strings.Split(strings.TrimSpace(text), ",")
 	if len(fields) >= 4 && len(fields) <= 4+maxTicketHosts && fields[0] == ticketPrefix && !slices.Contains(fields, "") {
@@ -118,7 +131,8 @@ func (s *Session) reachByTicket(ctx context.Context) (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	if s.cfg.Rank == 0 {
+	// The rank that claims the server stays in Init until the others have had their last reply.
+	if s.cfg.Rank == 0 || t.short {
 		if own, ok := hosted.LoadAndDelete(t.id); ok {
 			s.server = own.(*server)
 		}
