@@ -274,6 +274,12 @@ int gompi_barrier(gompi_group group);
 int gompi_all_reduce(gompi_group group, void *data, int64_t count, int32_t type, int32_t op);
 int gompi_broadcast(gompi_group group, void *data, int64_t count, int32_t type, int32_t root);
 
+/* Enqueues out = in * factor on stream, for device buffers of integers or real floats. out may be
+ * in. factor is one element of their type: on the host it is read now, and on the device when the
+ * stream gets there. No peer takes part, so before a GOMPI_SUM each rank can have its own factor. */
+int gompi_scale(gompi_group group, const gompi_buffer *out, const gompi_buffer *in,
+                const gompi_buffer *factor, void *stream);
+
 /* ---- Work ---- */
 
 /* Blocks until the work has finished, on the device too, and returns how it ended. */

@@ -177,6 +177,12 @@ int gompi_broadcast(gompi_group group, void *data, int64_t count, int32_t type, 
   return gompi_do(group, &call);
 }
 
+int gompi_scale(gompi_group group, const gompi_buffer *out, const gompi_buffer *in,
+                const gompi_buffer *factor, void *stream) {
+  return ENTER(gompiScale(group, (gompi_buffer *)out, (gompi_buffer *)in, (gompi_buffer *)factor,
+                          (uintptr_t)stream));
+}
+
 int gompi_work_wait(gompi_work work) { return ENTER(gompiWorkWait(work)); }
 int gompi_work_poll(gompi_work work) { return ENTER(gompiWorkPoll(work)); }
 int gompi_work_cancel(gompi_work work) { return ENTER(gompiWorkCancel(work)); }

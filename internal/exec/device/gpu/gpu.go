@@ -17,6 +17,7 @@ type GPU struct {
 	Direct, LowLatency, Copier cuda.Kernel
 
 	probe cuda.Kernel
+	scale cuda.Kernel
 	setup uintptr // Preparations use this stream, so that they do not wait for the caller's.
 
 	failure  atomic.Pointer[error]
@@ -44,6 +45,9 @@ func Bind(ordinal int) (*GPU, error) {
 		return nil, err
 	}
 	g := &GPU{Device: d, Direct: loaded[0], LowLatency: loaded[1], Copier: loaded[2], probe: loaded[3]}
+	if err := g.loadScale(); err != nil {
+		return nil, err
+	}
 	makeRoomForStreams(d)
 	if g.setup, err = d.NewStream(); err != nil {
 		return nil, err
