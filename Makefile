@@ -9,6 +9,7 @@ TOOLS := pytest expecttest build hatchling matplotlib mpi4py nvidia-cuda-nvrtc-c
 # This torchft imports a name that later versions of OpenTelemetry lack.
 TORCHFT := torchft==0.2.0 opentelemetry-sdk==1.39.1
 LIBRARY := python/gompi/libgompi.so
+NCCL_STAND_IN := python/gompi/libnccl.so.2
 # `make lint` vets.
 GO_TEST := go test -vet=off
 export PATH := $(abspath $(VENV))/bin:$(PATH)
@@ -119,7 +120,12 @@ wheel: $(VENV)/.tools ## a wheel and an sdist in dist/
 portable-wheel: $(VENV)/.tools ## a wheel for glibc 2.28 and later, tried in a root with that glibc; needs micromamba
 	PYTHON=$(VENV)/bin/python scripts/portable-wheel.sh
 
-library: $(LIBRARY)
+library: $(LIBRARY) $(NCCL_STAND_IN)
+
+$(NCCL_STAND_IN): cabi/gompi.h $(wildcard nccl/*) | $(VENV)/.ready
+	@mkdir -p build
+	nccl/build.sh build/libnccl.so.2
+	@install build/libnccl.so.2 $@
 
 # Go would find nothing to do too, but only after running cgo on go-nvml again.
 $(LIBRARY): go.mod $(shell find backend cabi internal pg proto work -type f) | $(VENV)/.ready
@@ -146,4 +152,4 @@ $(OLDEST_VENV)/.ready: pyproject.toml
 	@touch $@
 
 clean:
-	rm -rf build dist $(LIBRARY) $(VENV) $(OLDEST_VENV)
+	rm -rf build dist $(LIBRARY) $(NCCL_STAND_IN) $(VENV) $(OLDEST_VENV)

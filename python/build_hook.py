@@ -1,4 +1,4 @@
-"""Builds the Go library and the gompi command into a wheel. Hatchling runs this."""
+"""Builds the libraries and the gompi command into a wheel. Hatchling runs this."""
 
 import os
 import platform
@@ -25,16 +25,21 @@ class GoBuildHook(BuildHookInterface):  # type: ignore[type-arg]
         go_build(go, root, "./cabi", library, "-buildmode=c-shared")
         # As a position-independent program it reuses the packages compiled for the library.
         go_build(go, root, "./cmd/gompi", command, "-buildmode=pie")
+        stand_in = Path(self.scratch.name, "libnccl.so.2")
+        if subprocess.run(["sh", root / "nccl/build.sh", stand_in]).returncode:
+            sys.exit("gompi: compiling the stand-in for NCCL failed")
 
         build_data["pure_python"] = False
-        build_data["tag"] = f"py3-none-{platform_tag(library, command)}"
+        build_data["tag"] = f"py3-none-{platform_tag(library, command, stand_in)}"
         build_data["shared_scripts"][str(command)] = "gompi"
-        if version == "editable":
-            target = root / "python/gompi/libgompi.so"
-            target.unlink(missing_ok=True)  # a running job may have the old one mapped
-            shutil.copy(library, target)
-        else:
-            build_data["force_include"][str(library)] = "gompi/libgompi.so"
+        for built in (library, stand_in):
+            if version == "editable":
+                target = root / "python/gompi" / built.name
+                target.unlink(missing_ok=True)  # a running job may have the old one mapped
+                shutil.copy(built, target)
+            else:
+                build_data["force_include"][str(built)] = f"gompi/{built.name}"
+        if version != "editable":
             build_data["force_include"][str(root / "cabi/gompi.h")] = "gompi/gompi.h"
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:

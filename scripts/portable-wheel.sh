@@ -20,9 +20,14 @@ with gompi.init() as g:
     g.all_reduce(x := numpy.arange(3.0))
     assert list(x) == [0, 2, 4]
     print("all_reduce works on", os.confstr("CS_GNU_LIBC_VERSION"))'
+# Making a unique ID has the stand-in for NCCL load gompi, and needs no GPU.
+check_nccl='import ctypes
+assert ctypes.CDLL("libnccl.so.2").ncclGetUniqueId(ctypes.create_string_buffer(128)) == 0
+print("the stand-in for NCCL loads")'
 unshare --map-root-user --mount bash -ec '
   for directory in /dev /proc "$2"; do mount --rbind "$directory" "$1$directory"; done
   chroot "$1" "$2/bin/python" -m pip install -q --no-index --root-user-action ignore --target /site "/$3"
   PYTHONPATH=/site chroot "$1" /site/bin/gompi run -n 2 -- "$2/bin/python" -c "$4"
-' check "$root" "$tools" "$(basename dist/*.whl)" "$check"
+  GOMPI_TRANSPORT=shm chroot "$1" /site/bin/gompi as nccl -- "$2/bin/python" -c "$5"
+' check "$root" "$tools" "$(basename dist/*.whl)" "$check" "$check_nccl"
 ls dist/*.whl

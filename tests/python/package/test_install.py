@@ -115,6 +115,8 @@ def install_and_run(requirement, directory, env):
 
     launch = [home / "bin/gompi", "run", "-n", "2", "--", python, "-c"]
     assert shell(*launch, ARRAY_JOB, cwd=directory).count("sum 3.0 20.0") == 2
+    settings = shell(home / "bin/gompi", "as", "nccl", cwd=directory)
+    assert f"LD_PRELOAD={next(home.glob('lib/*/site-packages/gompi/libnccl.so.2'))}" in settings
 
     # Reusing the installed torch saves a download. The .pth files beside it are not followed.
     torch = importlib.util.find_spec("torch")
@@ -130,11 +132,12 @@ def test_what_the_distributions_hold(dist):
     assert re.fullmatch(r"gompi-[\d.]+-py3-none-manylinux_2_\d+_\w+\.whl", wheel.name)
     with zipfile.ZipFile(wheel) as archive:
         assert {"gompi/libgompi.so", "gompi/gompi.h", "gompi/py.typed"} <= set(archive.namelist())
-        library = archive.extract("gompi/libgompi.so", dist / "unpacked")
-    needed = re.findall(r"GLIBC_2\.(\d+)", shell("readelf", "--version-info", library))
+        names = ("gompi/libgompi.so", "gompi/libnccl.so.2")
+        libraries = [archive.extract(name, dist / "unpacked") for name in names]
+    needed = re.findall(r"GLIBC_2\.(\d+)", shell("readelf", "--version-info", *libraries))
     assert max(map(int, needed)) <= int(wheel.name.split("_")[2])
     with tarfile.open(sdist) as archive:
-        assert not [name for name in archive.getnames() if name.endswith(".so")]
+        assert not [name for name in archive.getnames() if name.endswith((".so", ".so.2"))]
 
 
 def test_the_wheel_needs_no_go(dist, tmp_path):
