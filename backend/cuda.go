@@ -3,6 +3,7 @@ package backend
 import (
 	"cmp"
 	"errors"
+	"runtime"
 	"slices"
 
 	"github.com/gompi/gompi/internal/base/fault"
@@ -37,10 +38,15 @@ func (c *communicator) deviceLane(g *gpu.GPU, l *lane) *gpu.Lane {
 	if c.cfg.Tuning.SlotBytes > 0 {
 		d.SlotBytes = c.memory.geometry.SlotBytes
 	}
+	onMachine := 0
 	for rank := range c.size {
 		d.Peers = append(d.Peers, l.devicePeer(rank))
-		d.SharesMachine = d.SharesMachine || d.Peers[rank].Page == nil && c.member(rank).Hostname == c.member(c.rank).Hostname
+		if c.member(rank).Hostname == c.member(c.rank).Hostname {
+			onMachine, d.SharesMachine = onMachine+1, d.SharesMachine || d.Peers[rank].Page == nil
+		}
 	}
+	// Each rank also has its caller's thread.
+	d.SpareCores = cmp.Or(c.cfg.Tuning.Cores, runtime.NumCPU()) >= 3*onMachine && runtime.GOMAXPROCS(0) > 1
 	return d
 }
 

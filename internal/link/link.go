@@ -50,3 +50,10 @@ type Remote interface {
 	// when a Head, Body or ReadInto that failed might succeed.
 	Watch(w *Watch, reading bool)
 }
+
+// Duplex is a Remote that may be able to send and receive on two threads.
+type Duplex interface {
+	// PrepareDuplex reports whether one other goroutine may now call Send, while the lane's thread
+	// calls only Head, ReadInto, Release and the methods of the Transport.
+	PrepareDuplex() bool
+}

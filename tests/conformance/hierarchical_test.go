@@ -1,6 +1,7 @@
 package conformance
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"testing"
 
@@ -9,12 +10,15 @@ import (
 	"github.com/gompi/gompi/pg"
 )
 
+// manyCores lets a second thread send on any machine.
+const manyCores = 64
+
 func TestHierarchicalCallsOnDevices(t *testing.T) {
 	cudatest.NeedMPS(t)
 	settings := []setting{
-		{ranks: 3, hosts: []int{0, 1, 0}},
+		{ranks: 3, hosts: []int{0, 1, 0}, cores: manyCores},
 		// The first host runs the plan with host threads, and the second with its GPUs.
-		{ranks: 4, hosts: []int{0, 0, 1, 1}, onHost: []int{1}},
+		{ranks: 4, hosts: []int{0, 0, 1, 1}, onHost: []int{1}, cores: 1},
 	}
 	if !testing.Short() {
 		settings = append(settings, setting{ranks: 5, hosts: []int{0, 0, 1, 1, 2}})
@@ -41,7 +45,7 @@ func TestHierarchicalDeviceBuffersLargerThanTheirStaging(t *testing.T) {
 		t.Skip("it moves much data")
 	}
 	cudatest.NeedMPS(t)
-	testjob.Job{Ranks: 4, Hosts: []int{0, 0, 1, 1}}.Processes(t, func(t *testing.T, g *pg.Group) {
+	testjob.Job{Ranks: 4, Hosts: []int{0, 0, 1, 1}, Env: []string{fmt.Sprint("GOMPI_TEST_TUNING=cores=", manyCores)}}.Processes(t, func(t *testing.T, g *pg.Group) {
 		m := deviceMemory(t, g.Rank())
 		connect(t, g, m)
 		for i, kind := range collectives {

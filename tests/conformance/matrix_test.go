@@ -32,6 +32,8 @@ type setting struct {
 	env   []string
 	// onHost lists the ranks that use host memory where the others use a device.
 	onHost []int
+	// cores, with tiny, stands for the machine's count.
+	cores int
 }
 
 func (s setting) String() string {
@@ -46,7 +48,7 @@ func (s setting) run(t *testing.T, memoryOf func(t *testing.T, rank int) *memory
 	// The edges are those of a mailbox entry, of the algorithms, and of a tile.
 	edges, messages := []int{472, 32 << 10 / s.ranks, 32 << 10, 256 << 10}, []int{0, 1, 473, 64 << 10, 64<<10 + 1, 1<<20 + 3}
 	if s.tiny {
-		job.Env = append(job.Env, tiny)
+		job.Env = append(job.Env, fmt.Sprint(tiny, ",cores=", s.cores))
 		edges, messages = []int{1024, 1024 * s.ranks, 9000}, []int{1, 1025, 70000}
 	} else if s.ranks > 3 {
 		edges = edges[:3]

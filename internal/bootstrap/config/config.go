@@ -31,6 +31,7 @@ const (
 type Tuning struct {
 	SlotBytes    int
 	CounterStart uint32
+	Cores        int // It replaces the machine's count in deciding whether a second thread may send.
 }
 
 // Config is one rank's settings.

@@ -39,14 +39,14 @@ func TestDefaults(t *testing.T) {
 func TestEveryVariable(t *testing.T) {
 	got, err := load(env(`RANK=2 WORLD_SIZE=3 MASTER_ADDR=[fd00::1] MASTER_PORT=99 GOMPI_TRANSPORT=TCP GOMPI_HOST_ID=h
 		GOMPI_INTERFACE=ib0,ib1 GOMPI_VCIS=64 GOMPI_TIMEOUT=1.5 GOMPI_HEARTBEAT=1m GOMPI_TRACE=/t GOMPI_LOG=off GOMPI_SECRET=s
-		GOMPI_TEST_TUNING=slot=256,counter=4294967290 GOMPI_ORDER=rank GOMPI_ENCRYPT=on GOMPI_P2P=off`), Overrides{}, true)
+		GOMPI_TEST_TUNING=slot=256,counter=4294967290,cores=3 GOMPI_ORDER=rank GOMPI_ENCRYPT=on GOMPI_P2P=off`), Overrides{}, true)
 	if err != nil {
 		t.Fatal(err)
 	}
 	want := Config{
 		Rank: 2, Size: 3, Address: "fd00::1", Port: 99, Transport: TCP, HostID: "h", Interfaces: []string{"ib0", "ib1"}, VCIs: 64,
 		Timeout: 1500 * time.Millisecond, Heartbeat: time.Minute, TraceDir: "/t", Log: got.Log, Secret: "s",
-		Tuning: Tuning{256, 4294967290}, Device: -1, Order: OrderRank, Encrypt: true, NoPeerAccess: true,
+		Tuning: Tuning{256, 4294967290, 3}, Device: -1, Order: OrderRank, Encrypt: true, NoPeerAccess: true,
 	}
 	if !reflect.DeepEqual(got, want) || got.Log.Enabled(t.Context(), slog.LevelError) {
 		t.Errorf("got %+v, want %+v", got, want)

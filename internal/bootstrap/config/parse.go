@@ -132,8 +132,10 @@ func (p *parser) tuning(v value) (t Tuning) {
 			t.SlotBytes = int(n)
 		case err == nil && key == "counter":
 			t.CounterStart = uint32(n)
+		case err == nil && key == "cores" && n <= math.MaxInt32:
+			t.Cores = int(n)
 		default:
-			p.reject(v, "of the form slot=BYTES,counter=START")
+			p.reject(v, "of the form slot=BYTES,counter=START,cores=COUNT")
 		}
 	}
 	return t

@@ -176,6 +176,8 @@ func (q *Queue) Order(handle uintptr, r *exec.Route) error {
 func (q *Queue) Abort() {
 	if q.copier.Abort(); q.direct != nil {
 		q.direct.Abort()
+	} else {
+		q.hierarchical.Abort()
 	}
 	_ = q.copier.AwaitIdle(copier.AbortWait)
 }

@@ -1,6 +1,9 @@
 package tcp
 
 import (
+	"bytes"
+	"math/rand/v2"
+	"sync"
 	"testing"
 	"time"
 
@@ -39,5 +42,47 @@ func TestOnlyALargeTransferOpensMoreFlows(t *testing.T) {
 	var w link.Watch
 	if to.Watch(&w, true); w.Sleep() {
 		t.Error("a flow that has ended keeps the progress thread from sleeping")
+	}
+}
+
+func TestTwoThreadsOfEachRankSendAndReceiveOverSeveralFlows(t *testing.T) {
+	sets := linktest.Job{Hosts: []int{0, 1}, Network: Network}.Connect(t)
+	const tiles = 20
+	tile := func(rank, index int) []byte {
+		payload := make([]byte, link.MaxTile)
+		_, _ = rand.NewChaCha8([32]byte{byte(rank), byte(index)}).Read(payload)
+		return payload
+	}
+	deadline := time.Now().Add(time.Minute)
+	until := func(done func() bool) {
+		for !done() && time.Now().Before(deadline) {
+			time.Sleep(10 * time.Microsecond)
+		}
+	}
+	var threads sync.WaitGroup
+	for rank, set := range sets {
+		l := set.Remote(1 - rank).(*Link)
+		if l.out.wantsFlows = false; !l.PrepareDuplex() { // It is false on loopback.
+			t.Fatal("a plain link cannot be used by two threads")
+		}
+		threads.Go(func() {
+			for i := range tiles {
+				payload := tile(rank, i)
+				until(func() bool { return l.Send(&link.Header{Total: stripedTotal}, payload) })
+			}
+		})
+		threads.Go(func() {
+			got := make([]byte, link.MaxTile)
+			for i := range tiles {
+				if until(func() bool { return l.Head() != nil && l.ReadInto(got) }); !bytes.Equal(got, tile(1-rank, i)) {
+					t.Errorf("tile %d is wrong on rank %d", i, rank)
+				}
+				l.Release()
+			}
+		})
+	}
+	threads.Wait()
+	if opened := len(sets[0].Remote(1).(*Link).transport.streams()); opened != leastFlows {
+		t.Errorf("%d flows are open", opened)
 	}
 }

@@ -18,7 +18,10 @@ type Link struct {
 	out   sender
 }
 
-var _ link.Remote = (*Link)(nil)
+var (
+	_ link.Remote = (*Link)(nil)
+	_ link.Duplex = (*Link)(nil)
+)
 
 // flowState is one connection, and how far it has come with the current tile in each direction.
 type flowState struct {
@@ -38,6 +41,14 @@ func stripe(payload []byte, flow, flows int) []byte {
 	}
 	length := ((len(payload)+flows-1)/flows + page - 1) &^ (page - 1)
 	return payload[min(flow*length, len(payload)):min((flow+1)*length, len(payload))]
+}
+
+// PrepareDuplex implements link.Duplex. An encrypted stream shares its state between the directions.
+// The kernel locks a socket while it copies, so even on loopback two threads need several flows.
+func (l *Link) PrepareDuplex() bool {
+	_, plain := l.flows[0].Load().stream.(*socket)
+	l.out.wantsFlows = l.out.wantsFlows || plain && l.flows[1].Load() == nil
+	return plain
 }
 
 // Err implements link.Link. A failed write counts only while there is something to send, since

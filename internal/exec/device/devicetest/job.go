@@ -97,7 +97,12 @@ func Lanes(t *testing.T, hosts ...int) (lanes []*gpu.Lane) {
 
 // NewJob makes a rank for each of hosts, whose copier has so much extra memory.
 func NewJob(t *testing.T, hosts []int, extra int, newPath func(*Rank) exec.Path) *Job {
-	j, network := &Job{Launches: 1, t: t, random: rand.New(rand.NewPCG(1, uint64(len(hosts))))}, linktest.Fake(1, 3)
+	return NewJobOn(t, linktest.Fake(1, 3), hosts, extra, newPath)
+}
+
+// NewJobOn is NewJob on another network.
+func NewJobOn(t *testing.T, network link.Network, hosts []int, extra int, newPath func(*Rank) exec.Path) *Job {
+	j := &Job{Launches: 1, t: t, random: rand.New(rand.NewPCG(1, uint64(len(hosts))))}
 	links := linktest.Job{Hosts: hosts, Network: network, SlotBytes: tile}.Connect(t)
 	for rank, l := range Lanes(t, hosts...) {
 		x := host.New(links[rank], algo.NewTopology(hosts, network.Prices), algo.DefaultOrder, tile, func(*call.Signature, *host.Program) {})

@@ -7,7 +7,7 @@
 //
 //	program.go  turns the plan into steps that rings of tiles connect
 //	steps.go    posts each step's rounds as their sources arrive and their rings have room
-//	network.go  moves tiles between the rings in pinned memory and the links
+//	network.go  receives tiles into rings in pinned memory, and send.go sends them from such rings
 //	connect.go  maps the workspaces of this host's ranks
 //
 // Steps wait only for their own data, so the GPUs, PCIe and the network work on different rounds at
@@ -61,7 +61,8 @@ type Path struct {
 	stage  int
 	oldest int // This is the first round that some step or send has yet to finish.
 	posted postedSteps
-	idle   bool // The last visit moved nothing, and the copier had nothing to do.
+	sender sender
+	idle   bool // The last visit moved nothing, and neither the copier nor the sender was at work.
 }
 
 // ID implements exec.Path.
@@ -87,7 +88,7 @@ func (p *Path) Advance(c *exec.Collective) (moved, finished bool, err error) {
 		p.stage = running
 	}
 	if p.stage == running {
-		if moved, err = p.run(); err != nil || p.oldest < p.host.Rounds() || !p.host.Links().Flushed() {
+		if moved, err = p.run(); err != nil || p.oldest < p.host.Rounds() || p.sender.running.Load() || !p.host.Links().Flushed() {
 			return moved, false, err
 		}
 		p.progressOf(p.lane.Rank).finished.Store(c.Seq)
@@ -150,19 +151,17 @@ func (p *Path) checkLengths() error {
 func (p *Path) run() (moved bool, err error) {
 	moved = p.host.Links().Poll()
 	moved = p.advanceSteps() || moved
+	sent, err := p.sendTiles()
 	for _, r := range p.routes {
-		sent, sendErr := p.send(r)
-		received, err := p.receive(r)
-		if err = cmp.Or(err, sendErr); err != nil {
-			return moved, err
-		}
-		if sent || received {
+		received, receiveErr := p.receive(r)
+		if err = cmp.Or(receiveErr, err); received {
 			moved = true
 			p.advanceSteps()
 		}
 	}
-	p.idle = !moved && p.posted.Len() == 0
-	return moved, nil
+	moved = moved || sent
+	p.idle = !moved && p.posted.Len() == 0 && !p.sender.running.Load()
+	return moved, err
 }
 
 // PrepareSleep implements exec.Path.

@@ -7,12 +7,21 @@ import (
 	"github.com/gompi/gompi/internal/exec"
 	"github.com/gompi/gompi/internal/exec/device/devicetest"
 	"github.com/gompi/gompi/internal/exec/device/staged"
+	"github.com/gompi/gompi/internal/link"
+	"github.com/gompi/gompi/internal/link/linktest"
+	"github.com/gompi/gompi/internal/link/tcp"
 	"github.com/gompi/gompi/internal/planning/plan"
 )
 
 func newJob(t *testing.T, pinnedBytes int, hosts ...int) *devicetest.Job {
+	j, _ := newJobOn(t, linktest.Fake(1, 3), pinnedBytes, hosts...)
+	return j
+}
+
+func newJobOn(t *testing.T, network link.Network, pinnedBytes int, hosts ...int) (*devicetest.Job, []*Path) {
 	var paths []*Path
-	j := devicetest.NewJob(t, hosts, pinnedBytes, func(r *devicetest.Rank) exec.Path {
+	j := devicetest.NewJobOn(t, network, hosts, pinnedBytes, func(r *devicetest.Rank) exec.Path {
+		r.Lane.SpareCores = true
 		p, err := New(r.Lane, r.Workspace, r.Copier, r.Host, staged.New(r.Host, r.Copier))
 		devicetest.Must(t, err)
 		paths = append(paths, p)
@@ -20,9 +29,12 @@ func newJob(t *testing.T, pinnedBytes int, hosts ...int) *devicetest.Job {
 	})
 	for _, p := range paths {
 		p.Connect(0, 1)
-		t.Cleanup(func() { devicetest.Must(t, p.Close()) })
+		t.Cleanup(func() {
+			p.Abort()
+			devicetest.Must(t, p.Close())
+		})
 	}
-	return j
+	return j, paths
 }
 
 func checkPaths(t *testing.T, j *devicetest.Job, want ...exec.PathID) {
@@ -41,6 +53,21 @@ func TestEveryCollectiveGoesRoundItsRings(t *testing.T) {
 			for kind := plan.AllReduce; kind <= plan.Scatter; kind++ {
 				j.Check(kind, 2500)
 				checkPaths(t, j, exec.Hierarchical)
+			}
+		})
+	}
+}
+
+func TestASecondThreadSendsWhereTheLinksAllow(t *testing.T) {
+	for _, network := range []link.Network{tcp.Network, linktest.Fake(1, 3)} {
+		t.Run(network.Name, func(t *testing.T) {
+			j, paths := newJobOn(t, network, 64<<10, 0, 0, 1)
+			for _, kind := range []plan.Kind{plan.AllReduce, plan.AllToAll} {
+				j.Check(kind, 2500)
+				checkPaths(t, j, exec.Hierarchical)
+			}
+			if starts := paths[2].sender.starts; (starts > 0) != (network.Name == "tcp") {
+				t.Errorf("it started %d times", starts)
 			}
 		})
 	}

@@ -2,6 +2,7 @@ package hierarchical
 
 import (
 	"slices"
+	"sync/atomic"
 
 	"github.com/gompi/gompi/internal/base/fifo"
 	"github.com/gompi/gompi/internal/exec/host"
@@ -10,9 +11,10 @@ import (
 
 // stream is the tiles that one step sends to, or receives from, a rank on another host.
 type stream struct {
-	step  *step
-	ring  ring
-	moved int // The link has taken so many rounds, or so many have been put in the ring.
+	step *step
+	ring ring
+	// The link has taken so many rounds, or so many have been put in the ring.
+	movedRounds atomic.Int64
 	// early holds the next rounds, for which the ring had no room.
 	early fifo.Queue[[]byte]
 }
@@ -22,18 +24,24 @@ type route struct {
 	peer    int
 	in, out []*stream
 
-	sending   *stream // The link has taken a part of its next tile.
-	header    link.Header
+	// These two belong to whoever sends.
+	sending *stream // The link has taken a part of its next tile.
+	header  link.Header
+
 	receiving *stream
 	aside     []byte // The tile that is being received goes here, if not to its ring.
 }
 
+func (t *stream) moved() int { return int(t.movedRounds.Load()) }
+
 // next is the round of a stream's next tile on its link.
-func (t *stream) next() int { return t.moved + t.early.Len() }
+func (t *stream) next() int { return t.moved() + t.early.Len() }
 
 func (t *stream) unfinished() bool { return t.next() < t.step.rounds }
 
-func (t *stream) hasRoom() bool { return t.moved < t.step.doneRounds+t.ring.depth }
+func (t *stream) hasRoom() bool { return t.moved() < t.step.doneRounds+t.ring.depth }
+
+func (r *route) receives() bool { return slices.ContainsFunc(r.in, (*stream).unfinished) }
 
 func (p *Path) lengthOf(t *stream, round int) int {
 	return min(p.tile, t.step.bytes-round*p.tile) * t.ring.widening
@@ -41,55 +49,23 @@ func (p *Path) lengthOf(t *stream, round int) int {
 
 // place is where a stream's ring holds the tile that is to move next.
 func (p *Path) place(t *stream) []byte {
-	return p.copier.Extra().Bytes[t.ring.offset(t.moved, p.tile):][:p.lengthOf(t, t.moved)]
-}
-
-// oldestReady gives the stream whose next tile should be sent now, if any.
-func (r *route) oldestReady() (oldest *stream) {
-	sentByEarlier := -1 // It is the fewest rounds that an earlier, unfinished stream has sent.
-	for _, t := range r.out {
-		if !t.unfinished() || sentByEarlier >= 0 && t.moved >= sentByEarlier {
-			continue
-		}
-		if sentByEarlier = t.moved; t.moved < t.step.doneRounds {
-			oldest = t
-		}
-	}
-	return oldest
-}
-
-// send goes on with one tile, and reports whether the link has taken all of it.
-func (p *Path) send(r *route) (sent bool, err error) {
-	if r.sending == nil {
-		if r.sending = r.oldestReady(); r.sending == nil {
-			return false, nil
-		}
-		r.header = link.Header{Key: p.call.Hash, ID: uint32(r.sending.moved), Total: uint64(r.sending.step.bytes)}
-	}
-	links := p.host.Links()
-	if to := links.Remote(r.peer); to == nil || !to.Send(&r.header, p.place(r.sending)) {
-		return false, links.Err(r.peer)
-	}
-	r.sending.moved++
-	r.sending = nil
-	return true, nil
+	return p.copier.Extra().Bytes[t.ring.offset(t.moved(), p.tile):][:p.lengthOf(t, t.moved())]
 }
 
 // receive goes on with one tile, and reports whether any has arrived.
 func (p *Path) receive(r *route) (received bool, err error) {
 	for _, t := range r.in {
-		for ; t.early.Len() > 0 && t.hasRoom(); t.moved++ {
+		for ; t.early.Len() > 0 && t.hasRoom(); t.movedRounds.Add(1) {
 			copy(p.place(t), t.early.Pop())
 			received = true
 		}
 	}
-	if !slices.ContainsFunc(r.in, (*stream).unfinished) {
+	if !r.receives() {
 		return received, nil
 	}
-	links := p.host.Links()
-	from := links.Remote(r.peer)
+	from := p.host.Links().Remote(r.peer)
 	if from == nil || from.Head() == nil {
-		return received, links.Err(r.peer)
+		return received, p.linkError(r)
 	}
 	if r.receiving == nil {
 		if err := p.accept(r, from.Head()); r.receiving == nil {
@@ -101,10 +77,10 @@ func (p *Path) receive(r *route) (received bool, err error) {
 		into = p.place(t)
 	}
 	if !from.ReadInto(into) {
-		return received, links.Err(r.peer)
+		return received, p.linkError(r)
 	}
 	if from.Release(); r.aside == nil {
-		t.moved++
+		t.movedRounds.Add(1)
 	} else {
 		t.early.Push(r.aside)
 	}
@@ -137,8 +113,8 @@ func (p *Path) Watch(w *link.Watch) {
 	links := p.host.Links()
 	links.Watch(w)
 	for _, r := range p.routes {
-		if remote := links.Existing(r.peer); remote != nil && p.stage == running {
-			remote.Watch(w, slices.ContainsFunc(r.in, (*stream).unfinished) && (r.receiving != nil || remote.Head() == nil))
+		if remote := links.Existing(r.peer); remote != nil && p.stage == running && !p.sender.running.Load() {
+			remote.Watch(w, r.receives() && (r.receiving != nil || remote.Head() == nil))
 		}
 	}
 }
@@ -147,7 +123,7 @@ func (p *Path) Watch(w *link.Watch) {
 func (p *Path) WaitingFor(ranks []int) []int {
 	inOldestRound := func(t *stream) bool { return t.unfinished() && t.next() == p.oldest }
 	for _, r := range p.routes {
-		if p.stage == running && (r.sending != nil || slices.ContainsFunc(r.in, inOldestRound)) {
+		if p.stage == running && (!p.sender.running.Load() && r.sending != nil || slices.ContainsFunc(r.in, inOldestRound)) {
 			ranks = append(ranks, r.peer)
 		}
 	}

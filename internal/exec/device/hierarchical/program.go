@@ -71,7 +71,7 @@ func (s *step) reset(bytes, tile int) {
 	s.bytes, s.rounds, s.postedRounds, s.doneRounds = bytes, max((bytes+tile-1)/tile, 1), 0, 0
 	for _, streams := range [][]*stream{s.sends, s.receives} {
 		for _, t := range streams {
-			t.moved = 0
+			t.movedRounds.Store(0)
 		}
 	}
 }

@@ -77,13 +77,13 @@ func (p *Path) window() int {
 func (s *step) finishedRounds() int {
 	rounds := s.doneRounds
 	for _, t := range s.sends {
-		rounds = min(rounds, t.moved)
+		rounds = min(rounds, t.moved())
 	}
 	return rounds
 }
 
-func (p *Path) doneRounds(other *step) int {
-	return int(p.progressOf(other.rank).steps[other.index].doneRounds.Load())
+func (p *Path) doneRounds(s *step) int {
+	return int(p.progressOf(s.rank).steps[s.index].doneRounds.Load())
 }
 
 // readyRounds is the round up to which one command could take a step now. The copier's blocks do not
@@ -91,10 +91,10 @@ func (p *Path) doneRounds(other *step) int {
 func (p *Path) readyRounds(s *step) int {
 	ready := min(s.rounds, s.postedRounds+max(commandBytes/p.tile, 1))
 	for _, t := range s.receives {
-		ready = min(ready, t.moved, t.ring.end(s.postedRounds))
+		ready = min(ready, t.moved(), t.ring.end(s.postedRounds))
 	}
 	for _, t := range s.sends {
-		ready = min(ready, t.moved+t.ring.depth, t.ring.end(s.postedRounds))
+		ready = min(ready, t.moved()+t.ring.depth, t.ring.end(s.postedRounds))
 	}
 	for _, earlier := range s.after {
 		if earlier.doneRounds < earlier.rounds {
