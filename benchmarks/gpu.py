@@ -10,6 +10,7 @@ Sections:
   hosts    under MPS: 1+1, 2+2 and 4+4 ranks that act as two hosts
 
 NCCL is whichever torch loads: put another in LD_PRELOAD to compare with that.
+Before 2.30 it shares a GPU only as one host for each rank, so then all its data crosses sockets.
 NCCL_P2P_DISABLE has no effect between ranks of one GPU, so in nopeer a stock NCCL keeps its
 peer access.
 One cell: gpu.py --sections shared --ranks 2 --ops all_reduce --sizes 16M --only gompi
@@ -34,6 +35,7 @@ OTHERS = [Cell(op, size) for op in OTHER_OPS for size in SIZES[:3]]
 ASYNC = [Cell("all_reduce", size, mode="async") for size in SIZES[:3]]
 GRAPH = Cell("all_reduce", 16, mode="graph")
 SWEEP = [Cell("all_reduce", size) for size in (16, 16 * KIB, *SIZES[1:])]
+SHARDED = [Cell(op, size) for op in ("all_gather", "reduce_scatter") for size in SIZES[1:]]
 DECODE = [Cell("decode", batch * 4 * KIB, "bfloat16", "graph") for batch in (1, 16, 64, 256)]
 NO_PEER_ACCESS = {"GOMPI_P2P": "off", "NCCL_P2P_DISABLE": "1"}
 
@@ -97,11 +99,11 @@ def plan(options: Options, gpu: nvidia.GPU) -> Iterator[tuple[Table, Callable[[T
     table = Table("nopeer", "Inside a model, no peer access", 2, pair, cells, inside_a_model)
     yield table, under_mps("models.py", variables=NO_PEER_ACCESS)
 
-    cells = options.cells(SWEEP)
+    cells, between = options.cells(SWEEP), options.cells([*SWEEP, *SHARDED])
     for ranks in (2, 4, 8):
         table = Table("nopeer", "No peer access", ranks, pair, cells, lambda _: Target(ratio=1))
         yield table, under_mps(variables=NO_PEER_ACCESS)
-        table = Table("hosts", "Two hosts, under MPS", ranks, pair, cells, across_hosts)
+        table = Table("hosts", "Two hosts, under MPS", ranks, pair, between, across_hosts)
         yield table, under_mps(hosts=2)
 
 

@@ -39,7 +39,13 @@ def first_gpu() -> GPU:
 
 @contextlib.contextmanager
 def mps() -> Iterator[dict[str, str]]:
-    """Gives the variables that lead to the daemon. It changes no setting of the card."""
+    """Gives the variables that lead to the daemon. It changes no setting of the card.
+
+    If CUDA_MPS_PIPE_DIRECTORY is set, the caller's daemon serves instead.
+    """
+    if os.environ.get("CUDA_MPS_PIPE_DIRECTORY"):
+        yield {}
+        return
     with tempfile.TemporaryDirectory(prefix="mps", ignore_cleanup_errors=True) as directory:
         env = {"CUDA_MPS_PIPE_DIRECTORY": directory, "CUDA_MPS_LOG_DIRECTORY": directory}
 
