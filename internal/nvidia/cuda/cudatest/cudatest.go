@@ -68,17 +68,6 @@ func Open(t testing.TB, ordinal int) *cuda.Device {
 	return d
 }
 
-// NeedMPS is Setup for a test whose child processes must run under MPS. It skips the test on a real GPU
-// that has none.
-func NeedMPS(t *testing.T) {
-	t.Helper()
-	if Setup(t); !Real() {
-		t.Setenv(mpsVariable, "1")
-	} else if os.Getenv("CUDA_MPS_PIPE_DIRECTORY") == "" {
-		t.Skip("it needs MPS, and CUDA_MPS_PIPE_DIRECTORY is not set")
-	}
-}
-
 // Environ is this process's environment, changed so that a child finds the same driver.
 func Environ(t testing.TB) []string {
 	t.Helper()
