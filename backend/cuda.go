@@ -50,11 +50,15 @@ func (c *communicator) deviceLane(g *gpu.GPU, l *lane) *gpu.Lane {
 	return d
 }
 
+// sharesProcess reports whether another rank of the group is in this process.
+func (c *communicator) sharesProcess() bool {
+	return slices.ContainsFunc(allRanks(c.size), func(rank int) bool { return rank != c.rank && c.member(rank).SameProcess })
+}
+
 // openDevice binds the device that an option names. One thread may go on to drive several ranks of
 // this process, and those could not wait for each other in their first calls. So they set up now.
 func (c *communicator) openDevice() error {
-	sibling := func(rank int) bool { return rank != c.rank && c.member(rank).SameProcess }
-	if !slices.ContainsFunc(allRanks(c.size), sibling) {
+	if !c.sharesProcess() {
 		return c.device.bindTo(c.cfg.Device)
 	}
 	v := c.vcis[0]
@@ -85,7 +89,7 @@ func (v *vci) deviceQueue(g *gpu.GPU) (queue *device.Queue, err error) {
 	if queue = v.queue.Load(); queue == nil {
 		queue, err = device.NewQueue(v.c.deviceLane(g, &v.lane), &v.host)
 		if err == nil && v == v.c.replayVCI {
-			queue.ServeReplays()
+			queue.ServeReplays(v.c.sharesProcess())
 		}
 		v.queue.Store(queue)
 	}

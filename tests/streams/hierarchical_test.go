@@ -30,7 +30,9 @@ func onTwoHosts(t *testing.T, body func(r rank)) {
 func TestHierarchicalCallsReplayBetweenEagerOnes(t *testing.T) {
 	onTwoHosts(t, func(r rank) {
 		a := r.alloc(largeCount)
-		r.must(pg.Barrier(r.Context(), r.g)) // A capture waits only briefly for the other ranks'.
+		if r.must(pg.Barrier(r.Context(), r.g)); r.g.Rank() == 1 {
+			time.Sleep(600 * time.Millisecond) // An eager call would not wait so long before it is staged.
+		}
 		graph, err := cudatest.Capture(r.device, r.stream, func() error {
 			r.allReduce(r.g, r.stream, a, pg.Sum)
 			return nil
@@ -61,6 +63,22 @@ func TestAHierarchicalCallNeedsNothingMoreOfItsProcess(t *testing.T) {
 	})
 }
 
+func TestAHierarchicalCallBehindOtherWorkBlamesNoPeer(t *testing.T) {
+	onTwoHosts(t, func(r rank) {
+		a := r.upload(r.mine(largeCount))
+		release := cudatest.Hold(r.T, r.device, r.stream)
+		r.allReduce(r.g, r.stream, a, pg.Sum)
+		if r.g.Rank() == 0 {
+			expect.Within(r.T, 30*time.Second, "the call to stall with no rank named", func() bool {
+				v := r.g.Status().VCIs[0]
+				return v.Seconds > 0.1 && len(v.WaitingFor) == 0
+			})
+		}
+		release()
+		r.expect(r.stream, a, r.sum(largeCount))
+	})
+}
+
 // failsWith makes a call if there is one, and expects the group to fail and the stream to go on.
 func (r rank) failsWith(c *pg.Call, class error, words ...string) {
 	r.Helper()
@@ -76,6 +94,7 @@ func (r rank) failsWith(c *pg.Call, class error, words ...string) {
 }
 
 func TestAHierarchicalCallNamesTheRankThatIsMissing(t *testing.T) {
+	cudatest.NeedMPS(t)
 	for name, missing := range map[string]int{"rank 1": 1, "rank 2": 2} {
 		t.Run(name, func(t *testing.T) {
 			onTwoHosts(t, func(r rank) {
@@ -92,6 +111,7 @@ func TestAHierarchicalCallNamesTheRankThatIsMissing(t *testing.T) {
 }
 
 func TestHierarchicalCallsThatDifferAreReported(t *testing.T) {
+	cudatest.NeedMPS(t)
 	for name, odd := range map[string]int{"within a host": 1, "between hosts": 2} {
 		t.Run(name, func(t *testing.T) {
 			onTwoHosts(t, func(r rank) {

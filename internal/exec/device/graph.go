@@ -14,7 +14,7 @@ import (
 )
 
 // captureWait is how long a VCI's first call waits for the other ranks if it is being captured,
-// which leaves it no other path.
+// since every replay takes the path that the capture has found.
 const captureWait = 10 * time.Second
 
 // captured is the exec.Path of calls that go into a CUDA graph. They leave the VCI nothing to wait for.
@@ -38,7 +38,7 @@ func (q *Queue) prepareCapture(c *call.Call) (err error) {
 		err = errors.New("one of its buffers is in host memory")
 	case q.replays != nil:
 		path := exec.Path(q.staged)
-		if q.takesHierarchical(c, math.MaxUint64) {
+		if q.hierarchical.Suits(c) && q.takesHierarchical(c, math.MaxUint64) {
 			path = q.hierarchical
 		}
 		q.replays.add(c, path, !q.graphs.anyAlive())

@@ -29,8 +29,14 @@ type replayed struct {
 	path exec.Path
 }
 
-// ServeReplays makes q the queue that captures such calls. It must come before any call.
-func (q *Queue) ServeReplays() { q.replays = &replays{taken: q.lane.FirstCount} }
+// ServeReplays makes q the queue that captures such calls. It must come before any call. Where ranks
+// share a process one thread may capture for all in turn, so a long wait for the others would be in vain.
+func (q *Queue) ServeReplays(sharesProcess bool) {
+	q.replays = &replays{taken: q.lane.FirstCount}
+	if !sharesProcess {
+		q.patience = captureWait
+	}
+}
 
 // add keeps a copy of a call. With reset, no graph is left that could replay the earlier ones.
 func (r *replays) add(c *call.Call, path exec.Path, reset bool) {

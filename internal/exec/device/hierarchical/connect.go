@@ -68,13 +68,16 @@ func (p *Path) Connect(patience time.Duration, seq uint64) {
 }
 
 // Takes reports whether a call should be routed here.
-func (p *Path) Takes(c *call.Call) bool {
+func (p *Path) Takes(c *call.Call) bool { return p.connected && p.Suits(c) }
+
+// Suits reports whether this path would take a call once it is connected, as far as is known.
+func (p *Path) Suits(c *call.Call) bool {
 	// An uneven all_to_all has no size that the ranks share. Where they then disagree, it is staged.
 	shape := algo.Shape{Kind: c.Kind, Bytes: max(c.Count*c.Type.Size(), c.In.Bytes(), c.Out.Bytes())}
 	if p.lane.SlotBytes > 0 { // A test's tiny tiles count as full ones.
 		shape.Bytes *= algo.HierarchicalBytes / p.lane.SlotBytes
 	}
-	return p.connected && !c.OnHost() && p.devices.Hierarchical(shape)
+	return !c.OnHost() && p.devices.Hierarchical(shape)
 }
 
 // Close unmaps the other ranks' memory. It calls the driver.

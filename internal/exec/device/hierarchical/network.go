@@ -119,8 +119,11 @@ func (p *Path) Watch(w *link.Watch) {
 	}
 }
 
-// WaitingFor implements exec.Links.
+// WaitingFor implements exec.Links. While commands are outstanding the rank waits for its own stream.
 func (p *Path) WaitingFor(ranks []int) []int {
+	if p.posted.Len() > 0 {
+		return ranks
+	}
 	inOldestRound := func(t *stream) bool { return t.unfinished() && t.next() == p.oldest }
 	for _, r := range p.routes {
 		if p.stage == running && (!p.sender.running.Load() && r.sending != nil || slices.ContainsFunc(r.in, inOldestRound)) {
