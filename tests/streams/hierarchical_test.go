@@ -137,3 +137,23 @@ func TestAHierarchicalAllToAllChecksTheLengthsWithinAHost(t *testing.T) {
 		r.failsWith(c, pg.ErrMismatch, "rank 0 sends 65535 elements to rank 1, which expects 65536")
 	})
 }
+
+func TestAnAbortStopsBothThreadsOfAHierarchicalCall(t *testing.T) {
+	cudatest.NeedMPS(t)
+	onGPUs(t, testjob.Job{Ranks: 2, Hosts: []int{0, 1}, Env: []string{"GOMPI_TEST_TUNING=cores=64"}}, func(r rank) {
+		const count = 2 << 20
+		r.checkSum(count)
+		c := pg.Call{Kind: pg.KindAllReduce, In: r.alloc(count).buffer(), Op: pg.Max, Stream: r.stream}
+		// Rank 0 makes one call more, so that it cannot finish before the abort.
+		for range 6 - r.g.Rank() {
+			_ = r.g.Do(r.Context(), c) // The failure may have arrived already.
+		}
+		if r.g.Rank() == 1 {
+			if paths := r.paths(2); paths["hierarchical"] < 2 {
+				r.Errorf("the calls took the paths %v", paths)
+			}
+			r.g.AbortBecause("enough")
+		}
+		r.failsWith(nil, pg.ErrAborted, "enough")
+	})
+}
