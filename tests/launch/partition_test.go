@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gompi/gompi/internal/link/ofi/ofitest"
 	"github.com/gompi/gompi/internal/testkit/testnet"
 	"github.com/gompi/gompi/pg"
 )
@@ -118,13 +119,33 @@ func (s survivors) wantGroup(members []int, phrases ...string) {
 	}
 }
 
+func onEachTransport(t *testing.T, test func(t *testing.T, env []string)) {
+	t.Parallel()
+	t.Run("tcp", func(t *testing.T) { test(t, nil) })
+	t.Run("encrypted", func(t *testing.T) { test(t, []string{"GOMPI_ENCRYPT=on"}) })
+	t.Run("libfabric", func(t *testing.T) { test(t, append(ofitest.Real.Environ(t), "GOMPI_TRANSPORT=shm+ofi")) })
+}
+
 func TestACutBetweenTwoHostsCostsOneOfThem(t *testing.T) {
-	for _, encrypt := range []string{"off", "on"} {
-		t.Run("encryption "+encrypt, func(t *testing.T) {
-			s := startSurvivors(t, addHosts(t, 3), 2, "GOMPI_ENCRYPT="+encrypt)
-			s.part(0, 1)
-			s.wantGroup([]int{0, 1, 4, 5}, "is left out of the shrunken group (rank 0, rank 1, rank 4, rank 5), because it was cut off from rank 0, rank 1")
-		})
+	onEachTransport(t, func(t *testing.T, env []string) {
+		s := startSurvivors(t, addHosts(t, 3), 2, env...)
+		s.part(0, 1)
+		s.wantGroup([]int{0, 1, 4, 5}, "is left out of the shrunken group (rank 0, rank 1, rank 4, rank 5), because it was cut off from rank 0, rank 1")
+	})
+}
+
+// The control channel and the first flow use the first interface, which goes on working.
+func TestACutOfTheSecondInterfaceIsNoticed(t *testing.T) {
+	hosts := addHosts(t, 2)
+	each("ip link add fast0 link eth0 up type macvlan mode bridge; ip addr add 10.88.0.$N/24 dev fast0", hosts...)
+	each("nft 'add table inet seen; add chain inet seen in { type filter hook input priority 0; }; add rule inet seen in ip daddr 10.88.0.1 meta length > 1000 counter'", hosts[0])
+	s := startSurvivors(t, hosts, 1, "GOMPI_INTERFACE=eth0,fast0", "LAUNCH_TEST_COUNT=300000", "LAUNCH_TEST_HOLD=1")
+	hosts[0].Run("timeout 60 sh -c 'while nft list table inet seen | grep -q \"packets 0 \"; do sleep 0.05; done'")
+	for _, h := range hosts {
+		h.Drop("ip daddr 10.88.0.0/24")
+	}
+	for _, rank := range s.ranks {
+		rank.await("cut off from rank")
 	}
 }
 
@@ -158,9 +179,11 @@ func TestALeastSizeLeavesOneSideOfASplit(t *testing.T) {
 
 // TCP tries again after 3.2 and 6.4 seconds, so the connections themselves stay silent for too long.
 func TestAnOutageShorterThanTheHeartbeatIsSurvived(t *testing.T) {
-	s := startSurvivors(t, addHosts(t, 2), 1, "GOMPI_HEARTBEAT=6")
-	s.outage(1, 4)
-	s.wantGroup([]int{0, 1})
+	onEachTransport(t, func(t *testing.T, env []string) {
+		s := startSurvivors(t, addHosts(t, 2), 1, append(env, "GOMPI_HEARTBEAT=6")...)
+		s.outage(1, 4)
+		s.wantGroup([]int{0, 1})
+	})
 }
 
 // Rank 0 waits for rank 1 in a shrink. A listener's keep-alives would come after 3, 6 and 9 seconds, and give up after 12.

@@ -58,6 +58,14 @@ def test_an_exit_handler_from_before_init_can_communicate(tmp_path):
     assert outputs == ["sum 3\n", "received\nsum 3\nrank 0 has closed\n"]
 
 
+def test_a_lost_rank_is_replaced(tmp_path):
+    program = compile_c(Path(__file__).parent / "c/replace.c", tmp_path)
+    again_if_killed = f'{{ "{program}"; }} 2>/dev/null || exec "{program}" newcomer'
+    outputs = run_command(["sh", "-c", f'[ $RANK = 0 ] || exec "{program}"; {again_if_killed}'], 3)
+    last_lines = [output.splitlines()[-1] for output in outputs]
+    assert last_lines == ["newcomer 0: sum 7", "rank 1: sum 7", "rank 2: sum 7"]
+
+
 def test_python_has_the_numbers_of_the_header():
     header = (ROOT / "cabi/gompi.h").read_text()
     numbers = {name: int(n) for name, n in re.findall(r"GOMPI_(\w+) = (\d+)", header)}
