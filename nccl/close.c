@@ -3,7 +3,7 @@
 
 /* An abort gives the calls in flight so long to finish. Programs abort idle communicators as they
  * exit, and that must not fail the calls that slower ranks have yet to finish. */
-enum { ABORT_PATIENCE_MS = 100 };
+enum { ABORT_PATIENCE_MS = 1000 };
 
 /* The group stays known until it is closed, so that an abort can end the wait. */
 static ncclResult_t begin_close(struct task *task, gompi_work *work) {
