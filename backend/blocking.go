@@ -5,7 +5,6 @@ import (
 
 	"github.com/gompi/gompi/internal/data/call"
 	"github.com/gompi/gompi/internal/exec"
-	"github.com/gompi/gompi/internal/planning/plan"
 	"github.com/gompi/gompi/work"
 )
 
@@ -42,8 +41,10 @@ func (v *View) tryChecked(p *call.Plain, patience time.Duration) (*work.Work, er
 
 // Try runs a checked call for a while.
 func (v *View) Try(c *call.Call, patience time.Duration) (*work.Work, error) {
-	if c.Kind != plan.Recv || c.Peer != call.AnyRank {
+	if !c.Inquires() {
 		return v.try(c, patience)
+	} else if c.Kind.Probes() && patience <= 0 {
+		return v.look(c)
 	}
 	w, err := v.Start(c)
 	if err == nil && c.OnDevice() {

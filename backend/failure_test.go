@@ -39,7 +39,7 @@ func TestNoCallBeginsOnceErrShowsAFailure(t *testing.T) {
 	if err := v.DoPlain(t.Context(), &barrier); !errors.Is(err, failure) {
 		t.Errorf("a barrier gave %v", err)
 	}
-	if err := v.c.transfers.admit(); !errors.Is(err, failure) {
+	if err := v.c.transfers.admit(&call.Call{}); !errors.Is(err, failure) {
 		t.Errorf("a transfer gave %v", err)
 	}
 	v.vci.drive.Unlock()

@@ -31,7 +31,13 @@ func (o *owner) init(c *communicator, l *lane, whole work.Owner) *owner {
 }
 
 func (o *owner) Drive(patience time.Duration) bool {
-	if o.stalled.Load() || patience <= 0 {
+	if patience <= 0 {
+		// A caller that polls should not depend on when the progress thread gets a core.
+		if moved, _ := o.c.driver.visit(o.lane, false); moved && o.lane.unattended() {
+			o.c.driver.wake(napping)
+		}
+		return false
+	} else if o.stalled.Load() {
 		return false
 	}
 	impatient := o.c.driver.driveUntil(o.lane, patience, o.work.Poll)
@@ -79,6 +85,15 @@ func (o *transfer) Cancel(cause error) {
 	if !o.work.Poll() {
 		o.c.health.Abort(err)
 	}
+}
+
+func (o *transfer) Withdraw() (withdrawn bool) {
+	if o.work.Poll() { // A captured one has no Transfer.
+		return false
+	}
+	err := fault.New(fault.ErrAborted, "rank %d withdrew its %v", o.c.rank, o.Transfer)
+	o.c.transfers.with(func(e *p2p.Engine) { withdrawn = e.Withdraw(o.Transfer, err) })
+	return withdrawn
 }
 
 func (o *transfer) Order(stream uintptr) error {

@@ -79,7 +79,7 @@ func (l *transferLane) capture(request *call.Call, vci int, stream gpu.Stream, o
 	}
 	var result work.Result
 	if owner.captured = &captured; request.Kind == plan.Recv {
-		result = work.Result{Source: request.Peer, Count: request.Out.Len()}
+		result = work.Result{Source: request.Peer, Tag: request.Tag, Count: request.Out.Len()}
 	}
 	work.Finish(owner.work, result)
 	return nil

@@ -2,6 +2,7 @@ package backend
 
 import (
 	"cmp"
+	"errors"
 	"runtime/debug"
 	"sync/atomic"
 	"time"
@@ -44,7 +45,7 @@ func (l *transferLane) open() error {
 	return err
 }
 
-func (l *transferLane) admit() error {
+func (l *transferLane) admit(request *call.Call) error {
 	switch refusal := cmp.Or(l.refusal, l.c.health.Err()); {
 	case refusal != nil:
 		l.c.health.NoteReported()
@@ -52,7 +53,7 @@ func (l *transferLane) admit() error {
 	case l.p2p.Pending >= MaxPending:
 		return fault.Argumentf("rank %d has %d unfinished sends and receives, which is the limit; wait for some", l.c.rank, MaxPending)
 	}
-	return nil
+	return l.p2p.CheckClaim(request)
 }
 
 // submit posts a transfer, which finishes w if that is not nil.
@@ -60,16 +61,21 @@ func (l *transferLane) submit(request *call.Call, vci int, w *work.Work, onDevic
 	l.drive.Lock()
 	defer l.c.driver.leave(&l.lane, debug.SetPanicOnFault(true))
 	defer l.noteActivity()
-	if err := l.admit(); err != nil {
+	if err := l.admit(request); err != nil {
 		return nil, err
 	}
-	t = l.p2p.Prepare(request, vci)
+	return l.post(request, vci, w, onDevice), nil
+}
+
+// post hands an admitted transfer to the engine. It needs drive.
+func (l *transferLane) post(request *call.Call, vci int, w *work.Work, onDevice sendrecv.Transfer) *p2p.Transfer {
+	t := l.p2p.Prepare(request, vci)
 	t.Work, t.Device, t.Awaited = w, onDevice, w == nil || request.OnDevice()
 	if l.c.trace != nil {
 		t.Began = time.Now()
 	}
 	l.p2p.Post(t)
-	return t, nil
+	return t
 }
 
 func (l *transferLane) noteActivity() {
@@ -86,7 +92,7 @@ func (l *transferLane) submitToStream(request *call.Call, vci int, owner *transf
 	l.enqueue.Lock()
 	defer l.enqueue.Unlock()
 	l.drive.Lock()
-	err := l.admit()
+	err := l.admit(request)
 	l.drive.Unlock()
 	if err == nil {
 		err = l.openDevice(request)
@@ -118,6 +124,9 @@ func (l *transferLane) submitToStream(request *call.Call, vci int, owner *transf
 	}
 	if err != nil {
 		return l.c.health.FailAndReport(l.c.about(request, err))
+	} else if errors.Is(refusal, fault.ErrArgument) {
+		// Another thread has just taken the claim or the last place. Only a failure releases the stream.
+		return l.c.health.FailAndReport(fault.New(fault.ErrAborted, "%s", fault.Text(refusal)))
 	}
 	return refusal
 }
@@ -147,7 +156,7 @@ func (l *transferLane) openDevice(request *call.Call) error {
 	l.drive.Lock()
 	defer l.drive.Unlock()
 	l.p2p.Device = l.device
-	return l.admit()
+	return l.admit(request)
 }
 
 // conclude ends a caller's hold on a transfer that was submitted without a Work. If it has yet to

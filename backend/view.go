@@ -76,6 +76,8 @@ func (v *View) Abort(reason string) {
 func (v *View) Do(ctx context.Context, c *call.Call) error {
 	if ctx.Err() != nil {
 		return v.notBegun(ctx, c.Kind)
+	} else if c.Kind == plan.MatchedProbe {
+		return fault.Argumentf("%v on rank %d needs a work for its claim, or its message would be lost: start it", c.Kind, v.c.rank)
 	}
 	w, err := v.try(c, doPatience)
 	if w != nil {
@@ -113,6 +115,26 @@ func (v *View) tryTransfer(c *call.Call, patience time.Duration) (*work.Work, er
 		owner.init(v.c, &l.lane, owner).stalled.Store(!impatient)
 		return owner.work
 	})
+}
+
+// look runs a probe only if its message has come, and otherwise gives no Work.
+func (v *View) look(probe *call.Call) (w *work.Work, err error) {
+	if err = v.prepare(probe); err != nil {
+		return nil, err
+	}
+	l := v.c.transfers
+	if v.c.driver.visit(&l.lane, true); l.unattended() {
+		v.c.driver.wake(idle)
+	}
+	l.drive.Lock()
+	defer l.drive.Unlock()
+	if err = l.admit(probe); err != nil || !l.p2p.HasMessage(probe, v.vci.index) {
+		return nil, err
+	}
+	owner := &transfer{}
+	w = owner.init(v.c, &l.lane, owner).work
+	owner.Transfer = l.post(probe, v.vci.index, w, sendrecv.Transfer{})
+	return w, nil
 }
 
 // Start begins a checked call.

@@ -214,11 +214,21 @@ enum gompi_kind {
   GOMPI_GATHER = 8,            /* k              n*k, root only in is the root's block of out */
   GOMPI_SCATTER = 9,           /* n*k, root only k              out is the root's block of in */
   GOMPI_SEND = 10,             /* k */
-  GOMPI_RECV = 11              /*                k or more */
+  GOMPI_RECV = 11,             /*                k or more */
+  /* Rank r gets the reduction of ranks 0 to r, or of those below r; rank 0 then writes nothing. */
+  GOMPI_SCAN = 12,             /* k              k              leave out zero */
+  GOMPI_EXCLUSIVE_SCAN = 13,   /* k              k              leave out zero */
+  /* It finishes only once its message has been received. */
+  GOMPI_SYNC_SEND = 14,        /* k */
+  /* A probe waits for a message that no receive has matched, and its work describes that message.
+   * A matched probe also sets it aside, for the receive whose tag is the work's claim. */
+  GOMPI_PROBE = 15,
+  GOMPI_MATCHED_PROBE = 16
 };
 
-/* As the peer of a receive: whichever rank sends a message with the tag. */
+/* As the peer and the tag of a receive or a probe: whichever a message has. */
 #define GOMPI_ANY_RANK (-1)
+#define GOMPI_ANY_TAG (-2)
 
 /* count elements at data, in host or CUDA memory: gompi asks the driver which, if one is loaded.
  * All zero is no buffer.
@@ -246,7 +256,7 @@ typedef struct gompi_call {
   void *stream;      /* CUstream or cudaStream_t that orders device buffers; see gompi_reserve */
   gompi_buffer in, out;
   double scale;      /* of GOMPI_PREMUL_SUM, the same on all ranks */
-  int32_t peer, tag; /* of send and receive; tag is not negative */
+  int32_t peer, tag; /* of send, receive and probe; a send's tag is not negative */
   /* All-gather and gather take out_counts, reduce-scatter and scatter take in_counts, the same on
    * all ranks. All-to-all takes both or neither. */
   gompi_counts in_counts, out_counts;
@@ -265,8 +275,9 @@ int gompi_do(gompi_group group, const gompi_call *call);
 int gompi_start(gompi_group group, const gompi_call *call, gompi_work *work);
 
 /* Acts as gompi_do, but blocks for at most about patience_ms. *work is 0 if gompi_do would have
- * returned by then, and otherwise it is the call in flight. A receive from GOMPI_ANY_RANK always
- * gives a work. */
+ * returned by then, and otherwise it is the call in flight. A probe, or a receive with
+ * GOMPI_ANY_RANK or GOMPI_ANY_TAG, always gives a work. The exception is a probe with a patience of
+ * 0, which only looks: it gives none if no message has come. */
 int gompi_try(gompi_group group, const gompi_call *call, int32_t patience_ms, gompi_work *work);
 
 /* Short forms of gompi_do, in place and on the default stream. */
@@ -296,12 +307,19 @@ int gompi_work_poll(gompi_work work);
  * finished or is a receive into host memory that no message has matched. */
 int gompi_work_cancel(gompi_work work);
 
+/* Ends a probe, or a receive into host memory, that no message has matched, and says whether it did.
+ * The work has then ended with GOMPI_ERR_ABORTED. Any other call just goes on. */
+int gompi_work_withdraw(gompi_work work, int32_t *withdrawn);
+
 /* Makes later work on a CUDA stream wait for a call on device buffers. The host does not wait. */
 int gompi_work_order(gompi_work work, void *stream);
 
-/* The sender of a receive and the number of elements that it got, or GOMPI_PENDING. */
+/* These describe the message of a receive or a probe, or return GOMPI_PENDING. The count is of the
+ * receive's elements, and for a probe of bytes. Only a matched probe has a claim. */
 int gompi_work_source(gompi_work work, int32_t *rank);
 int gompi_work_count(gompi_work work, int64_t *count);
+int gompi_work_tag(gompi_work work, int32_t *tag);
+int gompi_work_claim(gompi_work work, int32_t *tag);
 
 /* Hands over the group that a finished work made. A second call gives 0. */
 int gompi_work_group(gompi_work work, gompi_group *group);

@@ -41,10 +41,12 @@ static int sort_arguments(PyObject *self, const struct method *method, PyObject 
   return (seen & method->required) == method->required;
 }
 
+static int sends(int32_t kind) { return kind == GOMPI_SEND || kind == GOMPI_SYNC_SEND; }
+
 /* Fills in all of the call but its buffers. Returns 0 if an argument is not valid. */
 static int read_numbers(PyObject *self, const struct method *method, PyObject *given[ROLES],
                         gompi_call *call) {
-  int transfer = method->kind == GOMPI_SEND || method->kind == GOMPI_RECV;
+  int transfer = sends(method->kind) || method->kind == GOMPI_RECV;
   int32_t *rank = transfer ? &call->peer : &call->root;
   call->kind = method->kind;
   call->op = method->op;
@@ -73,8 +75,8 @@ static PyObject *pass_on(PyObject *function, PyObject *const *args, ssize_t coun
 
 static enum exported export_arrays(PyObject *self, PyObject *given[ROLES], struct operands *held,
                                    gompi_call *call) {
-  held->collective = call->kind != GOMPI_SEND && call->kind != GOMPI_RECV;
-  held->result_is_in = given[OUT] == NONE && call->kind != GOMPI_SEND;
+  held->collective = !sends(call->kind) && call->kind != GOMPI_RECV;
+  held->result_is_in = given[OUT] == NONE && !sends(call->kind);
   enum exported verdict = operand_export(self, given[IN], held->result_is_in, &held->in, &call->in);
   if (verdict != EXPORTED || given[OUT] == NONE) return verdict;
   return operand_export(self, given[OUT], 1, &held->out, &call->out);

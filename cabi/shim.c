@@ -189,6 +189,12 @@ int gompi_work_cancel(gompi_work work) { return ENTER(gompiWorkCancel(work)); }
 int gompi_work_free(gompi_work work) { return ENTER(gompiWorkFree(work)); }
 int gompi_work_source(gompi_work work, int32_t *rank) { return ENTER(gompiWorkSource(work, rank)); }
 int gompi_work_count(gompi_work work, int64_t *count) { return ENTER(gompiWorkCount(work, count)); }
+int gompi_work_tag(gompi_work work, int32_t *tag) { return ENTER(gompiWorkTag(work, tag)); }
+int gompi_work_claim(gompi_work work, int32_t *tag) { return ENTER(gompiWorkClaim(work, tag)); }
+
+int gompi_work_withdraw(gompi_work work, int32_t *withdrawn) {
+  return ENTER(gompiWorkWithdraw(work, withdrawn));
+}
 
 int gompi_work_wait_for(gompi_work work, int32_t timeout_ms) {
   return ENTER(gompiWorkWaitFor(work, timeout_ms));

@@ -99,24 +99,45 @@ func gompiWorkOrder(id C.gompi_work, stream C.uintptr_t) C.int {
 	return withWork(id, func(w *pg.Work) error { return w.Order(pg.Stream(stream)) })
 }
 
-//export gompiWorkSource
-func gompiWorkSource(id C.gompi_work, rank *C.int32_t) C.int {
+//export gompiWorkWithdraw
+func gompiWorkWithdraw(id C.gompi_work, withdrawn *C.int32_t) C.int {
+	return withWork(id, func(w *pg.Work) error {
+		err := give("withdrawn", withdrawn, 0)
+		if err == nil && w.Withdraw() {
+			*withdrawn = 1
+		}
+		return err
+	})
+}
+
+// describe gives one number of a finished work's message.
+func describe[T C.int32_t | C.int64_t](id C.gompi_work, name string, result *T, get func(*pg.Work) int) C.int {
 	return withWork(id, func(w *pg.Work) error {
 		if err := outcome(w); err != nil {
 			return err
 		}
-		return give("rank", rank, C.int32_t(w.Source()))
+		return give(name, result, T(get(w)))
 	})
+}
+
+//export gompiWorkSource
+func gompiWorkSource(id C.gompi_work, rank *C.int32_t) C.int {
+	return describe(id, "rank", rank, (*pg.Work).Source)
 }
 
 //export gompiWorkCount
 func gompiWorkCount(id C.gompi_work, count *C.int64_t) C.int {
-	return withWork(id, func(w *pg.Work) error {
-		if err := outcome(w); err != nil {
-			return err
-		}
-		return give("count", count, C.int64_t(w.Count()))
-	})
+	return describe(id, "count", count, (*pg.Work).Count)
+}
+
+//export gompiWorkTag
+func gompiWorkTag(id C.gompi_work, tag *C.int32_t) C.int {
+	return describe(id, "tag", tag, (*pg.Work).Tag)
+}
+
+//export gompiWorkClaim
+func gompiWorkClaim(id C.gompi_work, tag *C.int32_t) C.int {
+	return describe(id, "tag", tag, (*pg.Work).Claim)
 }
 
 //export gompiWorkGroup

@@ -27,6 +27,11 @@ const (
 	KindScatter       = Kind(plan.Scatter)
 	KindSend          = Kind(plan.Send)
 	KindRecv          = Kind(plan.Recv)
+	KindScan          = Kind(plan.Scan)
+	KindExclusiveScan = Kind(plan.ExclusiveScan)
+	KindSyncSend      = Kind(plan.SyncSend)
+	KindProbe         = Kind(plan.Probe)
+	KindMatchedProbe  = Kind(plan.MatchedProbe)
 )
 
 func (k Kind) String() string { return plan.Kind(k).String() }
@@ -49,8 +54,11 @@ const (
 
 func (op Op) String() string { return dtype.Op(op).String() }
 
-// AnyRank as the Peer of a receive takes a message from whichever rank sends one.
+// AnyRank as the Peer of a receive or a probe takes a message from whichever rank sends one.
 const AnyRank = call.AnyRank
+
+// AnyTag as the Tag of a receive or a probe takes a sender's oldest message, whatever its tag.
+const AnyTag = call.AnyTag
 
 // Stream is a CUstream or cudaStream_t. Zero is the legacy default stream.
 type Stream = uintptr
@@ -63,8 +71,10 @@ type Stream = uintptr
 //	Done() <-chan        is closed when the call has finished
 //	Err() error          is the error of a finished call
 //	Order(stream) error  makes a CUDA stream wait for the call, without blocking the host
-//	Source() int         is the rank that sent the message of a finished receive
-//	Count() int          is the number of elements that a finished receive got
+//	Withdraw() bool      ends a probe or a host receive if no message has matched it
+//	Source(), Tag() int  are the sender and the tag of the message of a finished receive or probe
+//	Count() int          is the number of elements that a receive got, or of bytes that a probe found
+//	Claim() int          is the Tag with which to receive the message of a matched probe
 //
 // [work.Work] describes each in full.
 type Work = work.Work
@@ -81,8 +91,17 @@ type Work = work.Work
 //	ReduceScatter   n·k                    k                      Out is the rank's block of In
 //	Scatter         n·k, on the root       k                      Out is the root's block of In
 //	AllToAll        n·k                    n·k                    leave Out unset
-//	Send            k                      none
+//	Scan            k                      k                      leave Out unset
+//	ExclusiveScan   k                      k                      leave Out unset
+//	Send, SyncSend  k                      none
 //	Recv            none                   k or more
+//	Probe           none                   none
+//	MatchedProbe    none                   none
+//
+// Scan gives rank r the reduction of ranks 0 to r. ExclusiveScan gives it that of the ranks below r,
+// and writes nothing on rank 0. SyncSend finishes only once its message has been received. Probe waits
+// for a message that no receive has matched, and leaves it. MatchedProbe also sets it aside for the
+// receive that names its Claim, so that no other goroutine can take it.
 //
 // Buffers that only the root needs are ignored elsewhere. Any other overlap is refused.
 //
@@ -95,7 +114,7 @@ type Call struct {
 	Scale float64
 	// Root is the root of Reduce, Broadcast, Gather and Scatter.
 	Root int
-	// Peer is the other rank of Send and Recv. Tag, from 0 to 2^31-1, tells messages apart.
+	// Peer is the other rank of a send, receive or probe. Tag, from 0 to 2^31-1, tells messages apart.
 	Peer, Tag int
 	// InCounts and OutCounts cut In and Out into uneven blocks, in elements, one for each rank.
 	// AllGather and Gather take OutCounts, ReduceScatter and Scatter take InCounts, the same on
@@ -140,7 +159,8 @@ func (g *Group) Start(c Call) (*Work, error) {
 
 // Try is Do for callers that must get control back, such as an interpreter that polls for
 // signals. It returns a nil Work where Do would have returned within about patience, and
-// otherwise the call in flight. A receive from AnyRank always gives a Work, for its Source.
+// otherwise the call in flight. A probe, or a receive with AnyRank or AnyTag, always gives a Work.
+// The exception is a probe with no patience, which only looks: it gives none if no message has come.
 func (g *Group) Try(c Call, patience time.Duration) (*Work, error) {
 	var plain call.Plain
 	if c.simplify(&plain) {
@@ -170,7 +190,7 @@ func (c *Call) simplify(p *call.Plain) bool {
 	if in.Present() {
 		p.Type, p.InBytes = in.Type(), in.Bytes()
 	}
-	return inOK && outOK && p.Kind.Valid() && (!out.Present() || out.Type() == p.Type) &&
+	return inOK && outOK && p.Kind.Valid() && !p.Kind.Probes() && (!out.Present() || out.Type() == p.Type) &&
 		c.In.err == nil && c.Out.err == nil && c.InCounts == nil && c.OutCounts == nil && c.TypeName == ""
 }
 

@@ -35,6 +35,17 @@ func Reduce[T Element](ctx context.Context, g *Group, xs []T, op Op, root int) e
 	return onSlices(ctx, g, plan.Reduce, op, xs, xs, root, 0)
 }
 
+// Scan replaces xs on rank r with the reduction of the xs of ranks 0 to r.
+func Scan[T Element](ctx context.Context, g *Group, xs []T, op Op) error {
+	return onSlices(ctx, g, plan.Scan, op, xs, xs, 0, 0)
+}
+
+// ExclusiveScan replaces xs on rank r with the reduction of the xs of the ranks below r, and leaves
+// that of rank 0 alone.
+func ExclusiveScan[T Element](ctx context.Context, g *Group, xs []T, op Op) error {
+	return onSlices(ctx, g, plan.ExclusiveScan, op, xs, xs, 0, 0)
+}
+
 // Broadcast copies the root's xs to every rank.
 func Broadcast[T Element](ctx context.Context, g *Group, xs []T, root int) error {
 	return onSlices(ctx, g, plan.Broadcast, 0, xs, xs, root, 0)

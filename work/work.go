@@ -24,8 +24,9 @@ type Owner interface {
 
 // Result is how a call ended.
 type Result struct {
-	Err           error
-	Source, Count int // These describe the message of a receive.
+	Err error
+	// These describe the message of a receive or a probe.
+	Source, Count, Tag, Claim int
 }
 
 // Work is a call in flight. Its methods are safe for concurrent use.
@@ -115,7 +116,7 @@ func (w *Work) Wait(ctx context.Context) error {
 }
 
 // WaitFor blocks for at most about d and reports whether the call has finished. The call stays
-// in flight if not.
+// in flight if not. With no time at all it still does what needs no waiting, unlike Poll.
 func (w *Work) WaitFor(d time.Duration) bool {
 	if w.Poll() {
 		return true
@@ -139,11 +140,24 @@ func (w *Work) WaitFor(d time.Duration) bool {
 // the host. It returns the group's failure if there is one.
 func (w *Work) Order(stream uintptr) error { return w.owner.Order(stream) }
 
-// Source is the rank that sent the message of a finished receive.
+// Withdraw ends a probe, or a receive into host memory, that no message has matched, and reports
+// whether it did. Its error is then one of the class ErrAborted. Any other call just goes on.
+func (w *Work) Withdraw() bool {
+	owner, ok := w.owner.(interface{ Withdraw() bool })
+	return ok && owner.Withdraw()
+}
+
+// Source is the rank that sent the message of a finished receive or probe.
 func (w *Work) Source() int { return w.received().Source }
 
-// Count is the number of elements that a finished receive got.
+// Count is the number of elements that a finished receive got, or of bytes that a probe found.
 func (w *Work) Count() int { return w.received().Count }
+
+// Tag is the tag of the message of a finished receive or probe.
+func (w *Work) Tag() int { return w.received().Tag }
+
+// Claim is the tag with which one receive gets the message of a finished matched probe.
+func (w *Work) Claim() int { return w.received().Claim }
 
 func (w *Work) received() Result {
 	if !w.Poll() {

@@ -19,11 +19,13 @@ from gompi._errors import (
     TimedOutError,
 )
 from gompi._group import Group, init, join
-from gompi._operations import ANY_RANK, Op
+from gompi._operations import ANY_RANK, ANY_TAG, Op
+from gompi._probe import Message
 from gompi._work import Work
 
 __all__ = [
     "ANY_RANK",
+    "ANY_TAG",
     "AbortedError",
     "ArgumentError",
     "ClosedError",
@@ -31,6 +33,7 @@ __all__ = [
     "Error",
     "ForkedError",
     "Group",
+    "Message",
     "MismatchError",
     "Op",
     "PeerLostError",

@@ -27,7 +27,7 @@ SUM, PRODUCT, MIN, MAX, AVG, PREMUL_SUM, BAND, BOR, BXOR = range(1, 10)
 BOOL, INT8, UINT8, INT16, UINT16, INT32, UINT32, INT64, UINT64 = range(1, 10)
 FLOAT16, BFLOAT16, FLOAT32, FLOAT64, COMPLEX64, COMPLEX128 = range(10, 16)
 FLOAT8_E4M3, FLOAT8_E5M2 = 16, 17
-ANY_RANK = -1
+ANY_RANK, ANY_TAG = -1, -2
 _JOINED = -1
 
 Buffer = tuple[int, int, int]
@@ -38,6 +38,8 @@ BLOCK = _in_flight.SLICE_MS
 """The mode of gompi_do. It gives None or a finished Work, and the Work if the peer is ANY_RANK."""
 TRY = BLOCK - 1
 """The mode of gompi_try. It gives None, or a Work that may still be in flight."""
+LOOK = 0
+"""The mode of a probe that does not wait. It gives a finished Work, or None for no message."""
 START = -1
 """The mode of gompi_start. It always gives a Work."""
 
@@ -98,13 +100,27 @@ class Work:
         check(self._lib.gompi_work_order(self._handle, stream))
 
     def source(self) -> int:
-        """The sender of a finished receive."""
-        rank = c_int32()
-        check(self._lib.gompi_work_source(self._handle, byref(rank)))
-        return rank.value
+        """The sender of a finished receive or probe."""
+        return self._int32(self._lib.gompi_work_source)
+
+    def tag(self) -> int:
+        return self._int32(self._lib.gompi_work_tag)
+
+    def claim(self) -> int:
+        """The tag with which to receive the message of a finished matched probe."""
+        return self._int32(self._lib.gompi_work_claim)
+
+    def withdraw(self) -> bool:
+        """Ends a probe or a host receive if no message has matched it, and says whether it did."""
+        return bool(self._int32(self._lib.gompi_work_withdraw))
+
+    def _int32(self, function: Any) -> int:
+        result = c_int32()
+        check(function(self._handle, byref(result)))
+        return result.value
 
     def count(self) -> int:
-        """The number of elements that a finished receive got."""
+        """The number of elements that a finished receive got, or of bytes that a probe found."""
         count = c_int64()
         check(self._lib.gompi_work_count(self._handle, byref(count)))
         return count.value

@@ -36,7 +36,7 @@ def fast_methods(
     """Gives the replacement of each method that nobody has wrapped or overridden, by name."""
     made = {}
     for kind, (name, *_) in OPERATIONS.items():
-        function = getattr(type(operations), name)
+        function = getattr(type(operations), name, None)
         if getattr(function, "__globals__", {}).get("__name__") != "gompi._operations":
             continue
         packed, positions, roles, doc = _parameters(function)

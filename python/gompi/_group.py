@@ -10,8 +10,9 @@ from typing import Any
 
 from gompi import _arguments, _core
 from gompi._errors import Error
-from gompi._operations import Operations
+from gompi._operations import ANY_RANK, Operations
 from gompi._order import CopyBacks
+from gompi._probe import Message, probe
 from gompi._streams import stream_handle
 from gompi._work import Work
 
@@ -46,6 +47,16 @@ class Group(Operations[None, int]):
     def ranks(self) -> list[int]:
         """Each rank's number in the group that `init` returned, or the one that `join` gave it."""
         return self._group.ranks()
+
+    def probe(
+        self, peer: int = ANY_RANK, *, tag: int = 0, wait: bool = True, claim: bool = False
+    ) -> Message | None:
+        """Describes the message that `recv` would take. Without wait, it may give None.
+
+        With claim the message is set aside, so that no other thread can take it: receive it with
+        `recv(out, tag=message.claim)`.
+        """
+        return probe(self._group, peer, tag, wait, claim)
 
     def status(self) -> dict[str, Any]:
         """This rank's counters, its current and last operations, and its error if it has one."""

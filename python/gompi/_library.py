@@ -59,6 +59,9 @@ _ARGUMENTS: dict[str, list[Any]] = {
     "work_order": [_HANDLE, _POINTER],
     "work_source": [_HANDLE, _POINTER],
     "work_count": [_HANDLE, _POINTER],
+    "work_tag": [_HANDLE, _POINTER],
+    "work_claim": [_HANDLE, _POINTER],
+    "work_withdraw": [_HANDLE, _POINTER],
     "work_group": [_HANDLE, _POINTER],
     "work_free": [_HANDLE],
 }

@@ -14,7 +14,7 @@ from gompi._submit import Submitter
 Array = object
 """Anything with the buffer protocol, DLPack or __cuda_array_interface__, or a list of such."""
 Op = Literal["sum", "product", "min", "max", "avg", "band", "bor", "bxor"]
-ANY_RANK = _core.ANY_RANK
+ANY_RANK, ANY_TAG = _core.ANY_RANK, _core.ANY_TAG
 
 Result = TypeVar("Result")
 Received = TypeVar("Received")
@@ -55,6 +55,18 @@ class Operations(Generic[Result, Received]):
     ) -> Result:
         """Gives the root the reduction, in out or else in place. Other ranks write nothing."""
         return self._submit(_table.REDUCE, op, root, 0, array, out, scale=scale)
+
+    def scan(
+        self, array: Array, op: Op = "sum", *, out: Array = None, scale: float | None = None
+    ) -> Result:
+        """Gives rank r the reduction of the arrays of ranks 0 to r, in out or else in place."""
+        return self._submit(_table.SCAN, op, 0, 0, array, out, scale=scale)
+
+    def exclusive_scan(
+        self, array: Array, op: Op = "sum", *, out: Array = None, scale: float | None = None
+    ) -> Result:
+        """Is `scan` over the ranks below this one. Rank 0 writes nothing."""
+        return self._submit(_table.EXCLUSIVE_SCAN, op, 0, 0, array, out, scale=scale)
 
     def broadcast(self, array: Array, *, root: int = 0, out: Array = None) -> Result:
         """Copies the root's array to every rank, into out or else in place."""
@@ -109,6 +121,10 @@ class Operations(Generic[Result, Received]):
     def send(self, array: Array, peer: int, *, tag: int = 0) -> Result:
         """Sends to a peer. Messages with the same tag arrive in order."""
         return self._submit(_table.SEND, None, peer, tag, array, None)
+
+    def sync_send(self, array: Array, peer: int, *, tag: int = 0) -> Result:
+        """Is `send`, but finishes only once the peer has received the message."""
+        return self._submit(_table.SYNC_SEND, None, peer, tag, array, None)
 
     def recv(self, out: Array, peer: int = ANY_RANK, *, tag: int = 0) -> Received:
         """Receives into the start of out. The blocking form gives the sender's rank."""

@@ -27,6 +27,11 @@ GATHER = 8
 SCATTER = 9
 SEND = 10
 RECV = 11
+SCAN = 12
+EXCLUSIVE_SCAN = 13
+SYNC_SEND = 14
+PROBE = 15
+MATCHED_PROBE = 16
 
 OPERATIONS = {
     BARRIER: Operation(
@@ -124,6 +129,51 @@ OPERATIONS = {
         needs_in=(False, False),
         needs_out=(True, True),
         writes_in_place=(True, True),
+        in_place=False,
+        reduces=False,
+        transfer=True,
+    ),
+    SCAN: Operation(
+        name="scan",
+        needs_in=(True, True),
+        needs_out=(True, True),
+        writes_in_place=(True, True),
+        in_place=True,
+        reduces=True,
+        transfer=False,
+    ),
+    EXCLUSIVE_SCAN: Operation(
+        name="exclusive_scan",
+        needs_in=(True, True),
+        needs_out=(True, True),
+        writes_in_place=(True, True),
+        in_place=True,
+        reduces=True,
+        transfer=False,
+    ),
+    SYNC_SEND: Operation(
+        name="sync_send",
+        needs_in=(True, True),
+        needs_out=(False, False),
+        writes_in_place=(False, False),
+        in_place=False,
+        reduces=False,
+        transfer=True,
+    ),
+    PROBE: Operation(
+        name="probe",
+        needs_in=(False, False),
+        needs_out=(False, False),
+        writes_in_place=(False, False),
+        in_place=False,
+        reduces=False,
+        transfer=True,
+    ),
+    MATCHED_PROBE: Operation(
+        name="matched_probe",
+        needs_in=(False, False),
+        needs_out=(False, False),
+        writes_in_place=(False, False),
         in_place=False,
         reduces=False,
         transfer=True,

@@ -44,6 +44,13 @@ class Work:
         self._work.cancel()
         self._copy_backs.finish_completed()  # It must not write to an array later.
 
+    def withdraw(self) -> bool:
+        """Ends a receive into host memory that no message has matched, and says whether it did.
+
+        Waiting for it then raises AbortedError. Any other operation just goes on.
+        """
+        return self._work.withdraw()
+
     def order(self, stream: object) -> None:
         """Makes a CUDA stream wait for an operation on device arrays. The host does not wait."""
         handle = stream_handle(stream)
@@ -55,6 +62,11 @@ class Work:
     def source(self) -> int:
         """The rank that sent the message of a finished receive."""
         return self._work.source()
+
+    @property
+    def tag(self) -> int:
+        """The tag of the message of a finished receive."""
+        return self._work.tag()
 
     @property
     def count(self) -> int:

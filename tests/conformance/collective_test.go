@@ -11,7 +11,7 @@ import (
 
 var collectives = []pg.Kind{
 	pg.KindAllReduce, pg.KindReduce, pg.KindBroadcast, pg.KindAllGather,
-	pg.KindReduceScatter, pg.KindAllToAll, pg.KindGather, pg.KindScatter,
+	pg.KindReduceScatter, pg.KindAllToAll, pg.KindGather, pg.KindScatter, pg.KindScan, pg.KindExclusiveScan,
 }
 
 // check runs one scenario and compares every byte of this rank's memory with the reference.
@@ -44,6 +44,8 @@ func check(t *testing.T, g *pg.Group, m *memory, s scenario) {
 	}
 	if hasOut {
 		c.Out = out.buffer(s.typ)
+	}
+	if hasOut && s.contributors(rank, size) > 0 {
 		out.write(want, output)
 	}
 	if s.uneven && s.splitsInput() {
@@ -78,6 +80,9 @@ func vary(random *rand.Rand, size int, s scenario) scenario {
 	s.uneven = (s.splitsInput() || s.joinsOutput()) && random.IntN(3) == 0
 	s.misalign = []int{0, 0, 1, 8, 2 * s.typ.Size()}[random.IntN(5)]
 	s.exact = size > 8
+	if s.op == pg.Avg && (s.kind == pg.KindScan || s.kind == pg.KindExclusiveScan) {
+		s.kind = pg.KindAllReduce // Scans have no AVG.
+	}
 	return s
 }
 
@@ -118,6 +123,9 @@ func checkOperators(t *testing.T, g *pg.Group, m *memory, length int) {
 			if op.Supports(typ) {
 				s := scenario{kind: reductions[random.IntN(3)], typ: pg.Type(typ), op: pg.Op(op), length: length + random.IntN(40)}
 				check(t, g, m, vary(random, g.Size(), s))
+				if s.kind = []pg.Kind{pg.KindScan, pg.KindExclusiveScan}[random.IntN(2)]; random.IntN(3) == 0 {
+					check(t, g, m, vary(random, g.Size(), s))
+				}
 			}
 		}
 	}

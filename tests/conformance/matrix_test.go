@@ -104,21 +104,22 @@ func (s setting) checkLinks(t *testing.T, g *pg.Group) {
 
 // checkDevicePath fails a job whose collectives fall back to a slower path once it is set up.
 func (s setting) checkDevicePath(t *testing.T, g *pg.Group, m *memory) {
+	const scans = 2 // The direct kernels do not run them.
 	local, all := s.localRanks(g), uint64(len(collectives))
 	allOnDevices := !slices.ContainsFunc(local, func(rank int) bool { return slices.Contains(s.onHost, rank) })
 	mapped := slices.Contains(s.env, cudatest.NoPeerAccess) || slices.Contains(s.env, cudatest.NVLinkOnly) || slices.Contains(s.env, noPeerAccess)
 	// Hosts that are one machine may share its GPU, so only under MPS do they take the hierarchical path.
 	hierarchical := s.hosts != nil && s.tiny && m.device.Info.MPS && allOnDevices && !mapped
-	want := map[string]uint64{"direct": all}
+	want := map[string]uint64{"direct": all - scans, "staged": scans}
 	switch {
 	case hierarchical && len(local) == 1:
-		want = map[string]uint64{"hierarchical": 3, "staged": all - 3} // It takes the reductions.
+		want = map[string]uint64{"hierarchical": 3 + scans, "staged": all - 3 - scans} // It takes the reductions.
 	case hierarchical:
 		want = map[string]uint64{"hierarchical": all}
 	case s.onHost != nil || s.hosts != nil:
 		want = map[string]uint64{"staged": all}
 	case mapped:
-		want = map[string]uint64{"mapped": all}
+		want = map[string]uint64{"mapped": all - scans, "staged": scans}
 	}
 	before, after := checkEachCollective(t, g, m, s.pathLength())
 	for path, count := range want {

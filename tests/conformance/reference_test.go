@@ -92,6 +92,18 @@ func (s scenario) input(rank, size int) (data []byte) {
 	return data
 }
 
+// contributors is how many of the first ranks a reduction folds for a rank.
+func (s scenario) contributors(rank, size int) int {
+	switch s.kind {
+	case pg.KindScan:
+		return rank + 1
+	case pg.KindExclusiveScan:
+		return rank
+	default:
+		return size
+	}
+}
+
 // output is what a rank must end with, where it has an output.
 func (s scenario) output(rank, size int) []byte {
 	if s.kind == pg.KindBroadcast || s.kind == pg.KindScatter {
@@ -108,6 +120,8 @@ func (s scenario) output(rank, size int) []byte {
 	if s.op == pg.Avg {
 		spec.Divisor = size
 	}
-	reduce.Levels()[0].Fold(&spec, [][]byte{result}, blocks) // plain Go, in rank order
+	if blocks = blocks[:s.contributors(rank, size)]; len(blocks) > 0 {
+		reduce.Levels()[0].Fold(&spec, [][]byte{result}, blocks) // plain Go, in rank order
+	}
 	return result
 }

@@ -1,7 +1,9 @@
 package conformance
 
 import (
+	"errors"
 	"testing"
+	"time"
 
 	"github.com/gompi/gompi/pg"
 )
@@ -89,10 +91,42 @@ func checkAnyRank(t *testing.T, g *pg.Group, m *memory, bytes int) {
 	must(t, pg.Barrier(t.Context(), g))
 }
 
+// checkProbes has every rank find the length and the tag of a synchronous message before it receives it.
+func checkProbes(t *testing.T, g *pg.Group, m *memory, bytes int) {
+	to, from := (g.Rank()+1)%g.Size(), (g.Rank()+g.Size()-1)%g.Size()
+	in, out := m.place(message(g.Rank(), to, 0, bytes), 1, 0, 1), m.place(make([]byte, bytes), 1, 0, 1)
+	want := m.commit()
+	send, err := g.Start(pg.Call{Kind: pg.KindSyncSend, In: in.buffer(pg.Uint8), Peer: to, Tag: 20 + g.Rank(), Stream: m.stream})
+	must(t, err)
+	var probe *pg.Work
+	for _, kind := range []pg.Kind{pg.KindProbe, pg.KindMatchedProbe} {
+		probe, err = g.Try(pg.Call{Kind: kind, Peer: pg.AnyRank, Tag: pg.AnyTag}, time.Millisecond)
+		must(t, err)
+		if must(t, probe.Wait(t.Context())); probe.Source() != from || probe.Tag() != 20+from || probe.Count() != bytes {
+			t.Fatalf("the %v found %d bytes from rank %d with tag %d", kind, probe.Count(), probe.Source(), probe.Tag())
+		}
+	}
+	if again, err := g.Try(pg.Call{Kind: pg.KindProbe, Peer: pg.AnyRank, Tag: pg.AnyTag}, 0); again != nil || err != nil || send.Poll() {
+		t.Fatalf("before the receive, another probe gave %v and %v, and the send has finished: %v", again, err, send.Poll())
+	}
+	must(t, pg.Barrier(t.Context(), g))
+	receive := pg.Call{Kind: pg.KindRecv, Out: out.buffer(pg.Uint8), Peer: from, Tag: probe.Claim(), Stream: m.stream}
+	must(t, g.Do(t.Context(), receive))
+	must(t, send.Wait(t.Context()))
+	if err := g.Do(t.Context(), receive); !errors.Is(err, pg.ErrArgument) {
+		t.Fatalf("a second receive with the claim gave %v", err)
+	}
+	out.write(want, message(from, g.Rank(), 0, bytes))
+	m.verify(want, "receive with a claim")
+	must(t, pg.Barrier(t.Context(), g))
+}
+
 func checkTransfers(t *testing.T, g *pg.Group, m *memory, sizes []int) {
 	for i, bytes := range sizes {
 		checkWindow(t, g, m, 4, bytes, 1+i%2*2)
 	}
 	checkAnyRank(t, g, m, 5)
 	checkAnyRank(t, g, m, sizes[len(sizes)-1])
+	checkProbes(t, g, m, sizes[0])
+	checkProbes(t, g, m, sizes[len(sizes)-1])
 }

@@ -27,6 +27,8 @@ func TestWrongArgumentsLeaveTheGroupUsable(t *testing.T) {
 			{allReduce(pg.Device(4096, -1, pg.Int32)), "-1 elements"},
 			{send(x, 2), "peer 2"},
 			{pg.Call{Kind: pg.KindRecv, Out: x, Tag: -1}, "tag -1"},
+			{pg.Call{Kind: pg.KindSend, In: x, Tag: pg.AnyTag}, "tag -2"},
+			{pg.Call{Kind: pg.KindScan, In: x, Op: pg.Avg}, "not defined for a scan"},
 		} {
 			if r.id == 0 {
 				r.expect(r.g.Do(r.Context(), c.call), pg.ErrArgument, c.words)
@@ -36,6 +38,7 @@ func TestWrongArgumentsLeaveTheGroupUsable(t *testing.T) {
 			r.must(r.sum(r.g, 8))
 		}
 		if r.id == 0 {
+			r.expect(r.g.Do(r.Context(), pg.Call{Kind: pg.KindMatchedProbe}), pg.ErrArgument, "needs a work")
 			for _, ranks := range [][]int{nil, {1}, {0, 0}, {0, 2}, {-1, 0}} {
 				_, err := r.g.NewGroup(r.Context(), ranks)
 				r.expect(err, pg.ErrArgument)

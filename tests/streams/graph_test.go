@@ -86,7 +86,11 @@ func TestWhatCannotBeCapturedIsRefused(t *testing.T) {
 	onGPUs(t, testjob.Job{Ranks: 2, Hosts: []int{0, 1}}, func(r rank) {
 		a := r.alloc(4)
 		_, err := cudatest.Capture(r.device, r.stream, func() error {
-			for _, c := range []pg.Call{{Kind: pg.KindAllReduce, Out: pg.Slice(make([]int32, 4))}, {Kind: pg.KindRecv, Out: a.buffer(), Peer: pg.AnyRank}} {
+			for _, c := range []pg.Call{
+				{Kind: pg.KindAllReduce, Out: pg.Slice(make([]int32, 4))},
+				{Kind: pg.KindRecv, Out: a.buffer(), Peer: pg.AnyRank},
+				{Kind: pg.KindRecv, Out: a.buffer(), Tag: pg.AnyTag},
+			} {
 				c.In, c.Op, c.Stream = a.buffer(), pg.Sum, r.stream
 				if err := r.g.Do(r.Context(), c); !errors.Is(err, pg.ErrArgument) {
 					r.Errorf("%v: got %v", c.Kind, err)

@@ -26,7 +26,7 @@ import (
 
 const (
 	// protocol must change whenever anything that ranks send each other does, links included.
-	protocol = 6
+	protocol = 7
 	// rounds is the number of times that a rank calls Exchange.
 	rounds = 3
 	// noticeTime bounds the wait for the other side to hear of a failure. It leaves a cancelled init

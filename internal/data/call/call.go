@@ -14,6 +14,16 @@ import (
 // AnyRank is the peer of a receive that takes any sender.
 const AnyRank = -1
 
+// AnyTag is the tag of a receive that takes any. It is not -1, which has always been refused.
+const AnyTag = -2
+
+// Claims is how many of the lowest 32-bit numbers are claims: tags that stand for the message of a
+// matched probe.
+const Claims = 1 << 30
+
+// IsClaim reports whether a tag is one of those.
+func IsClaim(tag int) bool { return tag >= math.MinInt32 && tag < math.MinInt32+Claims }
+
 // Call is one rank's arguments. After Check, an in-place call has both In and Out, buffers that
 // this rank does not need are unset, and counts that are all equal are gone.
 type Call struct {
@@ -42,6 +52,11 @@ func (c *Call) OnHost() bool { return onHost(&c.In) || onHost(&c.Out) }
 func onDevice(b *buffer.Buffer) bool { return b.Bytes() > 0 && b.OnDevice() }
 func onHost(b *buffer.Buffer) bool   { return b.Bytes() > 0 && !b.OnDevice() }
 
+// Inquires reports whether the call leaves open something that its caller then learns from its work.
+func (c *Call) Inquires() bool {
+	return c.Kind == plan.Recv && (c.Peer == AnyRank || c.Tag == AnyTag) || c.Kind.Probes()
+}
+
 // Bytes is the length of the larger buffer.
 func (c *Call) Bytes() int { return max(c.In.Bytes(), c.Out.Bytes()) }
 
@@ -69,7 +84,11 @@ func (c *Call) check(rank, size int) error {
 	if err := c.checkLengths(rank, size); err != nil {
 		return err
 	}
-	return c.checkOverlap(rank)
+	err := c.checkOverlap(rank)
+	if c.Kind.Contributors(rank, size) == 0 {
+		c.Out = buffer.Buffer{}
+	}
+	return err
 }
 
 // settleBuffers fills in the in-place forms and drops what this rank has no use for.
@@ -106,6 +125,8 @@ func (c *Call) checkOperator() error {
 		return errorf("unknown %v", c.Op)
 	case !c.Op.Supports(c.Type):
 		return errorf("%v is not defined on %v", c.Op, c.Type)
+	case c.Op == dtype.Avg && c.Kind.Scans():
+		return errorf("%v is not defined for a scan", c.Op)
 	}
 	if c.Op != dtype.PremulSum {
 		c.Scale = 0
@@ -114,10 +135,11 @@ func (c *Call) checkOperator() error {
 }
 
 func (c *Call) checkTransfer(size int) error {
-	if (c.Peer < 0 || c.Peer >= size) && (c.Kind != plan.Recv || c.Peer != AnyRank) {
+	if (c.Peer < 0 || c.Peer >= size) && (c.Kind.Sends() || c.Peer != AnyRank) {
 		return errorf("peer %d is not among the ranks 0 to %d", c.Peer, size-1)
 	}
-	if c.Tag < 0 || c.Tag > math.MaxInt32 {
+	special := c.Tag == AnyTag && !c.Kind.Sends() || IsClaim(c.Tag) && c.Kind == plan.Recv
+	if (c.Tag < 0 || c.Tag > math.MaxInt32) && !special {
 		return errorf("tag %d is not between 0 and %d", c.Tag, math.MaxInt32)
 	}
 	c.Count = c.In.Len() + c.Out.Len()

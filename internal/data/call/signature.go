@@ -83,7 +83,7 @@ func (s *Signature) String() string {
 	var text strings.Builder
 	text.WriteString(s.Kind.String())
 	switch {
-	case s.Kind == plan.Barrier:
+	case s.Kind == plan.Barrier || s.Kind.Probes():
 	case s.Kind == plan.AllToAll && s.Uneven:
 		fmt.Fprintf(&text, " of %s with splits", s.elements())
 	default:

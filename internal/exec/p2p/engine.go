@@ -10,6 +10,7 @@
 //	                           ←   clear (may be by CUDA IPC), or refuse
 //	data, or shared (a chunk)  →
 //	                           ←   giveBack (the chunk), credit
+//	                           ←   received (only for a synchronous send)
 //	finish (no more starts)    →
 //
 // So no message ever waits in a link for a receive, and none can hold up another.
@@ -27,7 +28,6 @@ import (
 	"github.com/gompi/gompi/internal/exec/device/sendrecv"
 	"github.com/gompi/gompi/internal/link"
 	"github.com/gompi/gompi/internal/link/linkset"
-	"github.com/gompi/gompi/internal/planning/plan"
 	"github.com/gompi/gompi/work"
 )
 
@@ -44,6 +44,13 @@ const (
 	frameCredit
 	frameFinish
 	frameInvite
+	frameReceived
+)
+
+// The flags in the Slot of a message's first frame.
+const (
+	flagInvited     = 1 << iota // The message uses an invitation.
+	flagSynchronous             // Its sender waits to hear that it has been received.
 )
 
 const (
@@ -58,7 +65,7 @@ const (
 	visitFrames = 8
 )
 
-// Transfer is one send or receive.
+// Transfer is one send, receive or probe.
 type Transfer struct {
 	call.Call
 	VCI int
@@ -77,6 +84,7 @@ type Transfer struct {
 	loaded   int      // The bytes of it that are on their way, to a link or to a device.
 	moved    int      // The bytes of it that have got there.
 	shared   bool     // It goes by CUDA IPC.
+	halfDone bool     // A synchronous send has all gone, or has been received, but not both.
 	message  *message // The message that a receive has matched.
 
 	unfinished, posted list.Node[*Transfer]
@@ -107,8 +115,11 @@ type Engine struct {
 	arrivals uint32
 
 	unfinished list.List[*Transfer]
-	posted     postedReceives
+	posted     postedReceives // These are the receives and the matched probes.
+	probes     postedReceives // These see a message only if none of posted takes it.
+	anyRank    int            // So many of both take any sender.
 	early      earlyMessages
+	claimed    claimedMessages
 	matched    fifo.Queue[*Transfer] // These receives wait for their stream or their eager data.
 	stores     fifo.Queue[copying]
 	onDevice   int
@@ -161,7 +172,7 @@ func (e *Engine) Post(t *Transfer) {
 	if t.onDevice {
 		e.onDevice++
 	}
-	if t.Kind == plan.Recv {
+	if !t.Kind.Sends() {
 		e.postReceive(t)
 	} else if p := e.peer(t.Peer); p.gone != nil {
 		e.fail(p.gone)
@@ -240,7 +251,7 @@ func (e *Engine) Watch(w *link.Watch) {
 	}
 }
 
-func (e *Engine) expects(p *peer) bool { return p.needed() || p.receives+p.lent+e.posted.anyRank > 0 }
+func (e *Engine) expects(p *peer) bool { return p.needed() || p.receives+p.lent+e.anyRank > 0 }
 
 func (e *Engine) finish(t *Transfer, err error) {
 	if t.Done.Load() {
@@ -300,6 +311,10 @@ func (e *Engine) Close() {
 		e.early.remove(m)
 		e.refuse(m)
 	}
+	for _, m := range e.claimed.byClaim {
+		e.refuse(m)
+	}
+	clear(e.claimed.byClaim)
 	for t := range e.unfinished.All() {
 		t.Awaited = true
 	}

@@ -13,7 +13,7 @@ import (
 // flight and a receive's message is the next to come, within spins polls. Otherwise it does
 // nothing, and leaves any complaint about the arguments to the general path.
 func (e *Engine) Express(c *call.Plain, vci, spins int) (bytes int, done bool) {
-	if e.Pending > 0 || uint(c.Rank) >= uint(len(e.peers)) || uint(c.Tag) > math.MaxInt32 {
+	if c.Kind != plan.Send && c.Kind != plan.Recv || e.Pending > 0 || uint(c.Rank) >= uint(len(e.peers)) || uint(c.Tag) > math.MaxInt32 {
 		return 0, false
 	}
 	p, with := e.peers[c.Rank], e.links.Local(c.Rank)
@@ -35,7 +35,7 @@ func (e *Engine) Express(c *call.Plain, vci, spins int) (bytes int, done bool) {
 		return 0, false
 	}
 	h := with.AwaitHead(spins)
-	if h == nil || h.Kind != frameEager || h.Total != uint64(h.Size) || int(h.Size) > c.OutBytes ||
+	if h == nil || h.Kind != frameEager || h.Slot != 0 || h.Total != uint64(h.Size) || int(h.Size) > c.OutBytes ||
 		h.Key != uint64(c.Tag) || h.Type != uint8(c.Type) || int(h.VCI) != vci {
 		return 0, false
 	}

@@ -11,12 +11,9 @@ type invitation struct {
 	bytes int    // It is 0 if there is no invitation.
 }
 
-// invitedSlot, in the Slot of an eager frame, says that the message uses an invitation.
-const invitedSlot = 1
-
 // invite follows the posting of a receive that no message has matched.
 func (e *Engine) invite(t *Transfer) {
-	if t.Out.Bytes() <= eagerBytes || t.onDevice || e.posted.anyRank > 0 || e.posted.byKey.First(t.key()) != t {
+	if t.Out.Bytes() <= eagerBytes || t.onDevice || e.posted.wildcards > 0 || e.posted.byKey.First(t.key()) != t {
 		return
 	}
 	if p := e.peers[t.Peer]; !p.local && p.link != nil && p.gone == nil {

@@ -8,6 +8,7 @@ import (
 	"github.com/gompi/gompi/internal/data/call"
 	"github.com/gompi/gompi/internal/data/dtype"
 	"github.com/gompi/gompi/internal/link"
+	"github.com/gompi/gompi/internal/planning/plan"
 )
 
 // spareMessages bounds the memory that recycled messages keep.
@@ -20,12 +21,13 @@ type message struct {
 	typ              dtype.Type
 	total, arrived   int
 	eager, invited   bool
+	synchronous      bool
 	buffered         bool // The payload is kept in data, since no receive could take it as it came.
 	data             []byte
 	receive          *Transfer
 
 	early      list.Node[*message]
-	earlyByKey [2]list.Node[*message]
+	earlyByKey [keysPerMessage]list.Node[*message]
 }
 
 // acceptsType lets plain bytes, on either side, stand for anything.
@@ -45,24 +47,42 @@ func (m *message) elements(receive *Transfer) string {
 }
 
 func (e *Engine) postReceive(t *Transfer) {
-	if m := e.early.oldestFor(t); m != nil {
-		e.early.remove(m)
-		e.match(t, m)
+	if call.IsClaim(t.Tag) {
+		e.match(t, e.claimed.take(t.Tag))
 		return
 	}
-	e.posted.add(t)
-	e.countPosted(t, 1)
-	e.invite(t)
+	m := e.early.oldestFor(t)
+	switch {
+	case m == nil:
+		e.queueOf(t).add(t)
+		e.countPosted(t, 1)
+		e.invite(t)
+	case t.Kind == plan.Probe:
+		e.answer(t, m)
+	case t.Kind == plan.MatchedProbe:
+		e.early.remove(m)
+		e.answer(t, m)
+	default:
+		e.early.remove(m)
+		e.match(t, m)
+	}
+}
+
+func (e *Engine) queueOf(t *Transfer) *postedReceives {
+	if t.Kind == plan.Probe {
+		return &e.probes
+	}
+	return &e.posted
 }
 
 func (e *Engine) unpost(t *Transfer) {
-	e.posted.remove(t)
+	e.queueOf(t).remove(t)
 	e.countPosted(t, -1)
 }
 
 func (e *Engine) countPosted(t *Transfer, change int) {
 	if t.Peer == call.AnyRank {
-		e.posted.anyRank += change
+		e.anyRank += change
 	} else {
 		e.peer(t.Peer).receives += change
 	}
@@ -70,7 +90,7 @@ func (e *Engine) countPosted(t *Transfer, change int) {
 
 // start takes in the first frame of a message.
 func (e *Engine) start(p *peer, h *link.Header) bool {
-	eager, invited, longest := h.Kind == frameEager, h.Slot == invitedSlot, eagerBytes
+	eager, invited, longest := h.Kind == frameEager, h.Slot&flagInvited != 0, eagerBytes
 	if invited {
 		longest = p.largestInvitation
 	}
@@ -85,12 +105,15 @@ func (e *Engine) start(p *peer, h *link.Header) bool {
 	*m = message{
 		source: p.rank, vci: int(h.VCI), tag: int(uint32(h.Key)), id: h.ID, typ: dtype.Type(h.Type), typeDigest: uint32(h.Key >> 32),
 		total: int(h.Total), arrived: len(payload), eager: eager, invited: invited, data: m.data[:0],
+		synchronous: h.Slot&flagSynchronous != 0,
 	}
 	if p.lastStart = m.id; m.arrived < m.total {
 		p.incoming[m.id] = m
 	}
 	t := e.posted.oldestFor(m)
-	if t != nil {
+	if t != nil && t.Kind == plan.MatchedProbe {
+		t = nil // The message is kept like one that came early.
+	} else if t != nil {
 		e.unpost(t)
 	}
 	m.buffered = eager && (t == nil || t.onDevice || m.arrived > 0 || m.total == 0)
@@ -114,14 +137,14 @@ func (e *Engine) start(p *peer, h *link.Header) bool {
 		if cap(m.data) > 2*len(m.data)+messageCost {
 			m.data = append([]byte(nil), m.data...) // Credit does not cover a recycled buffer's spare room.
 		}
-		e.early.add(m)
+		e.keep(m)
 	}
 	return e.err == nil
 }
 
 func (e *Engine) match(t *Transfer, m *message) {
 	t.message, t.total, m.receive = m, m.total, t
-	t.Result.Source, t.Result.Count = m.source, m.total/t.Type.Size()
+	t.Result.Source, t.Result.Tag, t.Result.Count = m.source, m.tag, m.total/t.Type.Size()
 	if m.total > t.Out.Bytes() || !t.acceptsType(m) {
 		e.fail(fault.New(fault.ErrMismatch, "rank %d sent %d %s with tag %d, which does not fit rank %d's %s",
 			m.source, m.total/m.typ.Size(), m.elements(t), m.tag, e.links.Rank, t))
@@ -135,7 +158,7 @@ func (e *Engine) match(t *Transfer, m *message) {
 }
 
 func (e *Engine) refuse(m *message) {
-	if !m.eager {
+	if !m.eager || m.synchronous {
 		e.peers[m.source].replies.Push(link.Header{Kind: frameRefuse, ID: m.id})
 	}
 }
@@ -175,10 +198,11 @@ func (e *Engine) dropReceives(reason func(*Transfer) error) {
 	}
 }
 
-// Withdraw ends a receive into host memory with err, unless a message has matched it.
-func (e *Engine) Withdraw(t *Transfer, err error) {
-	if t.posted.Listed() && !t.onDevice {
+// Withdraw ends a probe or a receive into host memory with err, unless a message has matched it.
+func (e *Engine) Withdraw(t *Transfer, err error) (withdrawn bool) {
+	if withdrawn = t.posted.Listed() && !t.onDevice; withdrawn {
 		e.unpost(t)
 		e.finish(t, err)
 	}
+	return withdrawn
 }

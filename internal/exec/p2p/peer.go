@@ -15,7 +15,7 @@ type peer struct {
 	link  link.Link // It is nil until connected.
 
 	// A send moves through these in order; an eager one skips waiting, and only one from a device
-	// is in loads.
+	// is in loads. A synchronous one is also in waiting from its start to its end.
 	unannounced fifo.Queue[*Transfer]
 	waiting     map[uint32]*Transfer
 	streaming   fifo.Queue[*Transfer]
@@ -105,7 +105,7 @@ func (e *Engine) Absent(rank int, refusal error) {
 
 // ConnectAll connects to every rank if a receive takes any sender, and so learns which have left.
 func (e *Engine) ConnectAll() {
-	if e.posted.anyRank > 0 {
+	if e.anyRank > 0 {
 		for rank := range e.peers {
 			e.peer(rank)
 		}
@@ -126,7 +126,7 @@ func (e *Engine) linkEmpty(p *peer) {
 			e.fail(p.gone)
 		}
 	}
-	if p.noMoreStarts && (p.receives > 0 || e.posted.anyRank > 0 && e.noneWillStart()) {
+	if p.noMoreStarts && (p.receives > 0 || e.anyRank > 0 && e.noneWillStart()) {
 		e.dropReceives(e.noSenderError)
 	}
 }

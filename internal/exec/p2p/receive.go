@@ -4,6 +4,7 @@ import (
 	"github.com/gompi/gompi/internal/base/fault"
 	"github.com/gompi/gompi/internal/data/reduce"
 	"github.com/gompi/gompi/internal/link"
+	"github.com/gompi/gompi/internal/planning/plan"
 )
 
 // read takes in frames from a peer.
@@ -46,9 +47,18 @@ func (e *Engine) handle(p *peer, h *link.Header) bool {
 	}
 	switch t := p.waiting[h.ID]; {
 	case h.Kind == frameClear && t != nil, h.Kind == frameClearShared && t != nil:
-		delete(p.waiting, h.ID)
+		if t.Kind != plan.SyncSend {
+			delete(p.waiting, h.ID)
+		}
 		t.shared = h.Kind == frameClearShared && t.onDevice
-		p.streaming.Push(t)
+		if t.total > 0 {
+			p.streaming.Push(t)
+		} else {
+			e.finishSend(t)
+		}
+	case h.Kind == frameReceived && t != nil && t.Kind == plan.SyncSend:
+		delete(p.waiting, h.ID)
+		e.finishSend(t)
 	case h.Kind == frameRefuse && t != nil:
 		e.fail(fault.New(fault.ErrPeerLost, "rank %d closed the group with no receive for rank %d's %s", p.rank, e.links.Rank, t))
 	case h.Kind == frameGiveBack && p.lent > 0:
@@ -199,7 +209,11 @@ func (e *Engine) proceed(t *Transfer) bool {
 }
 
 func (e *Engine) received(t *Transfer) {
-	e.discard(t.message)
+	m := t.message
+	if m.synchronous {
+		e.peers[m.source].replies.Push(link.Header{Kind: frameReceived, ID: m.id})
+	}
+	e.discard(m)
 	t.message = nil
 	e.finish(t, nil)
 }

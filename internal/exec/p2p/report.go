@@ -8,7 +8,6 @@ import (
 
 	"github.com/gompi/gompi/internal/data/call"
 	"github.com/gompi/gompi/internal/observe/record"
-	"github.com/gompi/gompi/internal/planning/plan"
 	"github.com/gompi/gompi/work"
 )
 
@@ -20,10 +19,16 @@ func (t *Transfer) String() string {
 	peer := fmt.Sprintf("to rank %d", t.Peer)
 	if t.Peer == call.AnyRank {
 		peer = "from any rank"
-	} else if t.Kind == plan.Recv {
+	} else if !t.Kind.Sends() {
 		peer = fmt.Sprintf("from rank %d", t.Peer)
 	}
-	return fmt.Sprintf("%v %s with tag %d", &t.Signature, peer, t.Tag)
+	tag := fmt.Sprintf("tag %d", t.Tag)
+	if t.Tag == call.AnyTag {
+		tag = "any tag"
+	} else if call.IsClaim(t.Tag) {
+		tag = "the claim of a matched probe"
+	}
+	return fmt.Sprintf("%v %s with %s", &t.Signature, peer, tag)
 }
 
 // Overdue gives a transfer that has moved nothing while it was awaited for timeout, or nil. It
@@ -49,7 +54,7 @@ func (e *Engine) Report(now time.Time) []record.Transfer {
 	longest := slices.SortedStableFunc(e.unfinished.All(), func(a, b *Transfer) int { return cmp.Compare(quiet(b), quiet(a)) })
 	list := []record.Transfer{}
 	for _, t := range longest[:min(len(longest), reported)] {
-		list = append(list, record.Transfer{Text: t.String(), Peer: t.Peer, Send: t.Kind == plan.Send, Seconds: quiet(t).Seconds()})
+		list = append(list, record.Transfer{Text: t.String(), Peer: t.Peer, Send: t.Kind.Sends(), Seconds: quiet(t).Seconds()})
 	}
 	return list
 }

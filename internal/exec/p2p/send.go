@@ -2,6 +2,7 @@ package p2p
 
 import (
 	"github.com/gompi/gompi/internal/link"
+	"github.com/gompi/gompi/internal/planning/plan"
 )
 
 // write sends a peer what is due: replies first, since they let it go on, then starts, then data.
@@ -45,7 +46,10 @@ func (e *Engine) announce(p *peer, t *Transfer) bool {
 		h.Kind = frameEager
 	}
 	if invited {
-		h.Slot = invitedSlot
+		h.Slot |= flagInvited
+	}
+	if t.Kind == plan.SyncSend {
+		h.Slot |= flagSynchronous
 	}
 	if whole {
 		payload, sent = t.In.View(0, t.total), copying{transfer: t, bytes: t.total}
@@ -56,9 +60,11 @@ func (e *Engine) announce(p *peer, t *Transfer) bool {
 	if p.lastID++; p.invitation.answers(t) {
 		p.invitation = invitation{}
 	}
+	if !eager || t.Kind == plan.SyncSend {
+		p.waiting[t.id] = t
+	}
 	switch {
 	case !eager:
-		p.waiting[t.id] = t
 		return true
 	case !whole:
 		p.streaming.Push(t)
@@ -88,9 +94,6 @@ func (e *Engine) stream(p *peer, t *Transfer) bool {
 			return false
 		}
 		t.loaded += len(payload)
-	}
-	if t.total == 0 {
-		e.finish(t, nil)
 	}
 	return t.loaded == t.total
 }
@@ -168,8 +171,18 @@ func (e *Engine) finishFrame(p *peer) bool {
 	}
 	if t := sent.transfer; t != nil {
 		if t.moved += sent.bytes; t.moved == t.total {
-			e.finish(t, nil)
+			e.finishSend(t)
 		}
 	}
 	return true
+}
+
+// finishSend is called when all of a send's data has gone, and for a synchronous one also when it has
+// been received. Either may come first, since a link can deliver a frame before it lets go of it.
+func (e *Engine) finishSend(t *Transfer) {
+	if t.Kind == plan.SyncSend && !t.halfDone {
+		t.halfDone = true
+	} else {
+		e.finish(t, nil)
+	}
 }

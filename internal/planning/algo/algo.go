@@ -32,6 +32,8 @@ var algorithms = []*Algorithm{
 	relayTree,
 	leaderChain,
 	rankChain,
+	directScan,
+	doublingScan,
 }
 
 // Shape is what all ranks know about a call.

@@ -11,7 +11,7 @@ import (
 
 var collectives = []plan.Kind{
 	plan.Barrier, plan.AllReduce, plan.Reduce, plan.Broadcast, plan.AllGather, plan.ReduceScatter,
-	plan.AllToAll, plan.Gather, plan.Scatter,
+	plan.AllToAll, plan.Gather, plan.Scatter, plan.Scan, plan.ExclusiveScan,
 }
 
 // forEachChoice calls visit with the choice for every kind of shape on many topologies.

@@ -73,5 +73,7 @@ func (a *Algorithm) allowed(t *Topology, s Shape) bool {
 }
 
 // inRankOrder reports whether a's reductions have the bits of one fold in rank order. Every
-// algorithm folds the ranks of a host in that way.
-func (a *Algorithm) inRankOrder(t *Topology) bool { return a.flat || a.chained || t.Hosts() == 1 }
+// algorithm that suits one host folds its ranks in that way.
+func (a *Algorithm) inRankOrder(t *Topology) bool {
+	return a.flat || a.chained || t.Hosts() == 1 && a != doublingScan
+}

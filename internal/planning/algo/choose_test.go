@@ -13,6 +13,9 @@ import (
 func TestDefaultOrderKeepsItsFolds(t *testing.T) {
 	digest := fnv.New64a()
 	forEachChoice(func(topology *Topology, s Shape, a *Algorithm) {
+		if s.Kind.Scans() {
+			return // That release had none.
+		}
 		if s.Kind.Reduces() && a.inRankOrder(topology) {
 			_, _ = fmt.Fprintln(digest, "rank order")
 		} else if s.Kind.Reduces() {

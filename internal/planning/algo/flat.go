@@ -7,10 +7,12 @@ import "github.com/gompi/gompi/internal/planning/plan"
 //
 // A flat plan has no Scratch and no Run, and at most two phases. All the peer sources of a step
 // were sent in the same phase, and a rank sends each peer at most one tile per phase. Reductions
-// fold all raw contributions in rank order in one step.
+// fold all their raw contributions in rank order in one step.
 func Flat(kind plan.Kind, size, root, rank int, split bool) *plan.Plan {
 	a := direct
-	if kind.WholeBuffer() {
+	if kind.Scans() {
+		a = directScan
+	} else if kind.WholeBuffer() {
 		a = oneShot
 		if split {
 			a = twoShot

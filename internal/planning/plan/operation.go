@@ -5,7 +5,7 @@ package plan
 // Kind is an operation. The values are shared with gompi.h and never change.
 type Kind uint8
 
-// The operations. Send and Recv have no plan.
+// The operations. Transfers have no plan.
 const (
 	Barrier Kind = iota + 1
 	AllReduce
@@ -18,6 +18,11 @@ const (
 	Scatter
 	Send
 	Recv
+	Scan
+	ExclusiveScan
+	SyncSend
+	Probe
+	MatchedProbe
 )
 
 // Extent is how much of a call's data one of its buffers holds.
@@ -58,6 +63,11 @@ var operations = [...]Operation{
 	Scatter:       {Name: "scatter", In: Blocks, Out: Share, InOnRoot: true},
 	Send:          {Name: "send", In: Whole, Transfer: true},
 	Recv:          {Name: "recv", Out: Whole, Transfer: true},
+	Scan:          {Name: "scan", In: Whole, Out: Whole, Reduces: true},
+	ExclusiveScan: {Name: "exclusive_scan", In: Whole, Out: Whole, Reduces: true},
+	SyncSend:      {Name: "sync_send", In: Whole, Transfer: true},
+	Probe:         {Name: "probe", Transfer: true},
+	MatchedProbe:  {Name: "matched_probe", Transfer: true},
 }
 
 // Valid reports whether k is a known operation.
@@ -81,6 +91,27 @@ func (k Kind) Rooted() bool { return k.Operation().InOnRoot || k.Operation().Out
 
 // Collective reports whether every rank takes part in k.
 func (k Kind) Collective() bool { return k.Valid() && !operations[k].Transfer }
+
+// Sends reports whether k is one of the sends.
+func (k Kind) Sends() bool { return k == Send || k == SyncSend }
+
+// Probes reports whether k is one of the probes.
+func (k Kind) Probes() bool { return k == Probe || k == MatchedProbe }
+
+// Scans reports whether k is one of the scans.
+func (k Kind) Scans() bool { return k == Scan || k == ExclusiveScan }
+
+// Contributors is how many ranks, from rank 0 on, a reduction folds into the result of one rank.
+// A rank with none has no Out.
+func (k Kind) Contributors(rank, size int) int {
+	switch k {
+	case Scan:
+		return rank + 1
+	case ExclusiveScan:
+		return rank
+	}
+	return size
+}
 
 // WholeBuffer reports whether k is a collective whose blocks are parts of one buffer, and not one
 // for each rank.

@@ -40,6 +40,7 @@ type Step struct {
 	//
 	//	barrier                          one empty block
 	//	all_reduce, reduce, broadcast    the buffer cut into Plan.Parts near-equal blocks
+	//	scan, exclusive_scan             the buffer as one block
 	//	all_gather, gather               block i is rank i's contribution; In has one block
 	//	reduce_scatter, scatter          block i is rank i's share; Out has one block
 	//	all_to_all                       block i goes to rank i; block n+i comes from rank i,

@@ -40,7 +40,7 @@ func (m *machine) buffers(rank int) (in, out int) {
 	switch o := m.Kind.Operation(); {
 	case o.InOnRoot && rank != m.Root:
 		in = 0
-	case o.OutOnRoot && rank != m.Root:
+	case o.OutOnRoot && rank != m.Root, m.Kind.Contributors(rank, m.size) == 0:
 		out = 0
 	}
 	return in, out
@@ -134,15 +134,15 @@ func (m *machine) checkOutput(p *process, index int, got symbol) error {
 	case got.block != want.block:
 		return fmt.Errorf("holds block %d, not block %d", got.block, want.block)
 	case m.Kind.Reduces():
-		return m.checkReduced(got)
+		return m.checkReduced(p, got)
 	case got.value != want.value:
 		return fmt.Errorf("holds the data of rank %d, not rank %d", got.value.rank(), want.value.rank())
 	}
 	return nil
 }
 
-func (m *machine) checkReduced(got symbol) error {
-	f := m.values.folds[got.value]
+func (m *machine) checkReduced(p *process, got symbol) error {
+	f, rankOrder := m.values.folds[got.value], m.values.rankOrder[m.Kind.Contributors(p.rank, m.size)]
 	first := &m.trees[got.block]
 	if *first == 0 {
 		*first = f.tree
@@ -150,9 +150,11 @@ func (m *machine) checkReduced(got symbol) error {
 	switch {
 	case !f.final:
 		return errors.New("did not come from a Final fold")
-	case f.tree != *first:
+	case f.sum != rankOrder.sum:
+		return errors.New("is the result of another rank")
+	case f.tree != *first && !m.Kind.Scans():
 		return errors.New("was folded in another order elsewhere, so the bits may differ")
-	case m.RankOrder && f.tree != m.values.rankOrder.tree:
+	case m.RankOrder && f.tree != rankOrder.tree:
 		return errors.New("is not one fold in rank order")
 	}
 	return nil

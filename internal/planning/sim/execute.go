@@ -40,7 +40,7 @@ func (m *machine) execute(p *process, s *step) error {
 		return err
 	}
 	if s.folds() {
-		if err := m.fold(s); err != nil {
+		if err := m.fold(p, s); err != nil {
 			return err
 		}
 	}
@@ -105,13 +105,13 @@ func (m *machine) checkOperands(p *process, s *step) error {
 }
 
 // fold leaves the result in the first source's operands.
-func (m *machine) fold(s *step) error {
+func (m *machine) fold(p *process, s *step) error {
 	for i := range s.run {
 		m.column = m.column[:0]
 		for src := range s.src {
 			m.column = append(m.column, m.operands[src*s.run+i])
 		}
-		result, err := m.values.fold(s, m.column, m.shared.Unrounded)
+		result, err := m.values.fold(s, m.column, m.shared.Unrounded, m.Kind.Contributors(p.rank, m.size))
 		if err != nil {
 			return err
 		}

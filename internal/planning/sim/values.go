@@ -52,21 +52,22 @@ func mix(x uint64) uint64 {
 type values struct {
 	size      int
 	folds     []fold
-	rankOrder fold // This folds all raw contributions in one step.
+	rankOrder []fold // Entry n folds the first n raw contributions in one step.
 }
 
 func newValues(size int) values {
-	v := values{size: size, folds: make([]fold, size+1)}
+	v := values{size: size, folds: make([]fold, size+1), rankOrder: make([]fold, size+1)}
 	for rank := range size {
 		weight := mix(uint64(rank))
 		v.folds[raw(rank)] = fold{sum: weight, tree: weight, count: 1}
-		v.rankOrder.add(v.folds[raw(rank)])
+		v.rankOrder[rank+1] = v.rankOrder[rank]
+		v.rankOrder[rank+1].add(v.folds[raw(rank)])
 	}
 	return v
 }
 
-// fold returns the value that s makes of its operands.
-func (v *values) fold(s *step, operands []symbol, unrounded bool) (value, error) {
+// fold returns the value that s makes of its operands. A Final one needs so many contributors.
+func (v *values) fold(s *step, operands []symbol, unrounded bool, contributors int) (value, error) {
 	result := fold{final: s.final}
 	for i, operand := range operands {
 		src := v.folds[operand.value]
@@ -84,8 +85,8 @@ func (v *values) fold(s *step, operands []symbol, unrounded bool) (value, error)
 			result.add(src)
 		}
 	}
-	if s.final && (result.count != v.rankOrder.count || result.sum != v.rankOrder.sum) {
-		return 0, fmt.Errorf("is Final, but its %d contributions are not one from each of %d ranks", result.count, v.size)
+	if want := v.rankOrder[contributors]; s.final && (result.count != want.count || result.sum != want.sum) {
+		return 0, fmt.Errorf("is Final, but its %d contributions are not one from each of %d ranks", result.count, contributors)
 	}
 	if result != v.folds[len(v.folds)-1] { // The blocks of a run share one.
 		if len(v.folds) == cap(v.folds) {

@@ -55,6 +55,8 @@ class Transfers:
         self._copied: dict[tuple[int, int], deque[HostWork]] = {}
 
     def start(self, kind: int, tensor: Tensor, peer: int, tag: int) -> Work:
+        if tag < 0:  # Some negative tags mean something to the library, but none does to torch.
+            raise ArgumentError(f"gompi: tag {tag} on rank {self._group.rank} is negative")
         if tag >= messages.RESERVED_TAGS.start:
             raise ArgumentError(
                 f"gompi: tag {tag} on rank {self._group.rank} is too high; use one below "

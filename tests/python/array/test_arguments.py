@@ -28,6 +28,7 @@ WRONG = {
     **dict.fromkeys(("address", "secret"), NOT_TEXT),
     "array": [*NOT_AN_ARRAY, None],
     "out": NOT_AN_ARRAY,
+    **dict.fromkeys(("wait", "claim"), ()),  # Any value is true or false.
     "op": [*NOT_A_NUMBER, None, 1, sum],
     "scale": NOT_A_NUMBER,
     "timeout": [*NOT_A_NUMBER, math.nan],
@@ -59,10 +60,10 @@ def wrong_values():
             *(
                 getattr(form, name)
                 for form in (g, g.start)
-                for name in [operation.name for operation in OPERATIONS.values()]
+                for name in [o.name for o in OPERATIONS.values() if "probe" not in o.name]
             ),
             *(g.set_timeout, g.reserve, g.new_group, g.split, g.shrink, g.grow),
-            *(work.wait, work.order, gompi.init, gompi.join),
+            *(g.probe, work.wait, work.order, gompi.init, gompi.join),
         ):
             try_each_argument(function)
 

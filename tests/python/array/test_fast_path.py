@@ -17,7 +17,7 @@ from gompi._table import OPERATIONS
 
 def described():
     with gompi.init() as g:
-        for name in [operation.name for operation in OPERATIONS.values()]:
+        for name in {o.name for o in OPERATIONS.values()} - {"probe", "matched_probe"}:
             method, fast = getattr(type(g), name), getattr(g, name)
             _, *declared = inspect.signature(method).parameters.values()
             shown = list(inspect.signature(fast).parameters.values())

@@ -119,6 +119,17 @@ class Checks:
         self.ops.broadcast(x, root=self.root)
         self.expect(x, total)
 
+    def check_scans(self):
+        lower = sum(self.everyones(5)[: self.rank])
+        x, out = self.mine(5), self.make(blank(10))
+        self.ops.exclusive_scan(x, out=out[::2])
+        self.expect(out[::2], lower if self.rank else blank(5))
+        self.ops.scan(x)
+        self.expect(x, lower + data(self.rank, 5))
+        x = self.mine(5)
+        self.ops.exclusive_scan(x, "max")
+        self.expect(x, np.max(self.everyones(5)[: max(self.rank, 1)], axis=0))
+
     def check_blocks(self):
         for counts in (None, [3 * rank for rank in range(self.size)]):
             lengths = counts or [4] * self.size
@@ -203,6 +214,23 @@ class Checks:
         expected = blank(12)
         expected[:10:2] = data(left, 5)
         self.expect(strided, expected)
+
+    def check_probes(self):
+        left, right = (self.rank - 1) % self.size, (self.rank + 1) % self.size
+        sends = [self.g.start.sync_send(self.mine(tag), right, tag=tag) for tag in (4, 3)]
+        assert self.g.probe(left, tag=3) == (left, 3, 12, None)
+        assert self.g.probe(tag=5, wait=False) is None
+        claimed = self.g.probe(tag=gompi.ANY_TAG, claim=True)
+        assert claimed[:3] == (left, 4, 16) and not any(send.done() for send in sends)
+        self.g.barrier()
+        first, second = self.make(blank(4)), self.make(blank(3))
+        work = self.g.start.recv(second, tag=gompi.ANY_TAG)
+        self.ops.recv(first, tag=claimed.claim)
+        assert work.wait() and work.tag == 3 and not work.withdraw()
+        assert all(send.wait() for send in sends) and self.g.start.recv(bytearray(1)).withdraw()
+        self.expect(first, data(left, 4))
+        self.expect(second, data(left, 3))
+        self.g.barrier()
 
 
 def check_everything(libraries):

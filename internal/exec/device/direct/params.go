@@ -18,6 +18,9 @@ var ErrTooManyPieces = errors.New("its buffers have too many parts")
 
 // Prepare works out the launches of a call, for Enqueue. The path must be connected.
 func (p *Path) Prepare(c *call.Call, stream gpu.Stream) error {
+	if c.Kind.Scans() {
+		return errors.New("the kernels have no scans")
+	}
 	program := p.program(c)
 	stepBytes := len(program.steps) * int(unsafe.Sizeof(kernels.Step{}))
 	p.paramBytes = int(unsafe.Sizeof(p.params.Call)) + stepBytes + (c.In.Pieces()+c.Out.Pieces())*int(unsafe.Sizeof(kernels.Piece{}))

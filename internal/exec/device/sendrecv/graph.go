@@ -56,6 +56,8 @@ func (ts *Transfers) Capture(request Request, stream gpu.Stream) (Captured, erro
 	switch {
 	case request.Peer == call.AnyRank:
 		return Captured{}, fault.Argumentf("a receive from any rank cannot be captured in a CUDA graph, since a replay could not say who sent")
+	case request.Tag < 0:
+		return Captured{}, fault.Argumentf("a receive with any tag or with a claim cannot be captured in a CUDA graph, since each replay takes another message")
 	case stream.Capture == gs.stream.Capture && len(gs.open) == MaxTransfers:
 		return Captured{}, errTooMany
 	case stream.Capture != gs.stream.Capture:

@@ -57,6 +57,9 @@ static void not_a_work(uint64_t handle) {
   BAD_HANDLE(gompi_work_order(handle, NULL));
   BAD_HANDLE(gompi_work_source(handle, &source));
   BAD_HANDLE(gompi_work_count(handle, &count));
+  BAD_HANDLE(gompi_work_tag(handle, &source));
+  BAD_HANDLE(gompi_work_claim(handle, &source));
+  BAD_HANDLE(gompi_work_withdraw(handle, &source));
   BAD_HANDLE(gompi_work_group(handle, &group));
   BAD_HANDLE(gompi_work_free(handle));
 }
@@ -155,6 +158,41 @@ static void forked_child(void) {
   EXPECT(waitpid(child, &status, 0) == child && status == 0);
 }
 
+/* Each rank learns the tag and the length of the other's message before it receives it. */
+static void probe_and_scan(void) {
+  int32_t mine[2] = {rank + 3, 5}, got[2] = {0}, tag, withdrawn;
+  int64_t bytes;
+  gompi_work work, sending;
+  gompi_call probe = {sizeof probe, GOMPI_MATCHED_PROBE, .peer = 1 - rank, .tag = GOMPI_ANY_TAG};
+  OK(gompi_try(world, &probe, 0, &work));
+  EXPECT(work == 0);
+  OK(gompi_start(world, &probe, &work));
+  OK(gompi_work_withdraw(work, &withdrawn));
+  EXPECT(withdrawn && gompi_work_wait(work) == GOMPI_ERR_ABORTED);
+  OK(gompi_work_free(work));
+  OK(gompi_barrier(world));
+
+  gompi_call call = {sizeof call, GOMPI_SYNC_SEND, .in = {mine, 1 + rank, GOMPI_INT32},
+                     .peer = 1 - rank, .tag = 40 + rank};
+  OK(gompi_start(world, &call, &sending));
+  OK(gompi_start(world, &probe, &work));
+  OK(gompi_work_wait(work));
+  OK(gompi_work_tag(work, &tag));
+  OK(gompi_work_count(work, &bytes));
+  EXPECT(tag == 41 - rank && bytes == 4 * (2 - rank));
+  call = (gompi_call){sizeof call, GOMPI_RECV, .out = {got, 2, GOMPI_INT32}, .peer = 1 - rank};
+  OK(gompi_work_claim(work, &call.tag));
+  OK(gompi_do(world, &call));
+  OK(gompi_work_wait(sending));
+  EXPECT(got[0] == 4 - rank);
+  OK(gompi_work_free(work));
+  OK(gompi_work_free(sending));
+
+  call = (gompi_call){sizeof call, GOMPI_SCAN, GOMPI_SUM, .in = {mine, 2, GOMPI_INT32}};
+  OK(gompi_do(world, &call));
+  EXPECT(mine[0] == (rank ? 7 : 3) && mine[1] == 5 * (rank + 1));
+}
+
 /* Rank 0 leaves main with a large send in flight and the group open. */
 static void exit_without_close(void) {
   enum { COUNT = 1 << 23 };
@@ -182,6 +220,7 @@ int main(void) {
   wrong_arguments();
   racing_messages();
   forked_child();
+  probe_and_scan();
 
   int32_t first = rank + 1, second[2] = {10 * rank, 7};
   gompi_buffer parts[] = {{&first, 1, GOMPI_INT32}, {second, 2, GOMPI_INT32}};
