@@ -19,7 +19,7 @@ RACE := -race -buildmode=default
 # go-nvml wraps functions that its own header marks as deprecated.
 export CGO_CFLAGS ?= -O2 -g -Wno-deprecated-declarations
 
-.PHONY: help demo test test-go test-large test-membership test-libfabric test-verbs race-build test-python test-oldest test-upstream test-frameworks lint lint-go lint-python generate chaos bench bench-network bench-libfabric gpu-test gpu-bench wheel portable-wheel library clean
+.PHONY: help demo test test-go test-large test-membership test-libfabric test-verbs race-build test-python test-oldest test-upstream test-frameworks test-mpi4py lint lint-go lint-python generate chaos bench bench-network bench-libfabric gpu-test gpu-bench wheel portable-wheel library clean
 
 help:
 	@sed -n 's/^\([a-z-]*\):.*## \(.*\)/\1\t\2/p' Makefile | expand -t 16
@@ -70,6 +70,10 @@ test-frameworks: library $(VENV)/.tools ## Trainer, Accelerate and Lightning und
 	$(call INSTALL,$(VENV)/bin/python) transformers accelerate lightning
 	go build -o $(VENV)/bin/gompi ./cmd/gompi
 	$(VENV)/bin/python -m pytest -q tests/frameworks
+
+test-mpi4py: library $(VENV)/.tools ## mpi4py's own tests under `gompi as mpi4py`; downloads its source
+	go build -o build/gompi ./cmd/gompi
+	PATH="$(abspath $(VENV))/bin:$$PATH" python tests/python/mpi/upstream_suite.py
 
 lint: lint-go lint-python ## golangci-lint, which must be on PATH, ruff and mypy
 

@@ -27,7 +27,7 @@ typedef struct {
 enum { PyBUF_WRITABLE = 0x1, PyBUF_FORMAT = 0x4, PyBUF_C_CONTIGUOUS = 0x38 };
 
 #define WEAK extern __attribute__((weak))
-WEAK PyObject _Py_NoneStruct, _Py_FalseStruct;
+WEAK PyObject _Py_NoneStruct, _Py_FalseStruct, PyList_Type, PyTuple_Type;
 WEAK PyObject *PyExc_Exception, *PyExc_KeyboardInterrupt;
 WEAK int Py_AtExit(void (*)(void));
 WEAK PyObject *Py_BuildValue(const char *, ...);
@@ -39,6 +39,7 @@ WEAK PyObject *PyTuple_New(ssize_t);
 WEAK int PyTuple_SetItem(PyObject *, ssize_t, PyObject *);
 WEAK ssize_t PyList_Size(PyObject *);
 WEAK PyObject *PyList_AsTuple(PyObject *);
+WEAK PyObject *PyList_GetItem(PyObject *, ssize_t);
 WEAK int PySet_Contains(PyObject *, PyObject *);
 WEAK PyObject *PyCapsule_New(void *, const char *, void (*)(PyObject *));
 WEAK int PyCapsule_IsValid(PyObject *, const char *);

@@ -1,21 +1,23 @@
 /* The methods of the array API, for dense arrays with the buffer protocol. Any other call goes on
  * to the method that is written in Python, which also writes the error messages. */
 #include "python_buffers.h"
+#include "python_mpi.h"
 
 /* What a parameter stands for. RANK is the root or the peer, and an EXTRA one must be None. */
 enum role { IN, OUT, OP, RANK, TAG, EXTRA, ROLES };
 
-/* The entries of a method's self, after its policy. python/gompi/_fast_path.py makes the tuple. */
-enum { METHOD = POLICY_LENGTH, MODE, ROLE_BY_NAME, OP_BY_NAME, UNWRITTEN, SETTLE, IN_PYTHON };
+/* The entries of a method's self, after its policy. python/gompi/_fast_path.py makes the tuple.
+ * MPI is None, except for a method of the stand-in for mpi4py. */
+enum { METHOD = POLICY_LENGTH, MODE, ROLE_BY_NAME, OP_BY_NAME, UNWRITTEN, SETTLE, IN_PYTHON, MPI };
 
 /* The layout of the bytes object in METHOD. */
 struct method {
   gompi_group group;
   int32_t mode, kind;
-  int32_t op, rank;     /* The defaults of these arguments. */
-  uint8_t required;     /* A bit for each role that must be given. */
-  uint8_t positional;   /* The number of positional parameters. */
-  uint8_t roles[ROLES]; /* The role of each positional parameter. */
+  int32_t op, rank, tag; /* The defaults of these arguments. */
+  uint8_t required;      /* A bit for each role that must be given. */
+  uint8_t positional;    /* The number of positional parameters. */
+  uint8_t roles[ROLES];  /* The role of each positional parameter. */
 };
 
 static PyObject *look_up(PyObject *self, int dict, PyObject *key) {
@@ -50,6 +52,7 @@ static int read_numbers(PyObject *self, const struct method *method, PyObject *g
   int32_t *rank = transfer ? &call->peer : &call->root;
   call->kind = method->kind;
   call->op = method->op;
+  call->tag = method->tag;
   *rank = method->rank;
   return (!given[OP] || py_int32(look_up(self, OP_BY_NAME, given[OP]), &call->op)) &&
          (!given[RANK] || py_int32(given[RANK], rank)) &&
@@ -85,13 +88,28 @@ static enum exported export_arrays(PyObject *self, PyObject *given[ROLES], struc
 /* Turns the result of py_submit into the method's. A call in flight takes the exports with it. */
 static PyObject *conclude(PyObject *self, const gompi_call *call, int64_t result,
                           struct operands *held) {
-  if (!result && call->kind == GOMPI_RECV) return PyLong_FromLong(call->peer);
+  if (!result && call->kind == GOMPI_RECV && PyTuple_GetItem(self, MPI) == NONE) {
+    return PyLong_FromLong(call->peer);
+  }
   if (!result) return py_new_reference(NONE);
   PyObject *keep = result > 0 ? operands_move_to_capsule(held) : py_new_reference(NONE);
   PyObject *mode = PyTuple_GetItem(self, MODE);
   PyObject *answer = py_settle(PyTuple_GetItem(self, SETTLE), result, mode, keep);
   Py_DecRef(keep);
   return answer;
+}
+
+static enum exported export_mpi_buffers(PyObject *self, PyObject *given[ROLES],
+                                        struct operands *held, gompi_call *call) {
+  struct mpi_buffer in = {given[IN]}, out = {given[OUT]};
+  if (!mpi_read_buffers(PyTuple_GetItem(self, MPI), call, &in, &out)) return DECLINED;
+  /* An exporter may change the lists that hold these. */
+  given[IN] = py_new_reference(in.array), given[OUT] = py_new_reference(out.array);
+  enum exported verdict = export_arrays(self, given, held, call);
+  int agree = (!in.type || in.type == call->in.type) && (!out.type || out.type == call->out.type);
+  Py_DecRef(in.array);
+  Py_DecRef(out.array);
+  return verdict == EXPORTED && !agree ? DECLINED : verdict;
 }
 
 PyObject *gompi_py_array_method(PyObject *self, PyObject *const *args, ssize_t count,
@@ -105,7 +123,12 @@ PyObject *gompi_py_array_method(PyObject *self, PyObject *const *args, ssize_t c
   int simple = !PyList_Size(PyTuple_GetItem(self, UNWRITTEN)) &&
                sort_arguments(self, method, args, count, names, given) &&
                read_numbers(self, method, given, &call);
-  enum exported verdict = simple ? export_arrays(self, given, &held, &call) : DECLINED;
+  enum exported verdict = DECLINED;
+  if (simple && PyTuple_GetItem(self, MPI) == NONE) {
+    verdict = export_arrays(self, given, &held, &call);
+  } else if (simple) {
+    verdict = export_mpi_buffers(self, given, &held, &call);
+  }
   int64_t result = verdict == EXPORTED ? py_submit(method->group, &call, method->mode) : 0;
   /* Nothing was sent after this error, and Python can explain it by the names of its arguments. */
   if (result == -GOMPI_ERR_ARGUMENT) verdict = DECLINED;

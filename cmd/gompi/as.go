@@ -24,6 +24,7 @@ type standIn struct {
 var standIns = []standIn{
 	{"gloo", `every torch.distributed group that asks for the "gloo" backend is gompi's`, glooSettings},
 	{"nccl", "every call of libnccl.so.2 is gompi's", ncclSettings},
+	{"mpi4py", "`from mpi4py import MPI` gives gompi's, whether or not mpi4py is installed", mpi4pySettings},
 }
 
 // glooSettings makes sure that torch loads the backends of installed packages, and so gompi.

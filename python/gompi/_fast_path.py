@@ -19,14 +19,15 @@ from gompi._submit import OPS
 from gompi._table import OPERATIONS
 from gompi._work import Work
 
-_IN, _OUT, _OP, _RANK, _TAG, _EXTRA = range(6)  # These match enum role.
-_ROLES = {"array": _IN, "out": _OUT, "op": _OP, "root": _RANK, "peer": _RANK, "tag": _TAG}
+IN, OUT, OP, RANK, TAG, EXTRA = range(6)  # These match enum role.
+_ROLES = {"array": IN, "out": OUT, "op": OP, "root": RANK, "peer": RANK, "tag": TAG}
 
 
-class _Parameters(NamedTuple):
+class Parameters(NamedTuple):
     packed: bytes  # The fields of struct method, from op on.
     positions: int
     roles: dict[str, int]
+    operators: dict[Any, int]
     doc: str
 
 
@@ -39,30 +40,51 @@ def fast_methods(
         function = getattr(type(operations), name, None)
         if getattr(function, "__globals__", {}).get("__name__") != "gompi._operations":
             continue
-        packed, positions, roles, doc = _parameters(function)
-        method = struct.pack("=Qii", group.handle, mode, kind) + packed
+        parameters = _own_parameters(function)
         settle = functools.partial(_settle, kind, copy_backs)
-        in_python = functools.partial(_in_python, getattr(operations, name), positions)
-        context = (
-            *(BUFFER_TYPES, prefers_buffer),
-            *(method, mode, roles, OPS, copy_backs.unwritten, settle, in_python),
-        )
-        made[name] = _library.builtin("gompi_py_array_method", *context, doc=doc)
+        in_python = functools.partial(_in_python, getattr(operations, name), parameters.positions)
+        made[name] = fast_method(group, mode, kind, parameters, copy_backs, settle, in_python)
     return made
 
 
+def fast_method(
+    group: _core.Group,
+    mode: int,
+    kind: int,
+    parameters: Parameters,
+    copy_backs: CopyBacks,
+    settle: Callable[..., Any],
+    in_python: Callable[..., Any],
+    mpi: tuple[object, ...] | None = None,
+) -> Callable[..., Any]:
+    """settle gets any result but 0, and in_python any call that C declines."""
+    method = struct.pack("=Qii", group.handle, mode, kind) + parameters.packed
+    context = (
+        *(BUFFER_TYPES, prefers_buffer),
+        *(method, mode, parameters.roles, parameters.operators, copy_backs.unwritten),
+        *(settle, in_python, mpi),
+    )
+    return _library.builtin("gompi_py_array_method", *context, doc=parameters.doc)
+
+
 @functools.cache
-def _parameters(function: Callable[..., Any]) -> _Parameters:
+def _own_parameters(function: Callable[..., Any]) -> Parameters:
+    return parameters_of(function, _ROLES, OPS)
+
+
+def parameters_of(
+    function: Callable[..., Any], role_by_name: dict[str, int], operators: dict[Any, int]
+) -> Parameters:
     _, *declared = inspect.signature(function).parameters.values()
-    roles = {p.name: _ROLES.get(p.name, _EXTRA) for p in declared}
+    roles = {p.name: role_by_name.get(p.name, EXTRA) for p in declared}
     defaults = {roles[p.name]: p.default for p in declared if p.default is not p.empty}
     required = sum(1 << roles[p.name] for p in declared if p.default is p.empty)
     positional = bytes(roles[p.name] for p in declared if p.kind is not p.KEYWORD_ONLY)
-    op, rank = OPS.get(defaults.get(_OP, ""), 0), defaults.get(_RANK, 0)
-    packed = struct.pack("=iiBB6s", op, rank, required, len(positional), positional)
+    numbers = operators.get(defaults.get(OP), 0), defaults.get(RANK, 0), defaults.get(TAG, 0)
+    packed = struct.pack("=iiiBB6s", *numbers, required, len(positional), positional)
     signature = inspect.Signature([p.replace(annotation=p.empty) for p in declared])
     doc = f"{function.__name__}{signature}\n--\n\n{inspect.getdoc(function) or ''}"
-    return _Parameters(packed, len(positional), roles, doc)
+    return Parameters(packed, len(positional), roles, operators, doc)
 
 
 def _in_python(method: Callable[..., Any], positions: int, /, *arguments: Any, **named: Any) -> Any:

@@ -63,6 +63,8 @@ def view_of(array: Any) -> View:
     """Raises ArgumentError with a reason, in which "it" is the array."""
     if type(array) is getattr(_modules.get("numpy"), "ndarray", None):
         return _from_interface(array, array.__array_interface__, on_device=False)
+    if isinstance(array, View):  # The stand-in for mpi4py passes parts of arrays in this form.
+        return array
     try:
         if _is_instance(array, "torch", "Tensor"):
             return _from_torch(array)

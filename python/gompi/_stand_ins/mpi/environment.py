@@ -1,0 +1,125 @@
+"""The functions of the MPI module: starting and ending, clocks, versions and attached buffers."""
+
+from __future__ import annotations
+
+import atexit
+import math
+import os
+import socket
+import sys
+import threading
+import time
+from typing import Any
+
+import gompi
+from gompi._stand_ins.mpi import process
+from gompi._stand_ins.mpi.communicators import COMM_SELF, COMM_WORLD
+from gompi._stand_ins.mpi.constants import ERR_OTHER, SUBVERSION, THREAD_MULTIPLE, VERSION
+from gompi._stand_ins.mpi.errors import translated, wrong
+
+_main_thread: threading.Thread | None = None
+_finalized = False
+_attached: object = None
+
+
+def Init() -> None:
+    global _main_thread
+    if Is_initialized():
+        raise wrong(ERR_OTHER, "MPI.Init has already run; importing MPI does that")
+    try:
+        world = gompi.init(timeout=None if os.environ.get("GOMPI_TIMEOUT") else math.inf)
+        process.alone = world.new_group([world.rank])
+    except gompi.Error as error:
+        raise translated(error) from None
+    COMM_WORLD._bind(world)
+    COMM_SELF._bind(process.alone)
+    _main_thread = threading.current_thread()
+    atexit.register(_deliver_at_exit)
+
+
+def _deliver_at_exit() -> None:
+    """gompi closes the groups after this, and gives what is still in flight only a few seconds."""
+    if not hasattr(sys, "last_value"):  # After an uncaught exception the peers may never receive.
+        process.await_buffered_sends()
+
+
+def Init_thread(required: int = THREAD_MULTIPLE) -> int:
+    Init()
+    return THREAD_MULTIPLE
+
+
+def Finalize() -> None:
+    global _finalized
+    _finalized = True
+    try:
+        for group in list(process.groups):
+            group.close()
+    except gompi.Error as error:
+        raise translated(error) from None
+
+
+def Is_initialized() -> bool:
+    return process.alone is not None
+
+
+def Is_finalized() -> bool:
+    return _finalized
+
+
+def Query_thread() -> int:
+    return THREAD_MULTIPLE
+
+
+def Is_thread_main() -> bool:
+    return threading.current_thread() is _main_thread
+
+
+Wtime = time.perf_counter
+
+
+def Wtick() -> float:
+    return time.get_clock_info("perf_counter").resolution
+
+
+def Get_processor_name() -> str:
+    return socket.gethostname()
+
+
+def Get_version() -> tuple[int, int]:
+    return VERSION, SUBVERSION
+
+
+def get_vendor() -> tuple[str, tuple[int, ...]]:
+    import importlib.metadata  # It is slow to load.
+
+    try:
+        version = importlib.metadata.version("gompi")
+    except importlib.metadata.PackageNotFoundError:  # It runs from a checkout.
+        version = "0.0.0"
+    return "gompi", tuple(map(int, version.split(".")[:3]))
+
+
+def Get_library_version() -> str:
+    name, version = get_vendor()
+    return f"{name} {'.'.join(map(str, version))}"
+
+
+def Alloc_mem(size: int, info: object = None) -> memoryview:
+    return memoryview(bytearray(size))
+
+
+def Free_mem(mem: memoryview) -> None:
+    """The garbage collector frees it."""
+
+
+def Attach_buffer(buf: object) -> None:
+    """Buffered sends make their own copies, so the buffer is only kept to be given back."""
+    global _attached
+    _attached = buf
+
+
+def Detach_buffer() -> Any:
+    global _attached
+    process.await_buffered_sends()
+    detached, _attached = _attached, None
+    return detached
