@@ -4,6 +4,7 @@ Sections:
   torch     torch.distributed against Gloo, on 2, 4 and 8 ranks
   busy      the same, beside a process that computes on each core
   array     the array API against mpi4py
+  mpi4py    one mpi4py program, on gompi's stand-in and on the MPIs
   go        the Go API against MPI called from C, and the floor
   scale     the Go API's time per byte at 1 GiB against 128 MiB
   tcp       both APIs against Open MPI, all on TCP
@@ -35,6 +36,12 @@ OTHERS_FOR_MPI = [cell for cell in OTHERS if cell.size <= 16 * MIB]
 HALVES = [Cell("all_reduce", size, t) for t in ("bfloat16", "float16") for size in SIZES[3:]]
 # The 16-bit types are judged against float32, so each runs right after it.
 EVERY_TYPE = sorted(ALL_REDUCE + HALVES, key=lambda cell: cell.size)
+# An MPI changes its algorithm at several sizes, and mpi4py's programs often keep their input.
+STAND_IN = [
+    Cell("all_reduce", size, mode=mode)
+    for mode in ("blocking", "out-of-place")
+    for size in sorted((*SIZES, 128, 4 * KIB, 256 * KIB))
+]
 HUGE = Cell("all_reduce", GIB)
 
 
@@ -94,6 +101,10 @@ def plan(options: Options) -> Iterator[tuple[Table, Callable[[Table], None]]]:
     table = Table("array", "Array API and mpi4py", 2, who, cells, over_mpi(OVER_MPI, True))
     yield table, against_mpi(python=True)
 
+    title, few = "mpi4py's interface", options.cells(STAND_IN)
+    table = Table("mpi4py", title, 2, who, few, lambda _: Target(ratio=1))
+    yield table, lambda table: mpi.compare(table, options, python=True, stand_in=True)
+
     who = who + options.contenders(FLOOR)
     table = Table("go", "Go API and MPI from C", 2, who, cells, over_mpi(OVER_MPI, False))
     yield table, against_mpi(python=False)
@@ -120,6 +131,6 @@ def plan(options: Options) -> Iterator[tuple[Table, Callable[[Table], None]]]:
 
 
 if __name__ == "__main__":
-    sections = ("torch", "busy", "array", "go", "scale", "tcp", "startup", "train")
+    sections = ("torch", "busy", "array", "mpi4py", "go", "scale", "tcp", "startup", "train")
     chosen = parse(__doc__, sections, 5, 0.03)
     sys.exit(report.conduct("cpu", report.processor(), chosen, plan(chosen)))

@@ -100,11 +100,14 @@ def _worker(contender: str, python: bool) -> list[str | Path]:
     return [jobs.build(contender, _find(contender).compiler, WORKERS / "mpi.c", *_CFLAGS, "-o")]
 
 
-def _job(table: Table, contender: str, options: Options, python: bool, tcp: bool) -> list[Process]:
+def _job(
+    table: Table, contender: str, options: Options, python: bool, tcp: bool, stand_in: bool
+) -> list[Process]:
     cells = [c.key for c in table.cells if contender != FLOOR or c.op == "all_reduce"]
     if not cells:
         return []
-    command = [*_worker(contender, python), contender, str(options.seconds), *cells]
+    flags = ["--stand-in"] if stand_in and contender == GOMPI else []
+    command = [*_worker(contender, python), *flags, contender, str(options.seconds), *cells]
     env = {}
     if options.bind == "core" and table.ranks <= len(_cores()):
         env["BENCH_CORES"] = " ".join(map(str, _cores()[: table.ranks]))
@@ -121,9 +124,11 @@ def _job(table: Table, contender: str, options: Options, python: bool, tcp: bool
     return [mpi.job(table.ranks, tcp, command, env)]
 
 
-def compare(table: Table, options: Options, *, python: bool, tcp: bool = False) -> None:
-    """Fills the table from the array API and mpi4py, or else from the Go API and C."""
-    _take_turns(table, options, lambda contender: _job(table, contender, options, python, tcp))
+def compare(
+    table: Table, options: Options, *, python: bool, tcp: bool = False, stand_in: bool = False
+) -> None:
+    """Fills the table from the array API or the stand-in and mpi4py, or from the Go API and C."""
+    _take_turns(table, options, lambda who: _job(table, who, options, python, tcp, stand_in))
 
 
 def compare_between_hosts(table: Table, options: Options, cluster: Cluster) -> None:

@@ -65,7 +65,7 @@ def parse(description: str | None, sections: Sequence[str], rounds: int, seconds
     add("--ops", nargs="+", choices=["all_reduce", *OTHER_OPS, "init", "idle", *MODELS])
     add("--sizes", nargs="+", type=_size, metavar="SIZE", help="such as 8 32k 1M")
     add("--dtypes", nargs="+", choices=["float32", "bfloat16", "float16"])
-    add("--modes", nargs="+", choices=["blocking", "async", "graph"])
+    add("--modes", nargs="+", choices=["blocking", "async", "graph", "out-of-place"])
     add("--ranks", nargs="+", type=int, choices=[2, 4, 8], help="where a section has several")
     add("--only", nargs="+", choices=[GOMPI, *NAMES, FLOOR], help="contenders to run")
     add("--rounds", type=int, default=rounds, help="samples of each cell (%(default)s)")

@@ -1,4 +1,7 @@
-"""The worker for gompi's array API and for mpi4py. Arguments: CONTENDER SECONDS CELL..."""
+"""The worker for gompi's array API and for mpi4py, or with --stand-in for gompi.MPI.
+
+Arguments: [--stand-in] CONTENDER SECONDS CELL...
+"""
 
 from __future__ import annotations
 
@@ -31,11 +34,14 @@ class Gompi:
 
 
 class MPI4Py:
-    def __init__(self) -> None:
-        import mpi4py
+    def __init__(self, stand_in: bool) -> None:
+        if stand_in:
+            from gompi import MPI
+        else:
+            import mpi4py
 
-        mpi4py.rc.thread_level = "single"  # its default, "multiple", makes MPI take locks
-        from mpi4py import MPI
+            mpi4py.rc.thread_level = "single"  # its default, "multiple", makes MPI take locks
+            from mpi4py import MPI
 
         self.mpi = MPI
         self.rank, self.ranks = MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size
@@ -49,7 +55,7 @@ class MPI4Py:
         world, in_place, peer = self.mpi.COMM_WORLD, self.mpi.IN_PLACE, 1 - self.rank
         send, recv = partial(world.Send, data, peer), partial(world.Recv, out, peer)
         steps: dict[str, Callable[[], object]] = {
-            "all_reduce": partial(world.Allreduce, in_place, data),
+            "all_reduce": partial(world.Allreduce, in_place if out is data else data, out),
             "reduce": partial(world.Reduce, *((data, None) if self.rank else (in_place, data))),
             "broadcast": partial(world.Bcast, data),
             "all_gather": partial(world.Allgather, data, out),
@@ -60,8 +66,10 @@ class MPI4Py:
         return steps[op]
 
 
-def main(contender: str, seconds: str, *cells: str) -> None:
-    library = Gompi() if contender == "gompi" else MPI4Py()
+def main(*arguments: str) -> None:
+    stand_in = arguments[0] == "--stand-in"
+    contender, seconds, *cells = arguments[stand_in:]
+    library = Gompi() if contender == "gompi" and not stand_in else MPI4Py(stand_in)
     for cell in cells:
         case = Case(cell, library.rank, library.ranks, np.empty, np.asarray)
         timer = Timer(case, library.step(case.op, case.input, case.output), library.maximum)

@@ -69,7 +69,7 @@ class Case:
         out_blocks = ranks if self.op in ("all_gather", "all_to_all") else 1
         self.block = max(1, int(size) // FORMATS[self.dtype][0] // max(in_blocks, out_blocks))
         self.input = self.output = empty(in_blocks * self.block, self.dtype)
-        if self.op not in IN_PLACE:
+        if self.op not in IN_PLACE or self.mode == "out-of-place":
             self.output = empty(out_blocks * self.block, self.dtype)
         self._fills = _rows(self.input, convert(_period(rank, self.dtype), self.dtype))
 

@@ -76,8 +76,9 @@ def test_a_job_that_hangs_keeps_its_samples():
 
 
 def test_a_short_run(tmp_path):
-    flags = "--sections array --only gompi --sizes 8 300k --rounds 1 --seconds 0.001 --out"
+    flags = "--sections array mpi4py --only gompi --sizes 8 300k --rounds 1 --seconds 0.001 --out"
     command = [sys.executable, BENCHMARKS / "cpu.py", *flags.split(), tmp_path]
     subprocess.run(command, check=True, timeout=120)
-    (table,) = json.loads((tmp_path / "cpu.json").read_text())["tables"]
-    assert len(table["rows"]) == 14 and all(row["median_us"]["gompi"] > 0 for row in table["rows"])
+    tables = json.loads((tmp_path / "cpu.json").read_text())["tables"]
+    assert [len(table["rows"]) for table in tables] == [14, 4]
+    assert all(row["median_us"]["gompi"] > 0 for table in tables for row in table["rows"])
