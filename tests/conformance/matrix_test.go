@@ -113,7 +113,7 @@ func (s setting) checkDevicePath(t *testing.T, g *pg.Group, m *memory) {
 	want := map[string]uint64{"direct": all - scans, "staged": scans}
 	switch {
 	case hierarchical && len(local) == 1:
-		want = map[string]uint64{"hierarchical": 3 + scans, "staged": all - 3 - scans} // It takes the reductions.
+		want = map[string]uint64{"hierarchical": 5 + scans, "staged": all - 5 - scans} // It takes the reductions, all_gather and all_to_all.
 	case hierarchical:
 		want = map[string]uint64{"hierarchical": all}
 	case s.onHost != nil || s.hosts != nil:

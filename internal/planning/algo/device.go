@@ -72,7 +72,8 @@ func (d Devices) Hierarchical(s Shape) bool {
 	case d.TakeTurns || d.ThroughHost:
 		return false // Every wait would cost a turn, or every tile would cross PCIe anyway.
 	case d.Size == 1:
-		return s.Kind.Reduces() && s.Bytes >= 4*HierarchicalBytes // Only the folds are spared.
+		// Only folds are spared, and only calls that both send and receive gain from a second thread.
+		return (s.Kind.Reduces() || s.Kind == plan.AllGather || s.Kind == plan.AllToAll) && s.Bytes >= 4*HierarchicalBytes
 	}
 	return s.Bytes >= HierarchicalBytes
 }

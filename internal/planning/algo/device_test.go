@@ -45,6 +45,7 @@ func TestHierarchicalChoices(t *testing.T) {
 		{Devices{Size: 2}, plan.AllGather, HierarchicalBytes, true},
 		{Devices{Size: 8}, plan.AllReduce, HierarchicalBytes - 4, false},
 		{Devices{Size: 1}, plan.ReduceScatter, 1 << 20, true},
+		{Devices{Size: 1}, plan.AllGather, 1 << 20, true},
 		{Devices{Size: 1}, plan.AllReduce, HierarchicalBytes, false},
 		{Devices{Size: 1}, plan.Broadcast, 1 << 30, false},
 		{Devices{Size: 4, TakeTurns: true}, plan.AllReduce, 1 << 30, false},
