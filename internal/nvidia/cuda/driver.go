@@ -21,7 +21,9 @@ import (
 
 // IsDeviceMemory reports whether p is device or managed memory. It never loads or initialises the
 // driver: until someone has, there is no such memory.
-func IsDeviceMemory(p uintptr) bool { return C.driver_is_device_memory(C.uintptr_t(p)) != 0 }
+func IsDeviceMemory(p uintptr) bool {
+	return !inHeap(p) && C.driver_is_device_memory(C.uintptr_t(p)) != 0
+}
 
 // Locate says where p points. It needs no context, and never loads or initialises the driver.
 func Locate(p uintptr) (Location, error) {
