@@ -59,6 +59,20 @@ def test_the_program_is_right_and_nothing_is_replaced_without_the_prefix():
     assert "passed on 3 ranks of Open MPI" in done.stdout
 
 
+def test_a_program_that_starts_and_ends_mpi_itself(command):
+    program = """
+import mpi4py
+mpi4py.rc.initialize = False
+from mpi4py import MPI
+assert not MPI.Is_initialized()
+MPI.Init()
+assert MPI.COMM_WORLD.Dup().allreduce(1) == 2
+MPI.Finalize()
+"""
+    launch = [command, "run", "-n", "2", "--", sys.executable, "-c", program]
+    assert finish(command, "as", "mpi4py", "--", *launch).stderr.count("standing in") == 1
+
+
 def test_python_m_mpi4py_runs_the_program_with_its_arguments(command):
     program = "import sys; from mpi4py import MPI; MPI.COMM_WORLD.Abort(int(sys.argv[1]))"
     python = [sys.executable, "-u", "-m", "mpi4py", "-c", program, "7"]

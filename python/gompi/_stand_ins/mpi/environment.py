@@ -18,7 +18,7 @@ from gompi._stand_ins.mpi.constants import ERR_OTHER, SUBVERSION, THREAD_MULTIPL
 from gompi._stand_ins.mpi.errors import translated, wrong
 
 _main_thread: threading.Thread | None = None
-_finalized = False
+_finalized = _announces = False
 _attached: object = None
 
 
@@ -35,6 +35,16 @@ def Init() -> None:
     COMM_SELF._bind(process.alone)
     _main_thread = threading.current_thread()
     atexit.register(_deliver_at_exit)
+    if _announces:
+        announce()
+
+
+def announce() -> None:
+    """Has rank 0 say that gompi is standing in, now or once Init has told it its number."""
+    global _announces
+    _announces = True
+    if COMM_WORLD and COMM_WORLD.rank == 0:
+        print("gompi: standing in for mpi4py", file=sys.stderr, flush=True)
 
 
 def _deliver_at_exit() -> None:

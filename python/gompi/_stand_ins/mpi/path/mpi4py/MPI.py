@@ -3,8 +3,7 @@
 import sys
 
 from gompi import MPI
+from gompi._stand_ins.mpi import environment
 
-# With rc.initialize off no rank knows its number yet, and so each says it.
-if not MPI.COMM_WORLD or MPI.COMM_WORLD.rank == 0:
-    print("gompi: standing in for mpi4py", file=sys.stderr, flush=True)
+environment.announce()
 sys.modules[__name__] = MPI
