@@ -88,14 +88,28 @@ static enum exported export_arrays(PyObject *self, PyObject *given[ROLES], struc
 /* Turns the result of py_submit into the method's. A call in flight takes the exports with it. */
 static PyObject *conclude(PyObject *self, const gompi_call *call, int64_t result,
                           struct operands *held) {
-  if (!result && call->kind == GOMPI_RECV && PyTuple_GetItem(self, MPI) == NONE) {
-    return PyLong_FromLong(call->peer);
-  }
+  if (!result && call->kind == GOMPI_RECV) return PyLong_FromLong(call->peer);
   if (!result) return py_new_reference(NONE);
   PyObject *keep = result > 0 ? operands_move_to_capsule(held) : py_new_reference(NONE);
   PyObject *mode = PyTuple_GetItem(self, MODE);
   PyObject *answer = py_settle(PyTuple_GetItem(self, SETTLE), result, mode, keep);
   Py_DecRef(keep);
+  return answer;
+}
+
+/* Is conclude for the stand-in. Its blocking methods give nothing, so a receive that has finished
+ * needs no Work. In place of the mode, settle gets the type of out, which a status needs. */
+static PyObject *conclude_mpi(PyObject *self, const gompi_call *call, int32_t mode, int64_t result,
+                              struct operands *held) {
+  if (result > 0 && mode != MODE_START && !gompi_work_poll(result) && !gompi_work_wait(result)) {
+    result = -gompi_work_free(result);
+  }
+  if (!result) return py_new_reference(NONE);
+  PyObject *type = PyLong_FromLong(call->out.type); /* A small number takes no memory. */
+  PyObject *keep = result > 0 ? operands_move_to_capsule(held) : py_new_reference(NONE);
+  PyObject *answer = py_settle(PyTuple_GetItem(self, SETTLE), result, type, keep);
+  Py_DecRef(keep);
+  Py_DecRef(type);
   return answer;
 }
 
@@ -106,7 +120,7 @@ static enum exported export_mpi_buffers(PyObject *self, PyObject *given[ROLES],
   /* An exporter may change the lists that hold these. */
   given[IN] = py_new_reference(in.array), given[OUT] = py_new_reference(out.array);
   enum exported verdict = export_arrays(self, given, held, call);
-  int agree = (!in.type || in.type == call->in.type) && (!out.type || out.type == call->out.type);
+  int agree = mpi_names_all(&in, &call->in, call->kind) && mpi_names_all(&out, &call->out, call->kind);
   Py_DecRef(in.array);
   Py_DecRef(out.array);
   return verdict == EXPORTED && !agree ? DECLINED : verdict;
@@ -124,16 +138,17 @@ PyObject *gompi_py_array_method(PyObject *self, PyObject *const *args, ssize_t c
                sort_arguments(self, method, args, count, names, given) &&
                read_numbers(self, method, given, &call);
   enum exported verdict = DECLINED;
-  if (simple && PyTuple_GetItem(self, MPI) == NONE) {
-    verdict = export_arrays(self, given, &held, &call);
-  } else if (simple) {
-    verdict = export_mpi_buffers(self, given, &held, &call);
-  }
+  int mpi = PyTuple_GetItem(self, MPI) != NONE;
+  if (simple) verdict = (mpi ? export_mpi_buffers : export_arrays)(self, given, &held, &call);
   int64_t result = verdict == EXPORTED ? py_submit(method->group, &call, method->mode) : 0;
   /* Nothing was sent after this error, and Python can explain it by the names of its arguments. */
   if (result == -GOMPI_ERR_ARGUMENT) verdict = DECLINED;
   if (verdict == DECLINED) PyErr_Clear();
-  PyObject *answer = verdict == EXPORTED ? conclude(self, &call, result, &held) : NULL;
+  PyObject *answer = NULL;
+  if (verdict == EXPORTED) {
+    answer = mpi ? conclude_mpi(self, &call, method->mode, result, &held)
+                 : conclude(self, &call, result, &held);
+  }
   operands_release(&held);
   if (verdict != DECLINED) return answer;
   return pass_on(PyTuple_GetItem(self, IN_PYTHON), args, count, names);

@@ -9,25 +9,33 @@ enum { MPI_IN_PLACE_MARK, MPI_TYPE_BY_DATATYPE, MPI_OWN_RANK };
 
 struct mpi_buffer {
   PyObject *array;
-  int32_t type; /* The gompi_type that the caller has named, or 0. */
+  int32_t type;  /* The gompi_type that the caller has named, or 0. */
+  int64_t count; /* The count that the caller has named, or 0. */
 };
 
-/* Takes the array out of [array, datatype]. Returns 0 for any other list or tuple. */
+/* Takes the array out of [array, datatype] or [array, count, datatype]. Returns 0 for any other list
+ * or tuple. */
 static inline int mpi_unwrap(PyObject *mpi, struct mpi_buffer *buffer) {
-  PyObject *pair = buffer->array, *datatype;
-  if (pair == NONE || PyObject_CheckBuffer(pair)) return 1;
-  PyObject *type = PyObject_Type(pair);
+  PyObject *given = buffer->array;
+  if (given == NONE || PyObject_CheckBuffer(given)) return 1;
+  PyObject *type = PyObject_Type(given);
   Py_DecRef(type); /* The object still refers to it. */
-  if (type == &PyList_Type && PyList_Size(pair) == 2) {
-    buffer->array = PyList_GetItem(pair, 0), datatype = PyList_GetItem(pair, 1);
-  } else if (type == &PyTuple_Type && PyTuple_Size(pair) == 2) {
-    buffer->array = PyTuple_GetItem(pair, 0), datatype = PyTuple_GetItem(pair, 1);
-  } else {
-    return 0;
-  }
-  PyObject *types = PyTuple_GetItem(mpi, MPI_TYPE_BY_DATATYPE);
-  return PyObject_CheckBuffer(buffer->array) &&
-         py_int32(PyDict_GetItemWithError(types, datatype), &buffer->type);
+  if (type != &PyList_Type && type != &PyTuple_Type) return 0;
+  PyObject *(*item)(PyObject *, ssize_t) = type == &PyList_Type ? PyList_GetItem : PyTuple_GetItem;
+  ssize_t length = type == &PyList_Type ? PyList_Size(given) : PyTuple_Size(given);
+  if (length != 2 && length != 3) return 0;
+  if (length == 3 && (!py_int64(item(given, 1), &buffer->count) || buffer->count <= 0)) return 0;
+  PyObject *types = PyTuple_GetItem(mpi, MPI_TYPE_BY_DATATYPE), *datatype = item(given, length - 1);
+  return datatype && py_int32(PyDict_GetItemWithError(types, datatype), &buffer->type) &&
+         (buffer->array = item(given, 0)) && PyObject_CheckBuffer(buffer->array);
+}
+
+/* Reports whether what the caller has named is all of the array, as its own type. Where an operation
+ * has a block for each rank, a count is that of one block, and is left to Python. */
+static inline int mpi_names_all(const struct mpi_buffer *named, const gompi_buffer *array, int32_t kind) {
+  int has_blocks = kind >= GOMPI_ALL_GATHER && kind <= GOMPI_SCATTER;
+  return (!named->type || named->type == array->type) &&
+         (!named->count || (named->count == array->count && !has_blocks));
 }
 
 /* Turns sendbuf and recvbuf into the array API's array and out. Returns 0 if Python has to. */

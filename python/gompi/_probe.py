@@ -20,15 +20,12 @@ class Message(NamedTuple):
 def probe(group: _core.Group, peer: int, tag: int, wait: bool, claim: bool) -> Message | None:
     peer, tag = _arguments.integer("peer", peer), _arguments.integer("tag", tag)
     kind = _table.MATCHED_PROBE if claim else _table.PROBE
-    work = group.call(_core.LOOK, kind, peer=peer, tag=tag)
-    if work is None and wait:
-        work = group.call(_core.START, kind, peer=peer, tag=tag)
-        assert work is not None
-        try:
-            work.wait()
-        except BaseException:
-            work.withdraw()  # Left in flight, it would claim a message that nobody then receives.
-            raise
+    work = group.call(_core.START if wait else _core.LOOK, kind, peer=peer, tag=tag)
     if work is None:
         return None
+    try:
+        work.wait()
+    except BaseException:
+        work.withdraw()  # Left in flight, it would claim a message that nobody then receives.
+        raise
     return Message(work.source(), work.tag(), work.count(), work.claim() if claim else None)

@@ -11,11 +11,12 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import gompi
+from gompi import _core
 from gompi._stand_ins.mpi import constants, process, refused
 from gompi._stand_ins.mpi.collectives import Collectives
 from gompi._stand_ins.mpi.constants import ERR_ARG, ERR_COMM, ERR_DIMS, ERR_GROUP, UNDEFINED
 from gompi._stand_ins.mpi.errors import wrong
-from gompi._stand_ins.mpi.fast_path import KINDS, fast_methods
+from gompi._stand_ins.mpi.fast_path import NAMES, fast_methods
 from gompi._stand_ins.mpi.object_collectives import ObjectCollectives
 from gompi._stand_ins.mpi.object_transfers import ObjectTransfers
 from gompi._stand_ins.mpi.rank_groups import Group
@@ -46,10 +47,12 @@ class Comm(Collectives, Vectors, Reductions, ObjectCollectives, ObjectTransfers)
     def _bind(self: C, group: gompi.Group | None) -> C:
         if group is not None:
             process.groups.add(group)
-            # The methods are bound to a twin, since a reference cycle would keep the group open.
-            twin = object.__new__(type(self))
-            self._bound = twin._bound = group
-            vars(self).update(fast_methods(twin, group))
+            # The fast methods fall back on other handles, since a reference cycle would keep the
+            # group open. A blocking method's fallback may use the fast nonblocking ones.
+            plain, starting = Comm(), Comm()
+            self._bound = plain._bound = starting._bound = group
+            vars(starting).update(started := fast_methods(type(self), plain, group, _core.START))
+            vars(self).update(started, **fast_methods(type(self), starting, group, _core.BLOCK))
         return self
 
     def __bool__(self) -> bool:
@@ -92,7 +95,7 @@ class Comm(Collectives, Vectors, Reductions, ObjectCollectives, ObjectTransfers)
         """The group closes once the requests that are still in flight have let go of it."""
         if self is COMM_WORLD or self is COMM_SELF or not self:
             raise wrong(ERR_COMM, "a null or predefined communicator cannot be freed")
-        for name in KINDS:
+        for name in NAMES:
             vars(self).pop(name, None)
         self._bound = None
 

@@ -53,7 +53,7 @@ class Transfers(Base):
     def Recv(
         self, buf: Spec, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None
     ) -> None:
-        self._receive(_for_peer(buf, source), source, tag).finish(status)
+        self.Irecv(buf, source, tag).wait(status)
 
     def Irecv(self, buf: Spec, source: int = ANY_SOURCE, tag: int = ANY_TAG) -> Request:
         return Request(self._receive(_for_peer(buf, source), source, tag))
@@ -71,7 +71,13 @@ class Transfers(Base):
         recvtag: int = ANY_TAG,
         status: Status | None = None,
     ) -> None:
-        self.Isendrecv(sendbuf, dest, sendtag, recvbuf, source, recvtag).Wait(status)
+        receiving = self.Irecv(recvbuf, source, recvtag)
+        try:
+            self.Send(sendbuf, dest, sendtag)
+        except BaseException:
+            receiving.Cancel()  # It would take a later call's message.
+            raise
+        receiving.wait(status)
 
     def Isendrecv(
         self,
