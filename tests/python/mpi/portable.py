@@ -1,6 +1,8 @@
 """A program for mpi4py that knows nothing of gompi. It must pass on a real MPI too."""
 
+import copy
 import itertools
+import pickle
 
 import numpy as np
 from mpi4py import MPI
@@ -116,6 +118,12 @@ def check_objects():
     assert comm.sendrecv(bytes(200_000 + rank), right, source=left) == bytes(200_000 + left)
 
 
+def check_handles():
+    for handle in (MPI.SUM, MPI.LAND, MPI.MINLOC, MPI.DOUBLE, MPI.BYTE, MPI.DOUBLE_INT):
+        assert comm.bcast(handle) == handle == copy.deepcopy(handle)
+    assert pickle.loads(pickle.dumps(MPI.DOUBLE.Create_contiguous(3))).size == 24
+
+
 def check_messages():
     status, x = MPI.Status(), np.zeros(9)
     sent = [data(rank, tag) for tag in (5, 4, 3)]
@@ -139,11 +147,11 @@ def check_messages():
 
 def check_communicators():
     copies = [comm.Dup() for _ in range(9)]
-    sends = [copy.isend(index, right) for index, copy in enumerate(copies)]
-    assert [copy.recv() for copy in reversed(copies)] == list(range(8, -1, -1))
+    sends = [each.isend(index, right) for index, each in enumerate(copies)]
+    assert [each.recv() for each in reversed(copies)] == list(range(8, -1, -1))
     MPI.Request.waitall(sends)
-    for copy in copies:
-        copy.Free()
+    for each in copies:
+        each.Free()
     half = comm.Split(rank % 2, -rank)
     assert half.allgather(rank) == list(range(rank % 2, size, 2))[::-1]
     assert bool(comm.Split(MPI.UNDEFINED if rank else 0)) == (rank == 0)
@@ -152,7 +160,7 @@ def check_communicators():
 
 
 def check_grids():
-    assert MPI.Compute_dims(12, 2) == [4, 3]
+    assert MPI.Compute_dims(12, 2) == MPI.Compute_dims(np.int64(12), np.int64(2)) == [4, 3]
     grid = comm.Create_cart([size, 1], periods=[False, True])
     source, dest = grid.Shift(0, 1)
     assert grid.coords == [rank, 0] and grid.Sub([False, True]).size == 1

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
+import pkgutil
 from collections.abc import Iterable, Sequence
+from typing import Any, SupportsIndex
 
 from gompi._stand_ins.mpi.constants import ERR_ARG, ERR_COUNT, ORDER_C
 from gompi._stand_ins.mpi.errors import wrong
@@ -27,6 +29,12 @@ class Datatype:
 
     def __repr__(self) -> str:
         return f"MPI.{self.name[4:]}" if self.is_predefined else f"<{self.size}-byte MPI.Datatype>"
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+        """A predefined datatype is known by identity, so a copy must be the datatype itself."""
+        if not self.is_predefined:
+            return super().__reduce_ex__(protocol)
+        return pkgutil.resolve_name, (f"{__package__}.predefined:{self.name[4:]}",)
 
     def __bool__(self) -> bool:
         return self.name != "MPI_DATATYPE_NULL"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from gompi._stand_ins.mpi.communicators import Intracomm
 from gompi._stand_ins.mpi.constants import CART, ERR_ARG, ERR_DIMS, ERR_RANK, PROC_NULL
@@ -77,7 +77,7 @@ class Cartcomm(Topocomm):
 
 def Compute_dims(nnodes: int, dims: int | Sequence[int]) -> list[int]:
     """Fills the zeros of dims with lengths that are as near each other as can be, falling."""
-    given = [0] * dims if isinstance(dims, int) else [int(length) for length in dims]
+    given = [int(length) for length in dims] if isinstance(dims, Iterable) else [0] * dims
     fixed, free = math.prod(filter(None, given)), given.count(0)
     if nnodes < 1 or min(given, default=0) < 0 or nnodes % fixed or (not free and fixed != nnodes):
         raise wrong(ERR_DIMS, f"no grid of {nnodes} ranks has the dims {given}")

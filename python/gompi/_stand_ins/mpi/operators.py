@@ -34,6 +34,10 @@ class Op:
     def __repr__(self) -> str:
         return f"MPI.{self.name}" if self.name else "<MPI.Op>"
 
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """A predefined operator is known by identity, so a copy must be the operator itself."""
+        return self.name or (Op.Create, (self._function, self.is_commutative))
+
     def __bool__(self) -> bool:
         return self._on_objects is not None
 
