@@ -78,3 +78,30 @@ def test_python_m_mpi4py_runs_the_program_with_its_arguments(command):
     python = [sys.executable, "-u", "-m", "mpi4py", "-c", program, "7"]
     done = finish(command, "as", "mpi4py", "--", *python, code=7)
     assert "rank 0 called MPI.Abort with error code 7" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("launcher", "ending", "code", "words"),
+    [
+        ("MPICH", "MPI.COMM_WORLD.Abort(4)", 4, ""),
+        ("MPICH", "sys.exit(3)", 3, ""),
+        ("gompi run", "raise KeyError('the cause')", 1, "KeyError: 'the cause'"),
+        ("OPENMPI", "MPI.COMM_WORLD.Abort()", 1, "MPI.Abort"),
+    ],
+)
+def test_one_rank_ends_those_that_make_no_call(command, tmp_path, launcher, ending, code, words):
+    (tmp_path / "beside.py").write_text("import signal, sys\nfrom mpi4py import MPI")
+    (program := tmp_path / "program.py").write_text(
+        "from beside import *\n"
+        "if MPI.COMM_WORLD.rank == 0:\n"
+        "    MPI.COMM_WORLD.send(None, 1)\n"
+        "    signal.pause()\n"
+        f"MPI.COMM_WORLD.recv()\n{ending}"
+    )
+    launch = [command, "run", "-n", "2", "--"]
+    if launcher != "gompi run":
+        flags = MPICH if launcher == "MPICH" else OPEN_MPI
+        launch = [prefix_of(launcher) / "bin/mpiexec", *flags, "-n", "2"]
+    python = [sys.executable, "-m", "mpi4py", "-rc", "threads=False", program]
+    done = finish(command, "as", "mpi4py", "--", *launch, *python, code=code)
+    assert words in done.stdout + done.stderr

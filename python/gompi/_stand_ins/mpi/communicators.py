@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import gompi
 from gompi import _core
-from gompi._stand_ins.mpi import constants, process, refused
+from gompi._stand_ins.mpi import constants, launcher, process, refused
 from gompi._stand_ins.mpi.collectives import Collectives
 from gompi._stand_ins.mpi.constants import ERR_ARG, ERR_COMM, ERR_DIMS, ERR_GROUP, UNDEFINED
 from gompi._stand_ins.mpi.errors import wrong
@@ -109,8 +109,9 @@ class Comm(Collectives, Vectors, Reductions, ObjectCollectives, ObjectTransfers)
             sys.stdout.flush()
             print(f"gompi: rank {COMM_WORLD.rank} called {reason}", file=sys.stderr, flush=True)
         for group in list(process.groups):
-            group.abort(reason)
-        os._exit(errorcode)
+            with contextlib.suppress(gompi.Error):
+                group.abort(reason)
+        launcher.end_job(errorcode)
 
     def Get_group(self) -> Group:
         return Group(self._group.ranks)
