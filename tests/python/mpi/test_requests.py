@@ -1,0 +1,61 @@
+"""Requests that outlive their peer, their handle or their use."""
+
+import os
+
+import numpy as np
+import pytest
+from ranks import once_inside, run
+
+
+def receives_from_a_rank_that_left():
+    from gompi import MPI
+
+    comm, status = MPI.COMM_WORLD, MPI.Status()
+    if comm.rank == 1:
+        return comm.Barrier()
+    polled, untouched = comm.irecv(source=1), comm.Irecv(np.empty(1), 1)
+    awaited = [comm.irecv(source=1), comm.irecv(source=1)]
+    comm.Barrier()
+    with pytest.raises(MPI.Exception, match="rank 1 closed"):
+        MPI.Request.Waitany(awaited)
+    assert not polled.Test()
+    own = comm.irecv(source=0)
+    comm.send("own", 0)
+    assert MPI.Request.waitany([polled, own]) == (1, "own")
+    for request in (polled, untouched):
+        request.Cancel()
+        assert request.Wait(status) and status.Is_cancelled()
+
+
+def test_a_receive_whose_sender_left_can_be_tested_and_cancelled():
+    run(receives_from_a_rank_that_left, 2)
+
+
+def polls_a_rank_that_dies():
+    from gompi import MPI
+
+    comm = MPI.COMM_WORLD
+    if comm.rank == 1:
+        comm.recv()
+        os._exit(5)
+    request = comm.irecv(source=1)
+    with pytest.raises(MPI.Exception, match="rank 1"):
+        comm.send(None, 1)
+        while not request.Test():
+            os.sched_yield()
+
+
+def test_a_test_tells_of_a_death():
+    run(polls_a_rank_that_dies, 2, exits={1: 5})
+
+
+def cancelled_from_another_thread():
+    from gompi import MPI
+
+    request, status = MPI.COMM_WORLD.irecv(), MPI.Status()
+    once_inside("wait", request.Cancel)
+    assert request.wait(status) is None and status.Is_cancelled()
+
+
+def test_cancel_ends_another_threads_wait():
+    run(cancelled_from_another_thread, 1)
