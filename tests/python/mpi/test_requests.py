@@ -1,10 +1,14 @@
 """Requests that outlive their peer, their handle or their use."""
 
+import atexit
 import os
+import time
+import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
-from ranks import once_inside, run
+from ranks import await_mark, mark, once_inside, run
 
 
 def receives_from_a_rank_that_left():
@@ -59,3 +63,42 @@ def cancelled_from_another_thread():
 
 def test_cancel_ends_another_threads_wait():
     run(cancelled_from_another_thread, 1)
+
+
+def freed_send():
+    received = Path(os.environ["JOB_DIRECTORY"], "mark-receiving")
+    atexit.register(lambda: received.exists() or os._exit(9))  # It runs after the stand-in's.
+    from gompi import MPI
+
+    comm, x = MPI.COMM_WORLD, np.arange(100_000)
+    if comm.rank == 0:
+        comm.Isend(x, 1).Free()
+        atexit.register(mark, "exiting")
+    else:
+        await_mark("exiting")
+        time.sleep(0.2)  # A sender that does not wait would be gone by now.
+        mark("receiving")
+        comm.Recv(got := np.empty_like(x))
+        assert (got == x).all()
+
+
+def test_exit_waits_for_a_send_whose_request_was_freed():
+    run(freed_send, 2)
+
+
+def buffered_sends_behind_a_late_one():
+    from gompi import MPI
+
+    comm, x = MPI.COMM_WORLD, np.zeros(1 << 20, "B")
+    comm.Bsend(x, 0, tag=1)
+    tracemalloc.start()
+    for _ in range(50):
+        comm.Bsend(x, 0, tag=2)
+        comm.Recv(x, 0, tag=2)
+    held = tracemalloc.get_traced_memory()[0]
+    comm.Recv(x, 0, tag=1)
+    assert held < 10 * x.nbytes
+
+
+def test_a_buffered_send_that_waits_does_not_keep_the_copies_of_later_ones():
+    run(buffered_sends_behind_a_late_one, 1)

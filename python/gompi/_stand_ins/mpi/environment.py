@@ -16,6 +16,7 @@ from gompi._stand_ins.mpi import process
 from gompi._stand_ins.mpi.communicators import COMM_SELF, COMM_WORLD
 from gompi._stand_ins.mpi.constants import ERR_OTHER, SUBVERSION, THREAD_MULTIPLE, VERSION
 from gompi._stand_ins.mpi.errors import translated, wrong
+from gompi._stand_ins.mpi.unawaited import buffered_sends, freed_sends
 
 _main_thread: threading.Thread | None = None
 _finalized = _announces = False
@@ -50,7 +51,8 @@ def announce() -> None:
 def _deliver_at_exit() -> None:
     """gompi closes the groups after this, and gives what is still in flight only a few seconds."""
     if not hasattr(sys, "last_value"):  # After an uncaught exception the peers may never receive.
-        process.await_buffered_sends()
+        buffered_sends.wait()
+        freed_sends.wait()
 
 
 def Init_thread(required: int = THREAD_MULTIPLE) -> int:
@@ -130,6 +132,6 @@ def Attach_buffer(buf: object) -> None:
 
 def Detach_buffer() -> Any:
     global _attached
-    process.await_buffered_sends()
+    buffered_sends.wait()
     detached, _attached = _attached, None
     return detached

@@ -13,6 +13,7 @@ import gompi
 from gompi._stand_ins.mpi.constants import ANY_SOURCE
 from gompi._stand_ins.mpi.errors import translated
 from gompi._stand_ins.mpi.status import Status, describe
+from gompi._stand_ins.mpi.unawaited import freed_sends
 
 _SPIN_SECONDS, _LONGEST_NAP = 200e-6, 1e-3
 _cancelling = threading.RLock()  # A signal handler may cancel too.
@@ -66,6 +67,11 @@ class Pending:
         with _cancelling:
             if self._only_receives() and self._withdraw():
                 self.works, self.then, self.element_bytes, self.cancelled = (), None, 0, True
+
+    def release(self) -> None:
+        """The program will not wait. A receive, which comes first, is not awaited at exit."""
+        for work in self.works[bool(self.element_bytes) :]:
+            freed_sends.add(work)
 
     def _only_receives(self) -> bool:
         return bool(self.element_bytes) and len(self.works) == 1

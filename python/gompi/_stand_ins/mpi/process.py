@@ -19,8 +19,6 @@ groups: weakref.WeakSet[gompi.Group] = weakref.WeakSet()
 alone: gompi.Group | None = None
 """The group of this rank alone. It is None until Init."""
 
-buffered_sends: list[gompi.Work] = []
-
 
 def option(name: str, default: Any) -> Any:
     """An entry of mpi4py.rc."""
@@ -46,17 +44,3 @@ def packed(source: Buffer) -> tuple[bytearray, Buffer]:
     data, target = scratch(source.nbytes)
     copy(source, target)
     return data, target
-
-
-def add_buffered_send(work: gompi.Work) -> None:
-    while buffered_sends and buffered_sends[0].done():
-        del buffered_sends[:1]
-    buffered_sends.append(work)
-
-
-def await_buffered_sends() -> None:
-    try:
-        while buffered_sends:
-            buffered_sends.pop().wait()
-    except gompi.Error as error:
-        raise translated(error) from None

@@ -56,6 +56,8 @@ class Request:
 
     def Free(self) -> None:
         """What is in flight goes on, and keeps its buffer alive."""
+        if self._pending:
+            self._pending.release()
         self._pending = self._begin = None
 
     get_status, cancel, free = Get_status, Cancel, Free

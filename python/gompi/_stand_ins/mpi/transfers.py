@@ -11,6 +11,7 @@ from gompi._stand_ins.mpi.constants import ANY_SOURCE, ANY_TAG, PROC_NULL
 from gompi._stand_ins.mpi.pending import Pending
 from gompi._stand_ins.mpi.requests import Prequest, Request
 from gompi._stand_ins.mpi.status import Status
+from gompi._stand_ins.mpi.unawaited import buffered_sends
 
 # MPI's modes of sending. A ready send is a standard one.
 STANDARD, SYNCHRONOUS, BUFFERED = "send", "sync_send", "buffered"
@@ -122,7 +123,7 @@ class Transfers(Base):
         if mode != BUFFERED:
             return self._issue(wait, mode, buffer.parts(), dest, tag=tag)
         copy = process.packed(buffer)[0]
-        process.add_buffered_send(*self._issue(False, STANDARD, copy, dest, tag=tag).works)
+        buffered_sends.add(*self._issue(False, STANDARD, copy, dest, tag=tag).works)
         return Pending()
 
     def _receive(self, buffer: Buffer | None, source: int, tag: int) -> Pending:
