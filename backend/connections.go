@@ -118,8 +118,10 @@ func (cs *connections) Refused(peer int, purpose mesh.Purpose, err error) {
 		c.health.Raise(err)
 	} else if l := cs.laneFor(peer, purpose); l != nil {
 		// A rank that died or aborted refuses like one that closed, so news of that goes first.
-		if l == &c.transfers.lane && c.health.Survives(2*health.Grace) && c.health.CauseOfLoss() == nil {
-			c.transfers.with(func(e *p2p.Engine) { e.Absent(peer, err) })
+		if l == &c.transfers.lane {
+			if cause, survives := c.health.AwaitCauseOfLoss(); survives && cause == nil {
+				c.transfers.with(func(e *p2p.Engine) { e.Absent(peer, err) })
+			}
 		}
 		l.links.Refused(peer, err) // This matters only if a call needs the link.
 		c.driver.bell.Ring()

@@ -66,8 +66,9 @@ func (w *watchdog) checkConnections(now time.Time) {
 		}
 		w.cfg.Group.Sockets(way.rank, way.through, func(fd int) {
 			if control.Unanswered(fd) >= limit {
-				w.Raise(fault.New(fault.ErrPeerLost, "rank %d lost its connection to rank %d: it has carried nothing for %v, though the host answers; look for a firewall",
-					w.cfg.Rank, way.rank, limit.Round(time.Second)))
+				err := fault.New(fault.ErrPeerLost, "rank %d lost its connection to rank %d: it has carried nothing for %v, though the host answers; look for a firewall",
+					w.cfg.Rank, way.rank, limit.Round(time.Second))
+				w.cfg.Tasks.Go(func() { w.Fail(err) }) // Raise would wait for the news of a death, past the heartbeat.
 			}
 		})
 	}

@@ -15,6 +15,10 @@ import (
 // done its part can finish in it, and a better reason can arrive from whoever knows one.
 const Grace = 200 * time.Millisecond
 
+// newsTime is how long the news of a death may take to reach a rank that is not the dead one's
+// neighbour. It passes through several ranks, each of which may have to wait for a core.
+const newsTime = time.Second
+
 // Err is why the group takes no more calls, or nil. It shows a failure a moment before the lanes
 // are halted, so they look here too before they begin a call.
 func (m *Monitor) Err() error {
@@ -45,18 +49,28 @@ func (m *Monitor) Raise(err error) {
 		if d, ok := errors.AsType[Disagreement](err); ok {
 			err = m.diagnose(d)
 		} else if errors.Is(err, fault.ErrPeerLost) {
-			// A rank that knows only of a broken link waits out the grace of those who saw the death.
-			if !m.Survives(Grace) || m.CauseOfLoss() == nil && !m.Survives(Grace) {
+			cause, survives := m.AwaitCauseOfLoss()
+			if !survives {
 				return
 			}
-			err = cmp.Or(m.CauseOfLoss(), err)
+			err = cmp.Or(cause, err)
 		}
 		m.Fail(err)
 	})
 }
 
-// CauseOfLoss gives the death or the close behind a broken link, if this rank knows of one.
-func (m *Monitor) CauseOfLoss() error { return cmp.Or(m.neighbours.firstLoss(), m.CheckClosing()) }
+// AwaitCauseOfLoss waits for Grace, and then gives the death or the close behind a broken link.
+// If this rank knows of none, it waits up to newsTime for the news from those that do. It also
+// reports whether the group is still at work, which it is not once such news has come.
+func (m *Monitor) AwaitCauseOfLoss() (cause error, survives bool) {
+	for waited := time.Duration(0); cause == nil && waited < newsTime; waited += Grace {
+		if !m.Survives(Grace) {
+			return nil, false
+		}
+		cause = cmp.Or(m.neighbours.firstLoss(), m.CheckClosing())
+	}
+	return cause, true
+}
 
 // Survives waits for d, and reports whether the group is still at work.
 func (m *Monitor) Survives(d time.Duration) bool {
