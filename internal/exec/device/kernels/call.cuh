@@ -26,6 +26,9 @@ struct Piece {
 enum CallFlags : u8 { CAPTURED = 1, UNEVEN = 2, ONE_GPU = 4, LAST_LAUNCH = 8, MANAGED = 16 };
 
 // The steps follow a Call in memory, and then the pieces of the input and those of the output.
+//
+// No pointer into these may reach a function that is not inlined, or change in a loop. The compiler
+// would then stop reading any of them from constant memory, which adds a miss to every step of a kernel.
 struct Call {
   u64 workspace[MAX_RANKS];  // This rank reaches each rank's workspace here.
   u64 host_workspace;        // This is where the ranks in mapped reach this rank.
@@ -53,11 +56,13 @@ __device__ __forceinline__ u64 written_by(const Call& call, u32 rank) {
 }
 
 // locate gives the address of offset, and shortens bytes to the end of its piece.
-__device__ __forceinline__ u64 locate(const Piece* piece, u64 offset, u64& bytes) {
+__device__ __forceinline__ u64 locate(const Piece* pieces, u64 offset, u64& bytes) {
   u64 start = 0;
-  while (piece->end <= offset) start = piece++->end;
-  if (bytes > piece->end - offset) bytes = piece->end - offset;
-  return piece->address + offset - start;
+  u32 i = 0;
+#pragma unroll 1
+  while (pieces[i].end <= offset) start = pieces[i++].end;
+  if (bytes > pieces[i].end - offset) bytes = pieces[i].end - offset;
+  return pieces[i].address + offset - start;
 }
 
 // poll_host reports whether the host has aborted the call or taken it over, and tells the grid.

@@ -70,10 +70,12 @@ __device__ __forceinline__ void run_phase(const Call& call, u32 phase, u32 round
 }
 
 // announce_splits tells each peer what this rank sends it, since only the two of them know.
-__device__ __noinline__ void announce_splits(const Call& call, u32 barrier) {
+__device__ __forceinline__ void announce_splits(const Call& call, u32 barrier) {
+#pragma unroll 1
   for (u32 rank = 0; rank < call.size; rank++) {
     volatile State* peer = at<State>(call.workspace[rank]);
     peer->needs[barrier % 2][call.rank] = call.rounds;
+#pragma unroll 1
     for (u32 i = 0; i < call.phase_start[1]; i++) {
       if (steps_of(call)[i].readers >> rank & 1) peer->sends[barrier % 2][call.rank] = steps_of(call)[i].bytes;
     }
@@ -82,11 +84,13 @@ __device__ __noinline__ void announce_splits(const Call& call, u32 barrier) {
 }
 
 // agree_on_splits gives the most rounds that any rank needs, or 0 if a block is not as expected.
-__device__ __noinline__ u32 agree_on_splits(const Call& call, volatile State* state, u32 barrier) {
+__device__ __forceinline__ u32 agree_on_splits(const Call& call, volatile State* state, u32 barrier) {
   u32 rounds = 1;
+#pragma unroll 1
   for (u32 rank = 0; rank < call.size; rank++) {
     const u32 needs = state->needs[barrier % 2][rank];
     rounds = needs > rounds ? needs : rounds;
+#pragma unroll 1
     for (u32 i = call.phase_start[1]; i < call.phase_start[2]; i++) {
       const Step& step = steps_of(call)[i];
       if (step.sources != 1u << rank || step.bytes == state->sends[barrier % 2][rank]) continue;

@@ -21,29 +21,28 @@ struct Inbox {
 __device__ __forceinline__ const Piece* pieces_of(const Call& call) { return (const Piece*)(&call + 1); }
 
 // The next two functions handle a pack that is short, misaligned or spread over several pieces.
-__device__ __noinline__ Pack load_pieces(const Piece* pieces, u32 offset, u32 bytes) {
+__device__ __forceinline__ Pack load_pieces(const Piece* pieces, u32 offset, u32 bytes) {
   u64 run = bytes;
   const u64 address = locate(pieces, offset, run);
   if (run == bytes) return load_any(address, bytes);
-  Pack pack = {};
-#pragma unroll
-  for (u32 i = 0; i < 16; i++) {
-    if (i < bytes) pack.word[i / 4] |= (u32)*at<volatile u8>(locate(pieces, offset + i, run)) << i % 4 * 8;
-  }
-  return pack;
+  u64 low = 0, high = 0;
+#pragma unroll 1
+  for (u32 i = bytes; i-- > 0;) high = high << 8 | low >> 56, low = low << 8 | *at<volatile u8>(locate(pieces, offset + i, run));
+  return {{(u32)low, (u32)(low >> 32), (u32)high, (u32)(high >> 32)}};
 }
 
-__device__ __noinline__ void store_pieces(const Piece* pieces, u32 offset, u32 bytes, Pack pack) {
+__device__ __forceinline__ void store_pieces(const Piece* pieces, u32 offset, u32 bytes, Pack pack) {
   u64 run = bytes;
   const u64 address = locate(pieces, offset, run);
   if (run == bytes) return store_any(address, bytes, pack);
-#pragma unroll
-  for (u32 i = 0; i < 16; i++) {
-    if (i < bytes) *at<u8>(locate(pieces, offset + i, run)) = (u8)(pack.word[i / 4] >> i % 4 * 8);
-  }
+  u64 low = (u64)pack.word[1] << 32 | pack.word[0], high = (u64)pack.word[3] << 32 | pack.word[2];
+#pragma unroll 1
+  for (u32 i = 0; i < bytes; i++, low = low >> 8 | high << 56, high >>= 8) *at<u8>(locate(pieces, offset + i, run)) = (u8)low;
 }
 
-__device__ __forceinline__ bool is_whole_pack(const Piece* pieces, u32 offset) { return pieces->address % 16 == 0 && offset + 16 <= pieces->end; }
+__device__ __forceinline__ bool is_whole_pack(const Piece* pieces, u32 offset) {
+  return __builtin_expect(pieces->address % 16 == 0 && offset + 16 <= pieces->end, true);
+}
 
 __device__ __forceinline__ Pack load_input(const Call& call, u32 offset) {
   const Piece* input = pieces_of(call);
