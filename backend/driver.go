@@ -34,9 +34,9 @@ func (d *driver) init(c *communicator) {
 	d.rank, d.health, d.pace = c.rank, &c.health, choosePace(c.node, c.topology.Hosts(), runtime.NumCPU())
 }
 
-// visit advances a lane once, unless another thread is driving it.
+// visit advances a lane once, unless another thread is driving it or waits to.
 func (d *driver) visit(l *lane, drain bool) (moved, eager bool) {
-	if !l.drive.TryLock() {
+	if l.wanted.Load() > 0 || !l.drive.TryLock() {
 		return false, true
 	}
 	defer d.leave(l, debug.SetPanicOnFault(true))

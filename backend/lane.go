@@ -30,6 +30,7 @@ type lane struct {
 	links   *linkset.Set
 	enqueue sync.Mutex // It orders the callers that enqueue on CUDA streams.
 	drive   sync.Mutex
+	wanted  atomic.Int32 // So many callers wait in lockDrive, and threads that poll the lane stand back.
 	halted  bool         // drive guards it.
 	callers atomic.Int32 // While threads drive the lane in a wait, the progress thread leaves it to them.
 	polled  atomic.Bool  // A CUDA graph may give the lane work at any time, which only polling finds.
@@ -37,6 +38,16 @@ type lane struct {
 
 func (l *lane) init(c *communicator, e engine, index int) {
 	l.engine, l.index, l.links = e, index, c.connections.newLinks(index)
+}
+
+// lockDrive takes the drive lock for a caller with a call to post. A thread that polls the lane holds
+// that lock most of the time, so that a plain Lock would often put the caller to sleep.
+func (l *lane) lockDrive() {
+	if !l.drive.TryLock() {
+		l.wanted.Add(1)
+		l.drive.Lock()
+		l.wanted.Add(-1)
+	}
 }
 
 // unattended reports whether the lane has work that only the progress thread would do.

@@ -58,7 +58,7 @@ func (l *transferLane) admit(request *call.Call) error {
 
 // submit posts a transfer, which finishes w if that is not nil.
 func (l *transferLane) submit(request *call.Call, vci int, w *work.Work, onDevice sendrecv.Transfer) (t *p2p.Transfer, err error) {
-	l.drive.Lock()
+	l.lockDrive()
 	defer l.c.driver.leave(&l.lane, debug.SetPanicOnFault(true))
 	defer l.noteActivity()
 	if err := l.admit(request); err != nil {
@@ -91,7 +91,7 @@ func (l *transferLane) working() bool { return l.p2p != nil && l.c.health.Err() 
 func (l *transferLane) submitToStream(request *call.Call, vci int, owner *transfer) error {
 	l.enqueue.Lock()
 	defer l.enqueue.Unlock()
-	l.drive.Lock()
+	l.lockDrive()
 	err := l.admit(request)
 	l.drive.Unlock()
 	if err == nil {
