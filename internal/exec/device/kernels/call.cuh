@@ -91,10 +91,10 @@ __device__ __forceinline__ bool aborted_before(const Call& call, volatile State*
   if (threadIdx.x == 0) {
     if (call.stage == 0 && !(call.flags & CAPTURED)) {
       if (blockIdx.x == 0) poll_host(call, state);
-      if (blockIdx.x == 0 && gridDim.x > 1) __threadfence(), state->checked = call.launch;
+      if (blockIdx.x == 0 && gridDim.x > 1) fence(false), state->checked = call.launch;
       if (blockIdx.x != 0) {
         while (state->checked != call.launch) continue;
-        __threadfence();
+        fence(false);
       }
     }
     result = state->aborted;

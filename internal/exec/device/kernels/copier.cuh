@@ -14,7 +14,7 @@ __device__ __forceinline__ void forward_commands(u64 signals, volatile State* st
   if (threadIdx.x == 0) {
     HostSignals host;
     while (host = read_host(signals), host.posted == next && !host.aborted) __nanosleep(200);
-    __threadfence_system();
+    fence(true);
     if (host.aborted) state->aborted = true;
     fresh = host.aborted ? 0 : host.posted - next < BATCH ? host.posted - next : BATCH;
   }
@@ -25,7 +25,7 @@ __device__ __forceinline__ void forward_commands(u64 signals, volatile State* st
   }
   __syncthreads();
   if (threadIdx.x == 0) {
-    __threadfence();
+    fence(false);
     state->forwarded = next + fresh;
   }
 }
@@ -42,7 +42,7 @@ template <bool WITH_FOLDS> __device__ __noinline__ bool execute_commands(u64 sig
     if (threadIdx.x == 0) {
       u32 forwarded, aborted;
       while (forwarded = state->forwarded, aborted = state->aborted, forwarded == next && !aborted) __nanosleep(100);
-      __threadfence_system();
+      fence(false);  // Block 0 has acquired the host's writes, and passes them on.
       count = aborted ? 0 : forwarded - next < BATCH ? forwarded - next : BATCH;
     }
     __syncthreads();
@@ -64,7 +64,7 @@ template <bool WITH_FOLDS> __device__ __noinline__ bool execute_commands(u64 sig
     }
     __syncthreads();
     if (threadIdx.x == 0) {
-      __threadfence_system();
+      fence(true);
       for (u32 b = blockIdx.x; b < COPY_BLOCKS; b += blocks) at<volatile Signals>(signals)->executed[b] = next;
     }
   }
@@ -72,7 +72,7 @@ template <bool WITH_FOLDS> __device__ __noinline__ bool execute_commands(u64 sig
   // It takes back what it forwarded beyond that, so that the next launch first looks for an abort.
   __syncthreads();
   if (threadIdx.x == 0 && blockIdx.x != 0) {
-    __threadfence();
+    fence(false);
     atomicAdd((u32*)&state->stopped_blocks, 1u);
   } else if (threadIdx.x == 0) {
     for (u32 spins = 1; state->stopped_blocks != gridDim.x - 1; spins++) {
@@ -80,7 +80,7 @@ template <bool WITH_FOLDS> __device__ __noinline__ bool execute_commands(u64 sig
       __nanosleep(100);
     }
     state->stopped_blocks = 0, state->next_command = next, state->forwarded = next, state->last_launch = last_launch;
-    __threadfence();
+    fence(false);
   }
   return true;
 }

@@ -131,7 +131,10 @@ __device__ __forceinline__ void run_direct(const Call& call) {
         run_phase(call, opens ? 0 : ((stage - 1) & shift) + 1, (stage - 1 + opens) >> shift, offset, barrier);
       }
     }
-    if (last_block(state, !(call.flags & ONE_GPU) && !last)) {
+    // The end of a replay reports nothing to the host, and so needs no fence.
+    const bool unfenced = last && (call.flags & CAPTURED);
+    if (unfenced) __syncthreads();
+    if (unfenced ? threadIdx.x == 0 && counts_last(state) : last_block(state, !(call.flags & ONE_GPU) && !last)) {
       if (stage == 0 && (call.flags & UNEVEN)) announce_splits(call, barrier);
       if (stage == 1) state->rounds = rounds;
       if (!last) {

@@ -27,6 +27,7 @@ inline void store_volatile(u64 address, const Pack& pack) {
   volatile u64* halves = (volatile u64*)&at<Pack>(address)->word[0];
   halves[0] = (u64)pack.word[1] << 32 | pack.word[0], halves[1] = (u64)pack.word[3] << 32 | pack.word[2];
 }
+inline void fence(bool) { __atomic_thread_fence(__ATOMIC_ACQ_REL); }
 
 #else
 
@@ -52,6 +53,16 @@ __device__ __forceinline__ void store_volatile(u64 address, const Pack& pack) {
   asm volatile("st.volatile.global.v4.u32 [%0], {%1,%2,%3,%4};" ::"l"(address), "r"(pack.word[0]), "r"(pack.word[1]),
                "r"(pack.word[2]), "r"(pack.word[3])
                : "memory");
+}
+
+// fence releases what came before it to a later store, and acquires what an earlier load has found,
+// within this GPU or with system everywhere. Unlike __threadfence, it does not order a store before a load.
+__device__ __forceinline__ void fence(bool system) {
+  if (system) {
+    asm volatile("fence.acq_rel.sys;" ::: "memory");
+  } else {
+    asm volatile("fence.acq_rel.gpu;" ::: "memory");
+  }
 }
 
 #endif

@@ -73,8 +73,6 @@ struct HostSignals {
 
 __device__ __forceinline__ HostSignals read_host(u64 signals) { return reinterpret<HostSignals>(load_pack(signals)); }
 
-__device__ __forceinline__ void fence(bool system) { system ? __threadfence_system() : __threadfence(); }
-
 // counts_last runs in one thread of each block, and is true in the one that calls it last.
 __device__ __forceinline__ bool counts_last(volatile State* state) {
   if (gridDim.x == 1) return true;
