@@ -91,7 +91,10 @@ __device__ __forceinline__ bool aborted_before(const Call& call, volatile State*
   if (threadIdx.x == 0) {
     if (call.stage == 0 && !(call.flags & CAPTURED)) {
       if (blockIdx.x == 0) poll_host(call, state);
-      if (blockIdx.x == 0 && gridDim.x > 1) fence(false), state->checked = call.launch;
+      if (blockIdx.x == 0 && gridDim.x > 1) {
+        fence(false);
+        state->checked = call.launch;
+      }
       if (blockIdx.x != 0) {
         while (state->checked != call.launch) continue;
         fence(false);
@@ -114,7 +117,8 @@ __device__ __forceinline__ void fall_back(const Call& call, volatile State* stat
 
 // finish runs in one thread, after the whole grid has finished the call.
 __device__ __forceinline__ void finish(const Call& call, volatile State* state, u32 barriers) {
-  state->barriers = barriers, state->last_launch = call.launch;
+  state->barriers = barriers;
+  state->last_launch = call.launch;
   if (!(call.flags & CAPTURED)) fence(call.flags & MANAGED);
   report_done(call);
 }

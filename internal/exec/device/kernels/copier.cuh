@@ -79,7 +79,10 @@ template <bool WITH_FOLDS> __device__ __noinline__ bool execute_commands(u64 sig
       if (spins % 64 == 0 && read_host(signals).aborted) return state->aborted = true, false;
       __nanosleep(100);
     }
-    state->stopped_blocks = 0, state->next_command = next, state->forwarded = next, state->last_launch = last_launch;
+    state->stopped_blocks = 0;
+    state->next_command = next;
+    state->forwarded = next;
+    state->last_launch = last_launch;
     fence(false);
   }
   return true;

@@ -40,6 +40,7 @@ struct Signals {
 static_assert(sizeof(Signals) == 192 + 32 * COMMANDS, "abi.go has another layout");
 
 // State begins a workspace, which is the memory that a rank's kernels share with its peers'.
+// Each store to it is a statement of its own, because after a comma the compiler reads the field back.
 struct State {
   // Peers write these fields, at the parity of the barrier and their own rank.
   u64 arrived[2][MAX_RANKS];  // It holds the barrier's number and the call's key.
