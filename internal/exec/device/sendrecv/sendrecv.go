@@ -132,7 +132,7 @@ func (ts *Transfers) launchesFor(bytes int) (launches int) {
 		return 0
 	}
 	if !ts.lane.GPU.Info.FewQueues {
-		launches = min(2+bytes/launchBytes, copier.MostLaunches/4, queuedLaunches-ts.copier.Unfinished())
+		launches = min(1+bytes/launchBytes, copier.MostLaunches/4, queuedLaunches-ts.copier.Unfinished())
 	}
 	if launches <= 0 && ts.lastLaunches.Len() == 0 {
 		return 1
