@@ -27,18 +27,22 @@ __device__ __forceinline__ Share share_of(u32 block, u32 blocks) {
 
 __device__ __forceinline__ u32 pack_bytes(u64 left) { return left < 16 ? (u32)left : 16; }
 
-// copy_bursts copies PACKS aligned packs at a time, with all their loads in flight at once, for as
-// long as so many are left. It gives the offset at which it stopped.
-template <u32 PACKS> __device__ __forceinline__ u64 copy_bursts(u64 to, u64 also, u64 from, u64 bytes, u64 offset, u64 stride) {
+// copy_bursts copies up to 8 aligned packs at a time, with all their loads in flight at once. It gives
+// the offset of the first pack that is not whole.
+__device__ __forceinline__ u64 copy_bursts(u64 to, u64 also, u64 from, u64 bytes, u64 offset, u64 stride) {
+  constexpr u32 PACKS = 8;
 #pragma unroll 1
-  for (; offset + (PACKS - 1) * stride + 16 <= bytes; offset += PACKS * stride) {
-    Pack packs[PACKS];
-#pragma unroll
-    for (u32 i = 0; i < PACKS; i++) packs[i] = load_pack(from + offset + i * stride);
+  while (offset + 16 <= bytes) {
+    Pack packs[PACKS] = {};
 #pragma unroll
     for (u32 i = 0; i < PACKS; i++) {
-      store_pack(to + offset + i * stride, packs[i]);
-      if (also) store_pack(also + offset + i * stride, packs[i]);
+      if (offset + i * stride + 16 <= bytes) packs[i] = load_pack(from + offset + i * stride);
+    }
+#pragma unroll
+    for (u32 i = 0; i < PACKS; i++, offset += stride) {
+      if (offset + 16 > bytes) return offset;
+      store_pack(to + offset, packs[i]);
+      if (also) store_pack(also + offset, packs[i]);
     }
   }
   return offset;
@@ -57,11 +61,7 @@ __device__ __noinline__ void copy_any(u64 to, u64 also, u64 from, u64 bytes, Sha
 
 // The functions for aligned data are inlined, because a call would save their many registers to memory.
 __device__ __forceinline__ void copy_bytes(u64 to, u64 also, u64 from, u64 bytes, Share share) {
-  if ((to | also | from) % 16 == 0) {
-    share.first = copy_bursts<8>(to, also, from, bytes, share.first, share.stride);
-    share.first = copy_bursts<4>(to, also, from, bytes, share.first, share.stride);
-    share.first = copy_bursts<1>(to, also, from, bytes, share.first, share.stride);
-  }
+  if ((to | also | from) % 16 == 0) share.first = copy_bursts(to, also, from, bytes, share.first, share.stride);
   if (share.first < bytes) copy_any(to, also, from, bytes, share);
 }
 
