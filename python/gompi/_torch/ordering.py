@@ -88,7 +88,8 @@ class InFlight:
 
     def conflicts(self, uses: list[Use]) -> list[Call]:
         """The unfinished calls that write what a new call uses, or use what it writes."""
-        self._sweep()
+        if self._abandoned:
+            self._sweep()
         if not self.calls:
             return []
         self.index()
