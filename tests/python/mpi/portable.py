@@ -172,6 +172,14 @@ def check_grids():
     same(field[:, 2], data(left, 12)[::3] if rank else data(0, 12)[2::3])
 
 
+def check_a_column_that_starts_at_a_slice_of_its_first_row():
+    field, column = data(rank, 12).reshape(4, 3), MPI.DOUBLE.Create_vector(4, 1, 3).Commit()
+    want = field.copy()
+    want[:, 2] = data(left, 12)[1::3]
+    comm.Sendrecv([field[0, 1:], 1, column], right, 0, [field[0, 2:], 1, column], left)
+    same(field, want)
+
+
 began = MPI.Wtime()
 for name, check in list(globals().items()):
     if name.startswith("check_"):

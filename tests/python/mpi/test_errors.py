@@ -13,6 +13,7 @@ def wrong_calls():
     comm, x = MPI.COMM_WORLD, np.ones(4)
     freed, frozen = comm.Dup(), np.frombuffer(bytes(32))
     freed.Free()
+    ends = MPI.DOUBLE.Create_vector(2, 1, 3)
     cases = [
         (lambda: MPI.Win.Create(x), NotImplementedError, "one-sided"),
         (lambda: MPI.File.Open(comm, "name"), NotImplementedError, "file I/O"),
@@ -30,6 +31,8 @@ def wrong_calls():
         (lambda: comm.Allreduce(x, x.copy(), MPI.MINLOC), MPI.Exception, "not defined"),
         (lambda: comm.Bcast(x[::2]), BufferError, "not contiguous"),
         (lambda: comm.Bcast([x, 5, MPI.DOUBLE]), ValueError, "of a buffer of 32"),
+        (lambda: comm.Bcast([x[:2], 3, MPI.DOUBLE]), ValueError, "of a buffer of 16"),
+        (lambda: comm.Bcast([x[1:2], 1, ends]), ValueError, "of a buffer of 8"),
         (lambda: comm.Allgatherv(x, [x, [1]]), ValueError, "1 counts for 2 ranks"),
     ]
     for call, error, words in cases:

@@ -31,7 +31,8 @@ class Buffer(NamedTuple):
     def parts(self, read_as: Datatype | None = None) -> Parts:
         elements = self.datatype if read_as is None else read_as
         runs = self.datatype.runs_of(self.items, self.offset)
-        return [self.memory.part(*run, elements) for run in runs] or [
+        has_gaps = not self.datatype.dense  # Programs say where such a type starts with a slice.
+        return [self.memory.part(*run, elements, has_gaps) for run in runs] or [
             self.memory.part(0, 0, elements)
         ]
 

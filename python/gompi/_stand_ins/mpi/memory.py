@@ -22,13 +22,15 @@ _CASTS: dict[int, Any] = {TypeDict[code].type: code for code in "?bBhHiIqQfd"}
 
 
 class Memory:
-    __slots__ = ("_array", "_bytes", "_view", "datatype", "nbytes")
+    __slots__ = ("_array", "_base", "_bytes", "_view", "datatype", "nbytes")
 
     datatype: Datatype
     """That of the array's own elements."""
 
     def __init__(self, array: Any) -> None:
-        self._array = array = bytearray() if array is None else array
+        array = bytearray() if array is None else array
+        self._array: Any = array
+        self._base: View | None = None
         self._bytes: memoryview | None = None
         self._view: View | None = None
         if type(array) in BUFFER_TYPES:
@@ -41,15 +43,21 @@ class Memory:
         self.nbytes = view.size * view.itemsize
         self.datatype = BY_TYPE.get(view.type) or _other_datatype(array, view)
 
-    def part(self, offset: int, nbytes: int, datatype: Datatype) -> memoryview | View:
-        """Some of the bytes, as an array of the datatype's elements."""
-        if offset < 0 or offset + nbytes > self.nbytes:
+    def part(
+        self, offset: int, nbytes: int, datatype: Datatype, may_overrun: bool = False
+    ) -> memoryview | View:
+        """Some of the bytes, as an array of the datatype's elements.
+
+        With may_overrun they may lie anywhere in the array of which this one is a slice.
+        """
+        inside = offset >= 0 and offset + nbytes <= self.nbytes
+        if not inside and not (may_overrun and self._within_base(offset, nbytes)):
             raise ValueError(
                 f"gompi: the counts, displacements and datatype reach bytes {offset} to "
                 f"{offset + nbytes} of a buffer of {self.nbytes}"
             )
         element, width = datatype.type or BYTE.type, datatype.element_bytes
-        if self._bytes is not None and element in _CASTS:
+        if inside and self._bytes is not None and element in _CASTS:
             part: memoryview = self._bytes[offset : offset + nbytes].cast(_CASTS[element])
             return part
         whole = self._view = self._view or view_of(self._array)
@@ -57,6 +65,16 @@ class Memory:
             *(whole.address + offset, (nbytes // width,), None, width, element, ""),
             *(whole.readonly, whole.owner, whole.on_device, whole.stream),
         )
+
+    def _within_base(self, offset: int, nbytes: int) -> bool:
+        if self._base is None:
+            try:
+                self._base = _contiguous_view(self._array.base)
+            except (AttributeError, BufferError, TypeError):
+                return False
+        whole = self._view = self._view or view_of(self._array)
+        start = whole.address + offset - self._base.address
+        return 0 <= start <= self._base.size * self._base.itemsize - nbytes
 
 
 def _contiguous_view(array: Any) -> View:
