@@ -180,6 +180,12 @@ def check_a_column_that_starts_at_a_slice_of_its_first_row():
     same(field, want)
 
 
+def check_another_byte_order():
+    x = data(rank, 5, np.dtype("d").newbyteorder())
+    comm.Bcast([x, MPI.BYTE], last)
+    same(x, data(last, 5))
+
+
 began = MPI.Wtime()
 for name, check in list(globals().items()):
     if name.startswith("check_"):

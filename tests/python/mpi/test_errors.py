@@ -33,6 +33,7 @@ def wrong_calls():
         (lambda: comm.Bcast([x, 5, MPI.DOUBLE]), ValueError, "of a buffer of 32"),
         (lambda: comm.Bcast([x[:2], 3, MPI.DOUBLE]), ValueError, "of a buffer of 16"),
         (lambda: comm.Bcast([x[1:2], 1, ends]), ValueError, "of a buffer of 8"),
+        (lambda: comm.Bcast(x.astype(x.dtype.newbyteorder())), TypeError, "byte order"),
         (lambda: comm.Allgatherv(x, [x, [1]]), ValueError, "1 counts for 2 ranks"),
     ]
     for call, error, words in cases:

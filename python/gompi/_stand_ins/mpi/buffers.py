@@ -85,7 +85,8 @@ def general(spec: Spec, size: int) -> list[Buffer]:
     if len(datatypes) != size:
         raise ValueError(f"gompi: there are {len(datatypes)} datatypes for {size} ranks")
     offsets, counts = per_rank("displacements", offsets, size), per_rank("counts", counts, size)
-    return list(map(Buffer, [Memory(array)] * size, offsets, counts, map(_datatype, datatypes)))
+    memory = Memory(_in_any_byte_order(array))
+    return list(map(Buffer, [memory] * size, offsets, counts, map(_datatype, datatypes)))
 
 
 def joined(blocks: Sequence[Buffer]) -> Parts:
@@ -117,8 +118,14 @@ def _unpack(spec: Spec, pair: tuple[type, ...]) -> tuple[Memory, Any, Any, Datat
     if len(layout) == 1 and isinstance(layout[0], pair):
         layout = spec[1]
     count, displacement = (*layout, None, None)[:2]
-    memory = Memory(array)
+    memory = Memory(array if datatype is None else _in_any_byte_order(array))
     return memory, count, displacement, memory.datatype if datatype is None else _datatype(datatype)
+
+
+def _in_any_byte_order(array: Any) -> Any:
+    """Where the program names a datatype, the array's own does not matter."""
+    dtype: Any = getattr(array, "dtype", None)
+    return array if getattr(dtype, "isnative", True) else array.view(f"V{dtype.itemsize}")
 
 
 def _datatype(given: object) -> Datatype:
