@@ -186,6 +186,18 @@ def check_another_byte_order():
     same(x, data(last, 5))
 
 
+def check_what_outlives_its_communicator():
+    freed, x, sent = comm.Dup(), np.zeros(3), data(rank, 3)
+    requests = [freed.Recv_init(x, left, 1), freed.Send_init(sent, right, 1)]
+    sending = freed.isend(rank, right, 2)
+    message = freed.mprobe(left, 2)
+    freed.Free()
+    assert message.recv() == left and sending.Wait()
+    MPI.Prequest.Startall(requests)
+    MPI.Request.Waitall(requests)
+    same(x, data(left, 3))
+
+
 began = MPI.Wtime()
 for name, check in list(globals().items()):
     if name.startswith("check_"):

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import gompi
 from gompi._stand_ins.mpi.constants import ERR_COMM, ERR_ROOT
 from gompi._stand_ins.mpi.errors import translated, wrong
 from gompi._stand_ins.mpi.memory import on_device
 from gompi._stand_ins.mpi.pending import Pending
+
+B = TypeVar("B", bound="Base")
 
 
 class Base:
@@ -35,6 +37,12 @@ class Base:
 
     def Get_size(self) -> int:
         return self._group.size
+
+    def _retained(self: B) -> B:
+        """Another handle, for what MPI lets go on after the program has freed this one."""
+        handle = object.__new__(type(self))
+        vars(handle).update(vars(self))
+        return handle
 
     def _is_root(self, root: int) -> bool:
         if not 0 <= operator.index(root) < self.size:

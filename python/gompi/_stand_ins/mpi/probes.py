@@ -30,13 +30,13 @@ class Probes(Transfers):
     def Mprobe(
         self, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None
     ) -> Message:
-        return Message(self, self._probe(source, tag, status, wait=True, claim=True))
+        return Message(self._retained(), self._probe(source, tag, status, wait=True, claim=True))
 
     def Improbe(
         self, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Status | None = None
     ) -> Message | None:
         found = self._probe(source, tag, status, wait=False, claim=True)
-        return found and Message(self, found)
+        return found and Message(self._retained(), found)
 
     probe, iprobe, mprobe, improbe = Probe, Iprobe, Mprobe, Improbe
 

@@ -41,13 +41,13 @@ class Transfers(Base):
         return Request(self._send(False, BUFFERED, _for_peer(buf, dest), dest, tag))
 
     def Send_init(self, buf: Spec, dest: int, tag: int = 0) -> Prequest:
-        return Prequest.of(partial(self._send, False, STANDARD, _for_peer(buf, dest), dest, tag))
+        return self._persistent_send(STANDARD, buf, dest, tag)
 
     def Ssend_init(self, buf: Spec, dest: int, tag: int = 0) -> Prequest:
-        return Prequest.of(partial(self._send, False, SYNCHRONOUS, _for_peer(buf, dest), dest, tag))
+        return self._persistent_send(SYNCHRONOUS, buf, dest, tag)
 
     def Bsend_init(self, buf: Spec, dest: int, tag: int = 0) -> Prequest:
-        return Prequest.of(partial(self._send, False, BUFFERED, _for_peer(buf, dest), dest, tag))
+        return self._persistent_send(BUFFERED, buf, dest, tag)
 
     Rsend, Irsend, Rsend_init = Send, Isend, Send_init
 
@@ -60,7 +60,7 @@ class Transfers(Base):
         return Request(self._receive(_for_peer(buf, source), source, tag))
 
     def Recv_init(self, buf: Spec, source: int = ANY_SOURCE, tag: int = ANY_TAG) -> Prequest:
-        return Prequest.of(partial(self._receive, _for_peer(buf, source), source, tag))
+        return Prequest.of(partial(self._retained()._receive, _for_peer(buf, source), source, tag))
 
     def Sendrecv(
         self,
@@ -116,6 +116,10 @@ class Transfers(Base):
     ) -> Request:
         copy = None if dest == PROC_NULL else process.packed(simple(buf))[0]
         return self.Isendrecv(copy, dest, sendtag, buf, source, recvtag)
+
+    def _persistent_send(self, mode: str, buf: Spec, dest: int, tag: int) -> Prequest:
+        send = self._retained()._send
+        return Prequest.of(partial(send, False, mode, _for_peer(buf, dest), dest, tag))
 
     def _send(self, wait: bool, mode: str, buffer: Buffer | None, dest: int, tag: int) -> Pending:
         if buffer is None:
