@@ -198,6 +198,17 @@ def check_what_outlives_its_communicator():
     same(x, data(left, 3))
 
 
+def check_loose_arguments():
+    assert comm.Split(np.int64(rank) > 0).size == (last if rank else 1)
+    assert comm.Split(rank / size).size == size
+    receiving = comm.irecv(np.int64(50_000), left)
+    comm.send(bytes(40_000), right)
+    assert receiving.wait() == bytes(40_000)
+    whole, room = data(0, size * last // 2), np.full(size, -1.0)
+    comm.Scatterv([whole, list(range(size))], room)
+    same(room, [*whole[rank * (rank - 1) // 2 :][:rank], *[-1] * (size - rank)])
+
+
 began = MPI.Wtime()
 for name, check in list(globals().items()):
     if name.startswith("check_"):

@@ -77,7 +77,7 @@ class Comm(Collectives, Vectors, Reductions, ObjectCollectives, ObjectTransfers)
     def Split(self, color: int = 0, key: int = 0) -> Intracomm:
         if color < 0 and color != UNDEFINED:
             raise wrong(ERR_ARG, f"color is {color}, but may be negative only as MPI.UNDEFINED")
-        return Intracomm()._bind(self._call("split", color, key))
+        return Intracomm()._bind(self._call("split", int(color), int(key)))
 
     def Split_type(self, split_type: int, key: int = 0, info: object = None) -> Intracomm:
         if split_type not in (constants.COMM_TYPE_SHARED, UNDEFINED):

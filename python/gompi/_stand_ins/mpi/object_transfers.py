@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from numbers import Integral
 from typing import Any
 
 from gompi._stand_ins.mpi import process
@@ -55,8 +56,9 @@ class ObjectTransfers(Probes):
         """As in mpi4py, the message must fit in buf, which is a buffer or a number of bytes."""
         if source == PROC_NULL:
             return Request(Pending(source=PROC_NULL))
-        if buf is None or isinstance(buf, int):
-            buf = bytearray(process.option("irecv_bufsz", _IRECV_BYTES) if buf is None else buf)
+        if buf is None or isinstance(buf, Integral):
+            nbytes = process.option("irecv_bufsz", _IRECV_BYTES) if buf is None else buf
+            buf = bytearray(int(nbytes))
         data = memoryview(buf).cast("B")
         pending = self._receive(simple(data), source, tag)
         receive = pending.works[0]

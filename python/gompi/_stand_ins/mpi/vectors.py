@@ -34,6 +34,8 @@ class Vectors(Base):
     def Scatterv(self, sendbuf: Spec, recvbuf: Spec, root: int = 0) -> None:
         own, blocks = self._rooted(recvbuf, sendbuf, root)
         whole, counts = joined(blocks) or None, self._from_root(blocks, root)
+        if own.nbytes > counts[self.rank]:  # Programs give every rank room for the largest block.
+            own = own.cut(0, counts[self.rank] // own.datatype.nbytes)
         self._issue(True, "scatter", whole, joined([own]), root=root, counts=counts)
 
     def Igatherv(self, sendbuf: Spec, recvbuf: Spec, root: int = 0) -> Request:
