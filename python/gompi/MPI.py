@@ -32,7 +32,7 @@ from gompi._stand_ins.mpi.errors import MPIException as Exception
 from gompi._stand_ins.mpi.grids import Cartcomm, Compute_dims, Topocomm
 from gompi._stand_ins.mpi.operators import Op
 from gompi._stand_ins.mpi.pickling import Pickle, pickle
-from gompi._stand_ins.mpi.probes import MESSAGE_NULL, Message
+from gompi._stand_ins.mpi.probes import MESSAGE_NO_PROC, MESSAGE_NULL, Message
 from gompi._stand_ins.mpi.rank_groups import GROUP_EMPTY, Group
 from gompi._stand_ins.mpi.requests import REQUEST_NULL, Prequest, Request
 from gompi._stand_ins.mpi.status import Status

@@ -209,6 +209,15 @@ def check_loose_arguments():
     same(room, [*whole[rank * (rank - 1) // 2 :][:rank], *[-1] * (size - rank)])
 
 
+def check_other_spellings():
+    sending = comm.isend(rank, right, 4)
+    assert MPI.Message.iprobe(comm, left, tag=5) is None
+    assert MPI.Message.probe(comm, left, tag=4).recv() == left and sending.Wait()
+    assert comm.mprobe(MPI.PROC_NULL) == MPI.MESSAGE_NO_PROC
+    assert MPI.MESSAGE_NO_PROC.recv() is None and MPI.MESSAGE_NO_PROC != MPI.MESSAGE_NULL
+    assert MPI.Group.Intersect(comm.group, comm.group.Excl([0])).size == last
+
+
 began = MPI.Wtime()
 for name, check in list(globals().items()):
     if name.startswith("check_"):

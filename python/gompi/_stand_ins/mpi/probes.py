@@ -61,11 +61,22 @@ class Message:
     def __eq__(self, other: object) -> bool:
         return self._found is other._found if isinstance(other, Message) else NotImplemented
 
+    @classmethod
+    def Probe(cls, comm: Probes, *arguments: Any, **named: Any) -> Message:
+        return comm.Mprobe(*arguments, **named)
+
+    @classmethod
+    def Iprobe(cls, comm: Probes, *arguments: Any, **named: Any) -> Message | None:
+        return comm.Improbe(*arguments, **named)
+
+    probe, iprobe = Probe, Iprobe
+
     def Irecv(self, buf: Spec) -> Request:
         if self._comm is None or self._found is None or self._found.claim is None:
             raise wrong(ERR_REQUEST, "the message is null, or has been received")
         request = self._comm.Irecv(buf, self._found.source, self._found.claim)
-        self._comm = self._found = None
+        if self is not MESSAGE_NO_PROC:
+            self._comm = self._found = None
         return request
 
     def Recv(self, buf: Spec, status: Status | None = None) -> None:
@@ -82,4 +93,4 @@ class Message:
         return self.irecv().wait(status)
 
 
-MESSAGE_NULL = Message()
+MESSAGE_NULL, MESSAGE_NO_PROC = Message(), Message(Probes(), _FROM_NOBODY)

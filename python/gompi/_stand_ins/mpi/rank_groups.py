@@ -57,6 +57,8 @@ class Group:
     def Intersection(cls, group1: Group, group2: Group) -> Group:
         return cls.Difference(group1, cls.Difference(group1, group2))
 
+    Intersect = Intersection
+
     @classmethod
     def Difference(cls, group1: Group, group2: Group) -> Group:
         left_out = set(group2.members)
