@@ -2,13 +2,14 @@
 
 import atexit
 import os
+import sys
 import time
 import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
-from ranks import await_mark, mark, once_inside, run
+from ranks import await_mark, mark, once_inside, run, run_command
 
 
 def receives_from_a_rank_that_left():
@@ -53,6 +54,33 @@ def test_a_test_tells_of_a_death():
     run(polls_a_rank_that_dies, 2, exits={1: 5})
 
 
+def test_a_test_tells_of_an_uncaught_exception():
+    program = """
+from gompi import MPI
+if MPI.COMM_WORLD.rank == 1:
+    raise KeyError(MPI.COMM_WORLD.recv())
+request = MPI.COMM_WORLD.irecv(source=1)
+MPI.COMM_WORLD.send("the cause", 1)
+while not request.Test():
+    pass
+"""
+    output = run_command([sys.executable, "-c", program], 2, exits={0: 1, 1: 1})[0]
+    assert "MPI.Exception" in output and "KeyError: 'the cause'" in output
+
+
+def test_a_forked_child_leaves_its_parents_sends_alone():
+    program = """
+import os, sys
+from gompi import MPI
+MPI.COMM_WORLD.bsend(bytes(100_000), 0)
+if not os.fork():
+    sys.exit()
+os.wait()
+print(len(MPI.COMM_WORLD.recv()))
+"""
+    assert run_command([sys.executable, "-Wignore", "-c", program], 1) == ["100000\n"]
+
+
 def cancelled_from_another_thread():
     from gompi import MPI
 
@@ -72,6 +100,9 @@ def freed_send():
 
     comm, x = MPI.COMM_WORLD, np.arange(100_000)
     if comm.rank == 0:
+        with pytest.raises(KeyError) as caught:
+            raise KeyError
+        sys.last_value, sys.last_traceback = caught.value, caught.tb  # As pytest leaves a failure.
         comm.Isend(x, 1).Free()
         atexit.register(mark, "exiting")
     else:

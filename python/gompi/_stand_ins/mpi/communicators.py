@@ -108,9 +108,7 @@ class Comm(Collectives, Vectors, Reductions, ObjectCollectives, ObjectTransfers)
         with contextlib.suppress(OSError, ValueError, gompi.Error):
             sys.stdout.flush()
             print(f"gompi: rank {COMM_WORLD.rank} called {reason}", file=sys.stderr, flush=True)
-        for group in list(process.groups):
-            with contextlib.suppress(gompi.Error):
-                group.abort(reason)
+        process.abort(reason)
         launcher.end_job(errorcode)
 
     def Get_group(self) -> Group:

@@ -9,6 +9,7 @@ import socket
 import sys
 import threading
 import time
+import traceback
 from typing import Any
 
 import gompi
@@ -35,7 +36,7 @@ def Init() -> None:
     COMM_WORLD._bind(world)
     COMM_SELF._bind(process.alone)
     _main_thread = threading.current_thread()
-    atexit.register(_deliver_at_exit)
+    atexit.register(_at_exit, os.getpid())
     if _announces:
         announce()
 
@@ -48,11 +49,24 @@ def announce() -> None:
         print("gompi: standing in for mpi4py", file=sys.stderr, flush=True)
 
 
-def _deliver_at_exit() -> None:
+def _at_exit(pid: int) -> None:
     """gompi closes the groups after this, and gives what is still in flight only a few seconds."""
-    if not hasattr(sys, "last_value"):  # After an uncaught exception the peers may never receive.
+    if pid != os.getpid():  # A forked child inherits the handler, but not the sends.
+        return
+    if exception := _fatal_exception():
+        # A peer that only tests its receives would take a close for an orderly end, and go on.
+        process.abort("".join(traceback.format_exception_only(exception)).strip())
+    else:
         buffered_sends.wait()
         freed_sends.wait()
+
+
+def _fatal_exception() -> BaseException | None:
+    """A prompt or a test runner also leaves exceptions in sys, but goes on after them."""
+    trace = getattr(sys, "last_traceback", None)
+    if trace is None or trace.tb_frame.f_back or hasattr(sys, "ps1"):
+        return None
+    return sys.last_value
 
 
 def Init_thread(required: int = THREAD_MULTIPLE) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 import weakref
 from typing import Any
@@ -23,6 +24,12 @@ alone: gompi.Group | None = None
 def option(name: str, default: Any) -> Any:
     """An entry of mpi4py.rc."""
     return getattr(getattr(sys.modules.get("mpi4py"), "rc", None), name, default)
+
+
+def abort(reason: str) -> None:
+    for group in list(groups):
+        with contextlib.suppress(gompi.Error):
+            group.abort(reason)
 
 
 def copy(source: Buffer, target: Buffer) -> None:
