@@ -25,6 +25,8 @@ type pace struct {
 	contendedSpins int // Where other work competes for the cores, it polls this often and then sleeps.
 	// longYield is more than the other ranks on a core take for their tiles.
 	longYield time.Duration
+	// othersTurns lengthens the polling, since a thread that shares its core mostly waits for that core.
+	othersTurns time.Duration
 	// goroutines yields to other goroutines too, which costs a thread that came from C dearly, but
 	// is needed where they are other ranks.
 	goroutines bool
@@ -47,7 +49,8 @@ func choosePace(node *mesh.Node, hosts, cores int) pace {
 	// A rank that is bound to one core cannot tell how many the others have, so it assumes their own.
 	if neighbours > cores && cores > 1 {
 		p.spins, p.contendedSpins = fewSpins, fewSpins // The rank that is awaited may need this very core.
-		p.longYield += time.Duration((neighbours-1)/cores) * 200 * time.Microsecond
+		turn := time.Duration((neighbours-1)/cores) * 200 * time.Microsecond
+		p.longYield, p.othersTurns = p.longYield+turn, 4*turn
 	}
 	return p
 }
@@ -80,7 +83,7 @@ func (w *waiter) pause() bool {
 	_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 	after := clock()
 	coreContention.noteYield(after-before > w.longYield, after)
-	return after-w.since < w.limit
+	return after-w.since < w.limit+w.othersTurns
 }
 
 var epoch = time.Now()
