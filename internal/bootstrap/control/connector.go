@@ -61,6 +61,7 @@ type Connector struct {
 
 	mu         sync.Mutex
 	claimed    map[key]chan struct{} // Closed once this rank has accepted the peer's attempt.
+	givenUp    map[key]bool          // This rank's attempt has failed, so the peer's crosses none.
 	connecting map[int]int           // The attempts under way with each peer, in either direction.
 }
 
@@ -74,7 +75,7 @@ type key struct {
 func NewConnector(node *mesh.Node, group mesh.GroupID, members []int, handler Handler) *Connector {
 	c := &Connector{
 		node: node, group: group, members: members, rankOf: map[int]int{}, handler: handler,
-		claimed: map[key]chan struct{}{}, connecting: map[int]int{},
+		claimed: map[key]chan struct{}{}, givenUp: map[key]bool{}, connecting: map[int]int{},
 	}
 	c.attempts = tasks.New()
 	c.ctx = c.attempts.Context()
@@ -116,7 +117,7 @@ func (c *Connector) take(k key) bool {
 	connected, first := c.claim(k)
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if isClosed(connected) || !first && c.rankOf[c.node.Rank()] < k.peer {
+	if isClosed(connected) || !first && !c.givenUp[k] && c.rankOf[c.node.Rank()] < k.peer {
 		return false
 	}
 	close(connected)
@@ -142,10 +143,17 @@ func (c *Connector) Connect(peer int, purpose mesh.Purpose) {
 		c.attempts.Go(func() {
 			defer c.countAttempt(peer, -1)
 			if err := c.connect(k, connected); err != nil && !isClosed(connected) && c.ctx.Err() == nil {
+				c.giveUp(k)
 				c.handler.Refused(peer, purpose, err)
 			}
 		})
 	}
+}
+
+func (c *Connector) giveUp(k key) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.givenUp[k] = true
 }
 
 func (c *Connector) connect(k key, connected chan struct{}) error {
