@@ -23,7 +23,7 @@ func (e *Engine) read(p *peer) {
 		}
 		pending := e.Pending
 		if !e.handle(p, h) {
-			if p.link.Err() != nil && !p.local {
+			if p.link.Err() != nil && !p.local && !p.lacksChunk(h) {
 				e.linkEmpty(p)
 			}
 			return
@@ -33,6 +33,13 @@ func (e *Engine) read(p *peer) {
 			return // What follows is better read straight into the next receive.
 		}
 	}
+}
+
+// lacksChunk reports whether a frame waits for this rank's copies to a device, and not for its link.
+// A reply to a peer that has left may have failed by then, but the frame can still be read.
+func (p *peer) lacksChunk(h *link.Header) bool {
+	m := p.incoming[h.ID]
+	return h.Kind == frameData && m != nil && !m.buffered && m.receive != nil && m.receive.onDevice && !p.hasChunk
 }
 
 // handle acts on a frame, and reports whether it is done with it.
