@@ -47,8 +47,8 @@ OPS: dict[int, int] = {
 _PREMUL_SUM = hash(ReduceOp.RedOpType.__members__["PREMUL_SUM"])
 _MULTIPLIED = {t for t in TYPES if t.is_complex or (t.is_floating_point and t.itemsize > 1)}
 
-# The core's direct CUDA path, the only one that graphs can capture, takes about 90 parts for a
-# call's two buffers together. A longer list is copied into one tensor.
+# The core's direct CUDA path takes about 90 parts for a call's two buffers together. A longer list
+# is copied into one tensor.
 _MOST_DEVICE_PARTS = 40
 
 
