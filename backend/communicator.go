@@ -31,7 +31,6 @@ import (
 	"github.com/gompi/gompi/internal/exec/device"
 	"github.com/gompi/gompi/internal/health"
 	"github.com/gompi/gompi/internal/link"
-	"github.com/gompi/gompi/internal/link/networks"
 	"github.com/gompi/gompi/internal/observe/trace"
 	"github.com/gompi/gompi/internal/planning/algo"
 )
@@ -66,7 +65,7 @@ type communicator struct {
 // newCommunicator makes a group's parts, which take no descriptors or memory until open. members
 // gives each rank's number in the job.
 func newCommunicator(node *mesh.Node, cfg config.Config, id mesh.GroupID, members []int) *communicator {
-	c := &communicator{roster: newRoster(node, members, cfg.JobRanks), cfg: cfg, id: id, network: networks.For[cfg.Transport], tasks: tasks.New()}
+	c := &communicator{roster: newRoster(node, members, cfg.JobRanks), cfg: cfg, id: id, network: cfg.Transport.Network(), tasks: tasks.New()}
 	c.log = cfg.Log.With("group", c.name(), "rank", c.rank)
 	c.timeout.Store(int64(cfg.Timeout))
 	c.topology = algo.NewTopology(c.hosts, c.network.Prices)

@@ -35,7 +35,7 @@ func TestImportsRunOneWay(t *testing.T) {
 		"./pg":                      {"./cabi", "./cmd", "./examples", "./benchmarks", "./tests", "./internal/testkit/testjob"},
 		"./internal/link/tcp":       {"./internal/link/networks"},
 		"./internal/link/ofi":       {"./internal/link/networks", "./internal/link/ofi", "./cmd/gompi/internal/doctor"},
-		"./internal/link/networks":  {"./backend"},
+		"./internal/link/networks":  {"./internal/bootstrap/config"},
 		"./proto":                   {"./internal/bootstrap/rendezvous", "./internal/bootstrap/mesh"},
 		"google.golang.org/grpc":    {"./internal/bootstrap/rendezvous", "./proto"},
 		"github.com/NVIDIA/go-nvml": {"./internal/nvidia/topo"},

@@ -1,9 +1,16 @@
 package config
 
+import (
+	"strings"
+
+	"github.com/gompi/gompi/internal/link"
+	"github.com/gompi/gompi/internal/link/networks"
+)
+
 // Transport restricts the links that a job uses.
 type Transport string
 
-// The transports.
+// The transports that other packages name.
 const (
 	Auto   Transport = "auto"    // Shared memory within a host, and TCP between hosts.
 	SHM    Transport = "shm"     // Shared memory only, so the job must have one host.
@@ -12,8 +19,30 @@ const (
 	OFI    Transport = "ofi"     // Libfabric between all ranks.
 )
 
+// besideSHM goes before a network's name to keep shared memory within a host.
+const besideSHM = "shm+"
+
+// transports lists the valid values. Auto already is the default network beside shared memory.
+func transports() []Transport {
+	all := []Transport{Auto, SHM, Transport(networks.All[0].Name)}
+	for _, network := range networks.All[1:] {
+		all = append(all, Transport(besideSHM+network.Name), Transport(network.Name))
+	}
+	return all
+}
+
+// Network gives the network that carries the data between hosts.
+func (t Transport) Network() *link.Network {
+	for _, network := range networks.All {
+		if network.Name == strings.TrimPrefix(string(t), besideSHM) {
+			return network
+		}
+	}
+	return networks.All[0]
+}
+
 // SeparatesRanks reports whether every rank acts as a host of its own.
-func (t Transport) SeparatesRanks() bool { return t == TCP || t == OFI }
+func (t Transport) SeparatesRanks() bool { return string(t) == t.Network().Name }
 
 // UsesLibfabric reports whether libfabric carries the data between hosts.
 func (t Transport) UsesLibfabric() bool { return t == SHMOFI || t == OFI }

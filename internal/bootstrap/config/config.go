@@ -117,7 +117,7 @@ func LoadUnranked(o Overrides) (Config, error) { return load(o.environment(), o,
 func load(getenv func(string) string, o Overrides, ranked bool) (Config, error) {
 	p := &parser{getenv: func(name string) string { return strings.TrimSpace(getenv(name)) }}
 	c := Config{
-		Transport:     choose(p, p.setting("GOMPI_TRANSPORT", override("transport", o.Transport)), Auto, SHM, TCP, SHMOFI, OFI),
+		Transport:     choose(p, p.setting("GOMPI_TRANSPORT", override("transport", o.Transport)), transports()...),
 		Order:         choose(p, p.variable("GOMPI_ORDER"), OrderAuto, OrderRank, OrderAny),
 		Encrypt:       choose(p, p.variable("GOMPI_ENCRYPT"), "off", "on") == "on",
 		HostID:        p.setting("GOMPI_HOST_ID", override("host ID", o.HostID)).text,
