@@ -61,6 +61,7 @@ def accelerate():
 
 if sys.argv[1].startswith("lightning"):
     import lightning
+    from lightning.pytorch.plugins.environments import LightningEnvironment
 
     class Lit(lightning.LightningModule):
         def __init__(self):
@@ -83,6 +84,8 @@ def fit_with_lightning(strategy):
         accelerator="cpu",
         devices=2,
         strategy=strategy,
+        # This is the default. Looking for another imports mpi4py, which may have no MPI to load.
+        plugins=[LightningEnvironment()],
         max_epochs=2,
         default_root_dir=Path(sys.argv[2]).parent,
     ).fit(Lit(), torch.utils.data.DataLoader(examples(), 4))
