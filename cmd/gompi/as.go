@@ -11,6 +11,7 @@ import (
 	"al.essio.dev/pkg/shellescape"
 	"github.com/spf13/cobra"
 
+	"github.com/gompi/gompi/cmd/gompi/internal/launch"
 	"github.com/gompi/gompi/internal/base/fault"
 )
 
@@ -93,7 +94,7 @@ func standInSettings(list string) ([]string, error) {
 func execute(command, settings []string) error {
 	path, err := exec.LookPath(command[0])
 	if err != nil {
-		return fault.Argumentf("cannot run %s: %w", command[0], err)
+		return launch.Unstartable(command[0], err)
 	}
 	for _, setting := range settings {
 		name, value, _ := strings.Cut(setting, "=")
@@ -101,5 +102,5 @@ func execute(command, settings []string) error {
 			return err
 		}
 	}
-	return fault.Argumentf("cannot run %s: %w", command[0], syscall.Exec(path, command, os.Environ()))
+	return launch.Unstartable(command[0], syscall.Exec(path, command, os.Environ()))
 }

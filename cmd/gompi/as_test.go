@@ -15,13 +15,21 @@ func TestAsPrintsItsSettingsForAScript(t *testing.T) {
 
 func TestAsRefusesWhatItCannotDo(t *testing.T) {
 	for want, args := range map[string][]string{
-		"name a library":           {"as", "--", "true"},
-		`stand in for "ucc"`:       {"as", "gloo,ucc", "--", "true"},
-		"cannot run no-such-thing": {"as", "gloo", "--", "no-such-thing"},
+		"name a library":     {"as", "--", "true"},
+		`stand in for "ucc"`: {"as", "gloo,ucc", "--", "true"},
 	} {
 		ended := finish(t, command(t, nil, args...))
 		if contains(t, ended.stderr, want); ended.code != 2 {
 			t.Errorf("%v ended with code %d", args, ended.code)
+		}
+	}
+}
+
+func TestAsExitsLikeAShellWhenTheCommandCannotStart(t *testing.T) {
+	for program, code := range map[string]int{"no-such-thing": 127, "/dev/null": 126} {
+		ended := finish(t, command(t, nil, "as", "gloo", "--", program))
+		if contains(t, ended.stderr, `cannot run "`+program); ended.code != code {
+			t.Errorf("%s: exit code %d, want %d", program, ended.code, code)
 		}
 	}
 }

@@ -51,7 +51,7 @@ func (f *Failure) Error() string { return f.Text }
 func Run(job Job) (err error) {
 	program, err := exec.LookPath(job.Command[0])
 	if err != nil {
-		return unstartable(job.Command[0], err)
+		return Unstartable(job.Command[0], err)
 	}
 	port, reservation, err := reservePort()
 	if err != nil {
@@ -90,8 +90,8 @@ func environment(ranks, port int) []string {
 	)
 }
 
-// unstartable uses the exit codes that shells have for the same failures.
-func unstartable(program string, err error) error {
+// Unstartable is the *Failure of a program that could not be started, with a shell's exit code for it.
+func Unstartable(program string, err error) error {
 	code := 126
 	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
 		code = 127

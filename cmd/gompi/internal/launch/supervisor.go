@@ -82,7 +82,7 @@ func (s *supervisor) start(rank int, lost error) error {
 	}
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 	if err := cmd.Start(); err != nil {
-		return unstartable(cmd.Args[0], err)
+		return Unstartable(cmd.Args[0], err)
 	}
 	s.running[cmd.Process.Pid] = p
 	s.groups = append(s.groups, cmd.Process.Pid)
