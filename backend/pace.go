@@ -25,7 +25,8 @@ type pace struct {
 	contendedSpins int // Where other work competes for the cores, it polls this often and then sleeps.
 	// longYield is more than the other ranks on a core take for their tiles.
 	longYield time.Duration
-	// othersTurns lengthens the polling, since a thread that shares its core mostly waits for that core.
+	// othersTurns is added to the time for which a thread polls. It lets the other ranks on its core
+	// run four times each, since the thread spends most of that time waiting for the core.
 	othersTurns time.Duration
 	// goroutines yields to other goroutines too, which costs a thread that came from C dearly, but
 	// is needed where they are other ranks.

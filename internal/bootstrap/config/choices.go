@@ -10,7 +10,7 @@ import (
 // Transport restricts the links that a job uses.
 type Transport string
 
-// The transports that other packages name.
+// The transports that code refers to by name. The function transports lists all valid ones.
 const (
 	Auto   Transport = "auto"    // Shared memory within a host, and TCP between hosts.
 	SHM    Transport = "shm"     // Shared memory only, so the job must have one host.
@@ -41,7 +41,8 @@ func (t Transport) Network() *link.Network {
 	return networks.All[0]
 }
 
-// SeparatesRanks reports whether every rank acts as a host of its own.
+// SeparatesRanks reports whether every rank acts as a host of its own. A network's name alone asks
+// for that.
 func (t Transport) SeparatesRanks() bool { return string(t) == t.Network().Name }
 
 // UsesLibfabric reports whether libfabric carries the data between hosts.

@@ -61,7 +61,7 @@ type Connector struct {
 
 	mu         sync.Mutex
 	claimed    map[key]chan struct{} // Closed once this rank has accepted the peer's attempt.
-	givenUp    map[key]bool          // This rank's attempt has failed, so the peer's crosses none.
+	givenUp    map[key]bool          // This rank's attempt has failed, so it accepts the peer's.
 	connecting map[int]int           // The attempts under way with each peer, in either direction.
 }
 

@@ -35,8 +35,8 @@ func (e *Engine) read(p *peer) {
 	}
 }
 
-// lacksChunk reports whether a frame waits for this rank's copies to a device, and not for its link.
-// A reply to a peer that has left may have failed by then, but the frame can still be read.
+// lacksChunk reports whether a frame for a device waits for a free chunk of pinned memory. Such a
+// frame can still be read later, even if the link has failed to send a reply to a peer that has left.
 func (p *peer) lacksChunk(h *link.Header) bool {
 	m := p.incoming[h.ID]
 	return h.Kind == frameData && m != nil && !m.buffered && m.receive != nil && m.receive.onDevice && !p.hasChunk
